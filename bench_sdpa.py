@@ -1,23 +1,27 @@
-"""Time fast_tts beside stock qwen-tts, and beside faster-qwen3-tts where it can run, in one process."""
+"""Time fast_tts beside stock qwen-tts, and beside faster-qwen3-tts where it can run, in one run."""
 
 import argparse
-import gc
 import json
+import multiprocessing
 import statistics
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from fast_tts import FastTTSError
 from fast_tts._patch.loading import choose_device, choose_dtype, describe_device, load_model
+from fast_tts._patch.runtime.warmup import AUTOMATIC
 from fast_tts.audio import SAMPLE_RATE
+from fast_tts.options import BACKENDS
 from fast_tts.testing.measuring import FRAME_MS, argument_parser, checkpoint_folder, conditions
 
 # Speaks at most so many frames, as chunks whose first item is the audio.
@@ -25,27 +29,50 @@ Speak = Callable[[int], Iterable[tuple[Any, ...]]]
 _WARM_UP_FRAMES = 16
 
 
-def load_ours(folder: Path, arguments: argparse.Namespace) -> tuple[str, Speak]:
+class Engine(NamedTuple):
+    backend: str
+    speak: Speak
+    prepare_s: float = 0.0  # Ours only: allocating, compiling and capturing.
+
+
+Loader = Callable[[Path, argparse.Namespace], Engine]
+
+
+def load_ours(folder: Path, arguments: argparse.Namespace, **options: Any) -> Engine:
     model = load_model(folder, arguments.torch_device, arguments.dtype)
-    return model.prepare_streaming(), lambda frames: model.generate_custom_voice_streaming(
-        *_utterance(arguments), max_new_tokens=frames + 1, chunk_size=arguments.chunk_size
+    started = time.perf_counter()
+    backend = model.prepare_streaming(**options)
+
+    def speak(frames: int) -> Iterable[tuple[Any, ...]]:
+        return model.generate_custom_voice_streaming(
+            *_utterance(arguments), max_new_tokens=frames + 1, chunk_size=arguments.chunk_size
+        )
+
+    return Engine(backend, speak, time.perf_counter() - started)
+
+
+def load_stock(folder: Path, arguments: argparse.Namespace) -> Engine:
+    model = load_model(folder, arguments.torch_device, arguments.dtype)
+    return Engine(
+        "eager",
+        lambda frames: [model.generate_custom_voice(*_utterance(arguments), max_new_tokens=frames + 1)[0]],
     )
 
 
-def load_stock(folder: Path, arguments: argparse.Namespace) -> tuple[str, Speak]:
-    model = load_model(folder, arguments.torch_device, arguments.dtype)
-    return "eager", lambda frames: [
-        model.generate_custom_voice(*_utterance(arguments), max_new_tokens=frames + 1)[0]
-    ]
+def has_peer() -> bool:
+    return find_spec("faster_qwen3_tts") is not None
 
 
-def load_peer(folder: Path, arguments: argparse.Namespace) -> tuple[str, Speak]:
+def load_peer(folder: Path, arguments: argparse.Namespace) -> Engine:
     from faster_qwen3_tts import FasterQwen3TTS
 
     device = choose_device(arguments.torch_device)
     model = FasterQwen3TTS.from_pretrained(str(folder), str(device), choose_dtype(arguments.dtype, device))
-    return "graphs", lambda frames: model.generate_custom_voice_streaming(
-        *_utterance(arguments), max_new_tokens=frames, chunk_size=arguments.chunk_size
+    return Engine(
+        "graphs",
+        lambda frames: model.generate_custom_voice_streaming(
+            *_utterance(arguments), max_new_tokens=frames, chunk_size=arguments.chunk_size
+        ),
     )
 
 
@@ -74,8 +101,6 @@ def time_utterance(speak: Speak, most_frames: int, seed: int) -> dict[str, float
 def peak_memory(device: torch.device) -> Iterator[Callable[[], int]]:
     """In bytes: what torch reserves on a GPU, or else the whole process's resident memory."""
     if device.type == "cuda":
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats(device)
         yield lambda: torch.cuda.max_memory_reserved(device)
         return
     import psutil
@@ -93,29 +118,49 @@ def peak_memory(device: torch.device) -> Iterator[Callable[[], int]]:
         done.set()
 
 
-def measure(
-    load: Callable[..., tuple[str, Speak]], folder: Path, arguments: argparse.Namespace
-) -> dict[str, Any]:
-    backend, speak = load(folder, arguments)
-    time_utterance(speak, min(_WARM_UP_FRAMES, arguments.frames), seed=0)
-    with peak_memory(choose_device(arguments.torch_device)) as peak:
+def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call in a new process, so that no engine inherits another's memory, threads or broken GPU context."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def measure(load: Loader, folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
+    # The other engines print.
+    with redirect_stdout(sys.stderr), peak_memory(choose_device(arguments.torch_device)) as peak:
+        backend, speak, prepare_s = load(folder, arguments)
+        time_utterance(speak, min(_WARM_UP_FRAMES, arguments.frames), seed=0)
         runs = [time_utterance(speak, arguments.frames, seed) for seed in range(arguments.runs)]
         medians = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
-        return {"backend": backend, **medians, "peak_memory_gb": peak() / 1e9}
+        return {"backend": backend, **medians, "prepare_s": prepare_s, "peak_memory_gb": peak() / 1e9}
+
+
+def engines_for(device: torch.device) -> dict[str, Loader]:
+    engines: dict[str, Loader] = {"fast_tts": load_ours}
+    if device.type == "cuda":
+        others = (backend for backend in BACKENDS if backend not in ("auto", AUTOMATIC))
+        engines |= {
+            f"fast_tts --backend {backend}": partial(load_ours, backend=backend) for backend in others
+        }
+        if has_peer():
+            engines["faster-qwen3-tts"] = load_peer
+    return engines | {"qwen-tts": load_stock}
 
 
 def benchmark(arguments: argparse.Namespace) -> dict[str, Any]:
     device = choose_device(arguments.torch_device)
-    engines = {"fast_tts": load_ours, "qwen-tts": load_stock}
-    if device.type == "cuda" and find_spec("faster_qwen3_tts"):
-        engines["faster-qwen3-tts"] = load_peer
     results = {}
     with checkpoint_folder(arguments) as folder:
-        for name, load in engines.items():
-            gc.collect()
+        for name, load in engines_for(device).items():
             print(f"timing {name}", file=sys.stderr)
-            results[name] = measure(load, folder, arguments)
-            results[name]["our_speedup"] = results[name]["frame_ms"] / results["fast_tts"]["frame_ms"]
+            try:
+                results[name] = isolated(measure, load, folder, arguments)
+            except Exception as error:
+                if name in ("fast_tts", "qwen-tts"):
+                    raise
+                print(f"{name} failed, and is left out: {error!r}", file=sys.stderr)
+    for row in results.values():
+        row["our_speedup"] = row["frame_ms"] / results["fast_tts"]["frame_ms"]
+        row["against_stock"] = results["qwen-tts"]["frame_ms"] / row["frame_ms"]
     dtype = choose_dtype(arguments.dtype, device)
     return {
         "conditions": conditions(arguments, describe_device(device), dtype) | {"runs": arguments.runs},
@@ -125,25 +170,29 @@ def benchmark(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def print_table(report: dict[str, Any]) -> None:
     print("; ".join(f"{name}: {value}" for name, value in report["conditions"].items()))
-    print("\n| Engine | Frames | First audio | A frame | Real time | Peak memory | We are |")
+    print("\n| Engine | Frames | First audio | A frame | Real time | Peak memory | Against stock |")
     print("| --- " * 7 + "|")
     for name, row in report["engines"].items():
         print(
             f"| {name} ({row['backend']}) | {row['frames']:.0f} | {row['first_audio_ms']:,.0f} ms "
             f"| {row['frame_ms']:.1f} ms | {row['real_time']:.2f}x | {row['peak_memory_gb']:.1f} GB "
-            f"| {row['our_speedup']:.2f}x as fast |"
+            f"| {row['against_stock']:.2f}x |"
         )
 
 
-def main(argv: list[str] | None = None) -> None:
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argument_parser(__doc__)
     parser.add_argument("--runs", type=int, default=3, help="timed runs, of which the median counts (3)")
     arguments = parser.parse_args(argv)
     if min(arguments.runs, arguments.frames) < 1:
         parser.error("--runs and --frames must be 1 or more")
+    return arguments
+
+
+def main(argv: list[str] | None = None) -> None:
+    arguments = parse_arguments(argv)
     try:
-        with redirect_stdout(sys.stderr):  # The other engines print.
-            report = benchmark(arguments)
+        report = benchmark(arguments)
     except FastTTSError as error:
         sys.exit(f"bench_sdpa.py: {error}")
     if arguments.json:

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from fast_tts import FastTTSError, apply_patch
 from fast_tts._patch.loading import choose_device, describe_device, load_model
@@ -18,26 +18,18 @@ from fast_tts._patch.methods import Overlay
 from fast_tts._patch.requests import make_request
 from fast_tts._patch.runtime.request import Request
 from fast_tts._patch.runtime.runner import Runner
-from fast_tts._patch.runtime.warmup import warm_up
-from fast_tts.options import Capacity, GenerationOptions, check_number
-from fast_tts.testing.measuring import argument_parser, checkpoint_folder, conditions, timed_ms
+from fast_tts._patch.runtime.warmup import TUNING, warm_up
+from fast_tts.options import BACKENDS, EngineOptions, GenerationOptions, check_number
+from fast_tts.testing.measuring import (
+    argument_parser,
+    checkpoint_configs,
+    checkpoint_folder,
+    conditions,
+    timed_ms,
+)
 
-_CAPACITY = Capacity(max_streams=1)
+_OPTIONS = EngineOptions(max_streams=1)
 _CODEC_CONTEXTS = (0, 24, 72, 144)  # Frames decoded before the timed chunk; the codec's window is 72.
-
-
-class OperationCounter(TorchDispatchMode):
-    """Counts the ATen calls that do work; views are free."""
-
-    count = 0
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with self:  # Composite operations, such as `linear`, count as their parts.
-            parts = func.decompose(*args, **kwargs or {})
-        if parts is not NotImplemented:
-            return parts
-        self.count += not func.is_view and func is not torch.ops.aten._unsafe_view.default
-        return func(*args, **kwargs or {})
 
 
 def build_request(model: Any, arguments: argparse.Namespace) -> Request:
@@ -45,23 +37,31 @@ def build_request(model: Any, arguments: argparse.Namespace) -> Request:
     speaker, language = overlay.info.speaker(arguments.speaker), overlay.info.language(arguments.language)
     prompt = overlay.prompts.build(arguments.text, language, True, speaker)
     options = GenerationOptions(chunk_size=arguments.chunk_size, seed=0)
-    return make_request(prompt, options, model._merge_generate_kwargs(), _CAPACITY.max_seq_len)
+    return make_request(prompt, options, model._merge_generate_kwargs(), _OPTIONS.max_seq_len)
 
 
-def count_operations(runner: Runner, request: Request) -> dict[str, int]:
-    """Run before capture: a graph's replay dispatches nothing."""
-    runner.admit(0, request)
+def count_launches(arguments: argparse.Namespace) -> dict[str, dict[str, int]]:
+    """What one frame of one stream launches on a GPU in bfloat16. Counting needs no GPU and no weights."""
+    apply_patch()
+    from fast_tts._patch.weightless import LaunchCounter, weightless_runner
+
+    runner = weightless_runner(*checkpoint_configs(arguments), torch.bfloat16, _OPTIONS)
+    counter = LaunchCounter()
+    choices = {"plain": runner.kernels}
+    if find_spec("triton"):
+        from fast_tts._patch.kernels.fused import FusedKernels
+
+        choices["fused"] = FusedKernels(TUNING, counter.launch)
     steps: dict[str, Callable[[], object]] = {
         "predictor": partial(runner.predictor_graph, [0]),
-        "talker": partial(runner.talker_graph, [0], len(request.prompt) + 1),
+        "talker": partial(runner.talker_graph, [0], _OPTIONS.max_seq_len),  # The most that it launches.
         "codec (a chunk)": partial(runner.codec_graph, [0], 1),
     }
     counts = {}
-    for name, step in steps.items():
-        with OperationCounter() as counter:
-            step()
-        counts[name] = counter.count
-    runner.release(0)
+    with torch.inference_mode():
+        runner.predictor_graph([0])  # Its first run derives some constants.
+        for name, runner.kernels in choices.items():
+            counts[f"{name}_launches_a_frame"] = {stage: counter.of(step) for stage, step in steps.items()}
     return counts
 
 
@@ -99,10 +99,9 @@ def profile(arguments: argparse.Namespace) -> dict[str, Any]:
     once = {"import": timed(apply_patch)[0]}
     with checkpoint_folder(arguments) as folder, torch.no_grad():
         once["load"], model = timed(load_model, folder, arguments.torch_device, arguments.dtype)
-        once["allocate"], runner = timed(Runner, model.model, _CAPACITY)
+        once["allocate"], runner = timed(Runner, model.model, _OPTIONS)
         with torch.inference_mode():
-            operations = count_operations(runner, build_request(model, arguments))
-            once["capture"], backend = timed(warm_up, runner)
+            once["capture"], backend = timed(warm_up, runner, arguments.backend)
             once["prompt"], request = timed(build_request, model, arguments)
             most_frames = min(arguments.frames, request.max_frames)
             with torch.profiler.profile() if arguments.trace else nullcontext() as trace:
@@ -115,7 +114,7 @@ def profile(arguments: argparse.Namespace) -> dict[str, Any]:
         "conditions": conditions(arguments, describe_device(device), runner.dtype) | {"backend": backend},
         "ms_once": once,
         "ms_a_frame": stages,
-        "operations_a_frame": operations,
+        **count_launches(arguments),
         "codec_ms_a_frame_by_context": codec,
         "frames": {"used": frames, "budget": request.max_frames, "stopped_by_itself": stopped},
     }
@@ -126,9 +125,11 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--trace", metavar="FILE", help="write a Chrome trace of the utterance, which slows it"
     )
+    parser.add_argument("--backend", default="auto", choices=BACKENDS)
+    parser.add_argument("--launches", action="store_true", help="only count a frame's launches on a GPU")
     arguments = parser.parse_args(argv)
     try:
-        report = profile(arguments)
+        report = (count_launches if arguments.launches else profile)(arguments)
     except FastTTSError as error:
         sys.exit(f"profile_tts.py: {error}")
     if arguments.json:

@@ -17,7 +17,7 @@ from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.audio.files import AudioFile, Destination
 from fast_tts.checkpoint import read_info
 from fast_tts.errors import AudioDeviceError, InputError
-from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, Capacity, check_number
+from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, EngineOptions, check_number
 from fast_tts.pacing import Pacer
 from fast_tts.player import StreamingAudioPlayer
 from fast_tts.producer import Producer
@@ -45,17 +45,18 @@ class FastTTS:
         device_id: int | str | None = None,
         *,
         dtype: str = "auto",
-        max_streams: int = Capacity.max_streams,
-        max_seq_len: int = Capacity.max_seq_len,
+        max_streams: int = EngineOptions.max_streams,
+        max_seq_len: int = EngineOptions.max_seq_len,
+        backend: str = "auto",
     ) -> None:
-        capacity = Capacity(max_streams, max_seq_len)
+        engine = EngineOptions(max_streams, max_seq_len, backend)
         self._speaker, self._device_id = speaker, device_id
         self._producers: weakref.WeakSet[Producer] = weakref.WeakSet()
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(load_rules)
             self._model = load_model(model_path, device, dtype)
         self._info = read_info(model_path)
-        self._backend: Backend = self._model.prepare_streaming(**asdict(capacity))
+        self._backend: Backend = self._model.prepare_streaming(**asdict(engine))
 
     def stream(self, text: str, **options: Any) -> Generator[Chunk, None, None]:
         """Check the arguments, and return chunks as they are made. Closing the iterator stops the model."""

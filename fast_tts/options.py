@@ -13,6 +13,7 @@ DEFAULT_SPEAKER = "Sohee"
 DEFAULT_MAX_CHARS = 300
 DEFAULT_PREROLL_SEC = 0.3
 DTYPES = ("auto", "float32", "bfloat16")
+BACKENDS = ("auto", "fused", "graphs", "eager")
 
 
 def check_number(name: str, value: object, kind: type, low: float, high: float = math.inf) -> None:
@@ -67,12 +68,15 @@ class GenerationOptions:
 
 
 @dataclass(frozen=True)
-class Capacity:
-    """The size of a model's decoding state, fixed when it is allocated."""
+class EngineOptions:
+    """How a model is run, fixed when its decoding state is allocated."""
 
     max_streams: int = 4
     max_seq_len: int = 2048
+    backend: str = "auto"
 
     def __post_init__(self) -> None:
         check_number("max_streams", self.max_streams, int, 1, 256)
         check_number("max_seq_len", self.max_seq_len, int, 16, 32768)
+        if self.backend not in BACKENDS:
+            raise InputError(f"backend must be one of {', '.join(BACKENDS)}, not {self.backend!r}")

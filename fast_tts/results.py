@@ -7,7 +7,7 @@ from fast_tts.audio import Samples
 
 # "stop" is the model's own end. The others are limits: the caller's, the text's, and the KV cache's.
 FinishReason = Literal["stop", "max_new_tokens", "budget", "max_seq_len"]
-Backend = Literal["graphs", "eager"]
+Backend = Literal["fused", "graphs", "eager"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -4,6 +4,7 @@ import sys
 from functools import cache
 
 import pytest
+import torch
 
 from fast_tts import FastTTS, ModelError, apply_patch
 from fast_tts._patch.loading import load_model
@@ -13,15 +14,22 @@ from fast_tts.testing.demo import make_base_twin
 from fast_tts.text.words import words_of
 from tests.support import sound_card
 from tests.support.hub import online
+from tests.support.replay import pretend_cuda
 
 
 def skip_outside_ci(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
-def pytest_runtest_setup(item):
-    import torch
+def pytest_configure():
+    if not torch.cuda.is_available():
+        os.environ["TRITON_INTERPRET"] = "1"  # Before anything imports Triton.
+    if os.environ.get("PYTEST_XDIST_WORKER"):  # The workers have a core each, and so have their children.
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
 
+
+def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
 
@@ -47,6 +55,8 @@ def quick_garbage_collection(quiet_environment):
     """Otherwise every collection walks all that torch and transformers have imported."""
     apply_patch()
     gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +85,23 @@ def model(shared_model):
 @pytest.fixture
 def own_model(checkpoint):
     return load_model(checkpoint(), "cpu")
+
+
+@pytest.fixture
+def captured(checkpoint, monkeypatch):
+    """Models that take the GPU's path, on recorded graphs."""
+
+    def load(*which, max_streams=1, max_seq_len=128, backend="auto", expect="graphs", dtype="float32", **how):
+        model = load_model(checkpoint(*which, **how), "cpu", dtype)
+        with monkeypatch.context() as patch:
+            pretend_cuda(patch)
+            assert (
+                model.prepare_streaming(max_streams=max_streams, max_seq_len=max_seq_len, backend=backend)
+                == expect
+            )
+        return model
+
+    return load
 
 
 @pytest.fixture(scope="session")

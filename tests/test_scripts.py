@@ -1,14 +1,74 @@
 import json
+import os
+from argparse import Namespace
 
 import pytest
+import torch
 
 import bench_sdpa
 import profile_tts
+import tune_gpu
+from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.kernels.tuning import Tuning
+from fast_tts._patch.runtime import warmup
+from fast_tts.options import EngineOptions
+from tests.support.replay import pretend_cuda
 
 TINY = ["--synthetic", "tiny", "--frames", "5", "--torch-device", "cpu"]
 
 
-def test_the_benchmark_runs_both_engines_on_the_same_work(capsys):
+@pytest.fixture
+def one_process(monkeypatch):
+    """A new process takes ten seconds to import qwen-tts, and knows nothing of a pretended GPU."""
+    monkeypatch.setattr(bench_sdpa, "isolated", lambda function, *arguments: function(*arguments))
+
+
+def test_an_engine_gets_a_process_of_its_own():
+    assert bench_sdpa.isolated(os.getpid) != os.getpid()
+
+
+def test_on_a_gpu_the_benchmark_times_each_backend():
+    ours = [name for name in bench_sdpa.engines_for(torch.device("cuda")) if name.startswith("fast_tts")]
+    assert ours == ["fast_tts", "fast_tts --backend fused", "fast_tts --backend eager"]
+
+
+def test_the_sweep_keeps_each_gain_and_passes_over_noise_and_failures():
+    def measure(tuning, stage):
+        failed = float("inf") if tuning.vector_bytes == 8192 else 0
+        return 10 - tuning.overlap - (tuning.draw_warps == 16) - 0.01 * (tuning.key_block == 32) + failed
+
+    assert tune_gpu.sweep(measure) == Tuning(overlap=True, draw_warps=16)
+
+
+def test_the_tuning_command_from_sweep_to_table(capsys, monkeypatch, one_process):
+    with pytest.raises(SystemExit, match="needs a CUDA device"):
+        tune_gpu.main(["--torch-device", "cpu"])
+    pretend_cuda(monkeypatch)
+    small = {"max_streams": 1, "max_seq_len": 64}
+    stages = []
+    monkeypatch.setenv("TRITON_CACHE_DIR", "")
+    monkeypatch.setattr(warmup, "TUNING", None)
+    monkeypatch.setattr(warmup, "_fused_kernels", lambda runner, tuning: Kernels())
+    monkeypatch.setattr(warmup, "_capture", lambda *_: None)
+    monkeypatch.setattr(tune_gpu, "_SWEPT", EngineOptions(**small))
+    monkeypatch.setattr(tune_gpu, "_REPEATS", 1)
+    monkeypatch.setattr(
+        tune_gpu,
+        "sweep",
+        lambda measure: (
+            stages.extend(measure(Tuning(), s) for s in ("batch", "prefill", "codec")) or Tuning()
+        ),
+    )
+    parse = bench_sdpa.parse_arguments
+    monkeypatch.setattr(bench_sdpa, "parse_arguments", lambda argv: parse([*argv, "--frames=1", "--runs=1"]))
+    tune_gpu.tune(Namespace(torch_device="cpu", no_sweep=False), ("tiny", "tiny-wide"))
+    assert all(0 < ms < float("inf") for ms in stages)
+    table = capsys.readouterr().out
+    assert "| Path that ran | fused | fused; 1.7B: fused |" in table
+    assert "| 0.6B, against faster-qwen3-tts | 7x | not installed |" in table
+
+
+def test_the_benchmark_runs_both_engines_on_the_same_work(capsys, one_process):
     bench_sdpa.main([*TINY, "--runs", "1", "--json"])
     report = json.loads(capsys.readouterr().out)
     ours, stock = report["engines"]["fast_tts"], report["engines"]["qwen-tts"]
@@ -24,7 +84,7 @@ def test_the_profile(capsys, tmp_path):
     report = json.loads(capsys.readouterr().out)
     assert {"load", "capture", "prompt", "prefill"} < set(report["ms_once"])
     assert set(report["ms_a_frame"]) == {"predictor", "talker", "codec"}
-    assert report["operations_a_frame"]["predictor"] > report["operations_a_frame"]["talker"] > 50
+    assert report["plain_launches_a_frame"]["predictor"] > report["plain_launches_a_frame"]["talker"] > 50
     assert report["frames"]["used"] == 5 < report["frames"]["budget"]
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
 

@@ -1,7 +1,9 @@
 """Evidence for the doctor: our work beside stock's, on the user's own device and weights."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from transformers.utils import logging as transformers_logging
 
 from fast_tts._patch.calls import stock_call
 from fast_tts._patch.methods import Overlay
+from fast_tts._patch.runtime import graphs
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.audio.clips import Clip
 from fast_tts.script import Script
@@ -38,6 +41,8 @@ class Inspector:
         self.device: str = model.model.talker.device.type
         self.dtype = str(model.model.talker.dtype).removeprefix("torch.")
         self.backend = overlay.loop().backend
+        self.wanted_backend = overlay.options.backend
+        self.has_backends = graphs.can_capture(model.model.talker.device)
 
     def agreement(self, text: str, frames: int) -> Agreement:
         """Stock is fed our greedy codes. Left to itself, it would part from us at the first rounded tie."""
@@ -75,6 +80,20 @@ class Inspector:
         decoder = type(loaded).from_pretrained(loaded.model.name_or_path, dtype=torch.float32).model.decoder
         return Decodes(streamed, decoder(codes.T[None])[0, 0, -len(streamed) :].numpy())
 
+    def frame_ms(self, backend: str, text: str, frames: int) -> float | None:
+        """A frame's time with the codec, or None if that backend yields to another."""
+        overlay = Overlay.of(self._model)
+        before = overlay.options
+        try:
+            if self._model.prepare_streaming(**asdict(before) | {"backend": backend}) != backend:
+                return None
+            for count in (2, frames):  # The first run warms up.
+                started = time.perf_counter()
+                _, codes = self._speak(text, seed=0, min_new_tokens=count, max_new_tokens=count + 1)
+            return 1000 * (time.perf_counter() - started) / len(codes)
+        finally:
+            overlay.options = before  # The next request prepares the model again.
+
     def likeness(self, reference: Clip, audio: Samples) -> float:
         """The cosine between the two speaker embeddings."""
         clips = (soxr.resample(*reference, SAMPLE_RATE), audio)
@@ -85,6 +104,7 @@ class Inspector:
 
     def _speak(self, text: str, **options: Any) -> tuple[Samples, Tensor]:
         reader = getattr(self._model, f"{self._method}_streaming")(text, **self._arguments, **options)
+        reader._stream.keeps_codes = True
         return np.concatenate([audio for audio, _, _ in reader]), reader._stream.codes
 
 

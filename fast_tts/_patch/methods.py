@@ -18,7 +18,7 @@ from fast_tts._patch.runtime.stream import Stream, StreamReader
 from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo
 from fast_tts.errors import ModelError
-from fast_tts.options import Capacity, GenerationOptions
+from fast_tts.options import EngineOptions, GenerationOptions
 from fast_tts.results import Backend
 from fast_tts.text.checks import check_speakable
 from fast_tts.voices import usable_instruction
@@ -36,7 +36,7 @@ class Overlay:
         self._loop: StepLoop | None = None
         self._weights_at = 0
         self._process = 0
-        self.capacity = Capacity()
+        self.options = EngineOptions()
         self.info = CheckpointInfo.from_config(self._stock.config.to_dict())
         self.prompts = PromptBuilder(self._stock.config, model.processor.tokenizer)
 
@@ -47,15 +47,15 @@ class Overlay:
         return _overlays[model]
 
     def loop(self) -> StepLoop:
-        """The running step loop, started anew if the capacity has changed or the weights have moved."""
+        """The running step loop, started anew if the options have changed or the weights have moved."""
         if self._loop and self._process != os.getpid():  # Neither the loop's thread nor torch's survive.
             raise ModelError("the model was prepared before this process forked; load it after the fork")
         with self._lock:
             self._process = os.getpid()
             weights_at = self._stock.talker.codec_head.weight.data_ptr()
-            if self._loop is None or (self._loop.capacity, self._weights_at) != (self.capacity, weights_at):
+            if self._loop is None or (self._loop.options, self._weights_at) != (self.options, weights_at):
                 self.close()
-                self._loop, self._weights_at = StepLoop(self._stock, self.capacity), weights_at
+                self._loop, self._weights_at = StepLoop(self._stock, self.options), weights_at
             return self._loop
 
     def close(self) -> None:
@@ -65,14 +65,18 @@ class Overlay:
 
 
 def prepare_streaming(
-    self: Any, *, max_streams: int = Capacity.max_streams, max_seq_len: int = Capacity.max_seq_len
+    self: Any,
+    *,
+    max_streams: int = EngineOptions.max_streams,
+    max_seq_len: int = EngineOptions.max_seq_len,
+    backend: str = "auto",
 ) -> Backend:
     """Allocate the decoding state and capture the graphs now, rather than on the first request.
 
     Returns the path that will run.
     """
     overlay = Overlay.of(self)
-    overlay.capacity = Capacity(max_streams, max_seq_len)
+    overlay.options = EngineOptions(max_streams, max_seq_len, backend)
     return overlay.loop().backend
 
 
@@ -154,5 +158,5 @@ def _stream(
     if vocabulary := overlay.info.vocabulary:
         text = vocabulary.utterance(text)
     prompt = overlay.prompts.build(text, overlay.info.language(language), whole_text_first, **voice)
-    request = make_request(prompt, options, model._merge_generate_kwargs(), overlay.capacity.max_seq_len)
+    request = make_request(prompt, options, model._merge_generate_kwargs(), overlay.options.max_seq_len)
     return StreamReader(Stream(request), overlay.loop().notify, owner=model)

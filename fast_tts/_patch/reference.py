@@ -1,6 +1,10 @@
 """A voice to clone, from a clip or from the prompt that stock qwen-tts makes of one."""
 
+import hashlib
 import os
+import threading
+import weakref
+from collections import OrderedDict
 from typing import Any
 
 import torch
@@ -9,6 +13,10 @@ from fast_tts._patch.model.prompt import Reference
 from fast_tts.audio.clips import Clip, load_clip
 from fast_tts.errors import GenerationError, InputError, first_line
 from fast_tts.text.checks import check_speakable
+
+_CACHED_CLIPS = 8
+_encoded: "weakref.WeakKeyDictionary[Any, OrderedDict[object, Any]]" = weakref.WeakKeyDictionary()
+_encoded_lock = threading.Lock()
 
 
 def encode_clip(
@@ -19,11 +27,22 @@ def encode_clip(
         raise InputError("cloning needs ref_audio or voice_clone_prompt")
     if not embedding_only:
         _check_transcript(ref_text)
-    clip = load_clip(ref_audio)
+    samples, rate = clip = load_clip(ref_audio)
+    # By content, since a path can be recorded over. Encoding takes longer than all else before first audio.
+    key = hashlib.blake2b(samples.tobytes()).digest(), rate, ref_text, bool(embedding_only)
+    with _encoded_lock:
+        cache = _encoded.setdefault(model, OrderedDict())
+        prompt = cache.get(key)
     try:
-        return model.create_voice_clone_prompt(clip, ref_text, embedding_only)
+        prompt = prompt or model.create_voice_clone_prompt(clip, ref_text, embedding_only)
     except RuntimeError as error:
         raise GenerationError(f"cannot encode the reference clip: {first_line(error)}") from error
+    with _encoded_lock:
+        cache[key] = prompt
+        cache.move_to_end(key)
+        if len(cache) > _CACHED_CLIPS:
+            cache.popitem(last=False)
+    return prompt
 
 
 def read_clone_prompt(model: Any, prompt: Any, ref_text: str | None) -> Reference:

@@ -3,17 +3,18 @@
 import argparse
 import os
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any, NoReturn
 
 from fast_tts import __version__
 from fast_tts.errors import InputError
 from fast_tts.options import (
+    BACKENDS,
     DEFAULT_MAX_CHARS,
     DEFAULT_MODEL,
     DEFAULT_SPEAKER,
     DTYPES,
-    Capacity,
+    EngineOptions,
     GenerationOptions,
 )
 
@@ -54,6 +55,11 @@ def voice_options(arguments: argparse.Namespace) -> dict[str, Any]:
         name: getattr(arguments, name)
         for name in ("language", "speaker", "instruct", "ref_audio", "ref_text")
     }
+
+
+def engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The flags that are keywords of `FastTTS` itself, checked."""
+    return {"dtype": arguments.dtype, **asdict(EngineOptions(1, arguments.max_seq_len, arguments.backend))}
 
 
 def speech_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -107,11 +113,11 @@ def _add_model_and_voice(parser: argparse.ArgumentParser) -> None:
     )
     add("--torch-device", default="auto", metavar="NAME", help="auto (default), cuda, cuda:N, mps or cpu")
     add("--dtype", default="auto", choices=DTYPES, help="auto is bfloat16 on a GPU that has it, else float32")
-
+    add("--backend", default="auto", choices=BACKENDS, help="how a GPU runs the model; auto is graphs")
     add(
         "--max-seq-len",
         type=int,
-        default=Capacity.max_seq_len,
+        default=EngineOptions.max_seq_len,
         metavar="N",
         help="room for prompt and frames (%(default)s)",
     )

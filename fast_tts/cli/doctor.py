@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import asdict
 
-from fast_tts.cli.arguments import voice_options
+from fast_tts.cli.arguments import engine_options, voice_options
 from fast_tts.doctor import setup
 from fast_tts.doctor.report import Finding, attempt
 from fast_tts.engine import FastTTS
@@ -46,7 +46,7 @@ def _examine(arguments: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
     with ExitStack() as cleanup:
 
         def load() -> Finding:
-            settings = {"dtype": arguments.dtype, "max_streams": 1, "max_seq_len": arguments.max_seq_len}
+            settings = engine_options(arguments)
             tts = cleanup.enter_context(FastTTS(arguments.model, arguments.torch_device, **settings))
             examinations.append(Examination(tts, arguments.text, **voice_options(arguments)))
             return Finding("ok", f"{arguments.model} loads", values={"model": arguments.model})

@@ -3,7 +3,6 @@
 import argparse
 import logging
 import sys
-from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 
@@ -11,11 +10,11 @@ from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.devices import choose_format, list_outputs
 from fast_tts.audio.files import Destination, check_path
 from fast_tts.checkpoint import read_info
-from fast_tts.cli.arguments import speech_options
+from fast_tts.cli.arguments import engine_options, speech_options
 from fast_tts.cli.lists import print_outputs
 from fast_tts.engine import FastTTS
 from fast_tts.errors import AudioDeviceError, InputError
-from fast_tts.options import DEFAULT_SPEAKER, Capacity, check_number
+from fast_tts.options import DEFAULT_SPEAKER, check_number
 from fast_tts.results import Result
 from fast_tts.script import make_script
 from fast_tts.text.checks import check_speakable
@@ -29,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     # Loading takes many seconds, so all that can be refused is refused first.
     text, options = check_speakable(_read_text(arguments)), speech_options(arguments)
     check_number("min_start_sec", arguments.min_start_sec, float, 0)
-    capacity = Capacity(1, arguments.max_seq_len)
+    settings = engine_options(arguments)
     output = _check_output(arguments.output)
     make_script(read_info(arguments.model), DEFAULT_SPEAKER, text, **options)
 
@@ -44,8 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
             play, output = False, output or _new_file()
             logger.warning("writing %s without playing it: %s", _name(output), error)
 
-    settings = {"device_id": device, "dtype": arguments.dtype, **asdict(capacity)}
-    with FastTTS(arguments.model, arguments.torch_device, **settings) as tts:
+    with FastTTS(arguments.model, arguments.torch_device, device_id=device, **settings) as tts:
         if play or output is None:
             result = tts.generate_and_play(
                 text, save_wav=output, min_start_sec=arguments.min_start_sec, **options

@@ -22,6 +22,15 @@ _TEXT = "The morning train left the station.\n\nNobody spoke for a while.\n\nThe
 _DEMO_TEXT = "Hello world, good morning.\n\nThree five seven nine.\n\nWelcome, please stop."
 _DESCRIPTION = "A calm, clear adult voice."
 _FRAMES_AGAINST_STOCK = 12  # Stock is slow.
+_FRAMES_TIMED = 32
+_WHY = {
+    "fused": "its kernels match the plain ones, and were captured",
+    "graphs": "they were captured, and match the eager step",
+}
+_WHY_NOT_FASTER = {"graphs": "the fused kernels failed", "eager": "the CUDA graphs failed"}
+_SLOWER_PATH = (
+    "speech is right but slower; the warning on stderr gives the cause, and a newer torch may mend it"
+)
 _FRAMES_DECODED = 100  # Past the codec's window, if the text lasts that long.
 
 
@@ -56,22 +65,32 @@ class Examination:
         checks["speed"] = lambda: speech.check_speed(*self._spoken)
         if with_whisper:
             checks["words"] = self._words
+        if self._inspector.has_backends:  # Last, since a faulty kernel would take the GPU with it.
+            checks["backends"] = self._backends
         for name, check in checks.items():
             yield name, attempt(check)
 
     def _path(self) -> Finding:
-        backend, device = self._inspector.backend, self._inspector.device
-        fell_back = backend == "eager" and device == "cuda"
-        why = (
-            "they were captured, and match the eager step"
-            if backend == "graphs"
-            else "graphs need a CUDA device"
+        backend, wanted = self._inspector.backend, self._inspector.wanted_backend
+        fell_back = backend != wanted and (
+            wanted != "auto" or (backend == "eager" and self._inspector.has_backends)
         )
-        summary = f"{backend}, because {'the CUDA graphs failed' if fell_back else why}"
-        advice = (
-            "speech is right but slow; the warning on stderr gives the cause, and a newer torch may mend it"
-        )
-        return judge(not fell_back, summary, advice, "warn", backend=backend)
+        if backend == wanted == "eager":
+            why = "it was asked for"
+        elif not self._inspector.has_backends:
+            why = "graphs need a CUDA device"
+        else:
+            why = _WHY_NOT_FASTER[backend] if fell_back else _WHY[backend]
+        return judge(not fell_back, f"{backend}, because {why}", _SLOWER_PATH, "warn", backend=backend)
+
+    def _backends(self) -> Finding:
+        times = {
+            backend: self._inspector.frame_ms(backend, self._utterance, _FRAMES_TIMED)
+            for backend in ("eager", "graphs", "fused")
+        }
+        parts = (f"{name} {'did not run' if ms is None else f'{ms:.1f} ms'}" for name, ms in times.items())
+        summary = f"a frame with the codec: {', '.join(parts)}"
+        return judge(None not in times.values(), summary, _SLOWER_PATH, "warn", frame_ms=times)
 
     def _codes(self) -> Finding:
         agreement = self._inspector.agreement(self._utterance, _FRAMES_AGAINST_STOCK)

@@ -1,9 +1,11 @@
-"""What bench_sdpa.py and profile_tts.py share."""
+"""What the measuring scripts share."""
 
 import argparse
+import json
 import os
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,9 +14,10 @@ from typing import Any
 
 import torch
 
+from fast_tts.checkpoint import CUSTOM_VOICE
 from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, DTYPES, GenerationOptions
 from fast_tts.testing.checkpoints import make_checkpoint
-from fast_tts.testing.configs import SIZES
+from fast_tts.testing.configs import SIZES, codec_config, model_config
 from fast_tts.testing.demo import find_model
 from fast_tts.testing.tokenizer import SAMPLE_TEXT
 
@@ -48,6 +51,17 @@ def checkpoint_folder(arguments: argparse.Namespace) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         yield make_checkpoint(folder, size=arguments.synthetic, stops=False)
+
+
+def checkpoint_configs(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The model's and the codec's."""
+    if size := arguments.synthetic:
+        return model_config(CUSTOM_VOICE, size, defaultdict(int, padding=0)), codec_config(size)
+    folder = find_model(arguments.model)
+    model, codec = (
+        json.loads((part / "config.json").read_bytes()) for part in (folder, folder / "speech_tokenizer")
+    )
+    return model, codec
 
 
 def conditions(arguments: argparse.Namespace, device: str, dtype: torch.dtype) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def test_the_demo_voice_is_healthy(doctor, hear, speakers):
 
 
 def test_a_failure_is_printed_with_what_to_do_and_the_other_checks_still_run(capsys, monkeypatch):
-    monkeypatch.setattr(Codec, "step", lambda codec, rows, frames: codec.audio.zero_())
+    monkeypatch.setattr(Codec, "step", lambda codec, *_: codec.audio.zero_())
     assert main(["doctor", "--model", "demo", "--text", "Hello"]) == 1
     lines = capsys.readouterr().out.splitlines()
     silent = next(index for index, line in enumerate(lines) if line.startswith("fail  audio"))

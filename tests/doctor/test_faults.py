@@ -1,5 +1,7 @@
 """Each check fails when its fault is planted."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -89,7 +91,8 @@ def test_a_wrong_forward_pass_fails_and_rounding_does_not(checkpoint, monkeypatc
     assert failures(tts) == set()
 
     def attend_without_rope(kernels, qkv, scale, eps, cache, shared):
-        return attend(kernels, qkv, scale, eps, cache, shared._replace(sin=0 * shared.sin))
+        unturned = shared.rope[:1].expand_as(shared.rope)
+        return attend(kernels, qkv, scale, eps, cache, replace(shared, rope=unturned))
 
     monkeypatch.setattr(Kernels, "attend", attend_without_rope)
     assert "codes" in failures(tts)

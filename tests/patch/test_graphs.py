@@ -4,13 +4,14 @@ import copy
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
-from fast_tts._patch.loading import load_model
+from fast_tts import GenerationError
 from fast_tts._patch.methods import Overlay
 from fast_tts._patch.model.predictor import Predictor
 from fast_tts._patch.model.prompt import Reference
@@ -18,21 +19,9 @@ from fast_tts._patch.model.talker import Talker
 from fast_tts._patch.requests import make_request
 from fast_tts._patch.runtime import graphs
 from fast_tts._patch.runtime.runner import Runner
-from fast_tts.options import Capacity, GenerationOptions
+from fast_tts.options import EngineOptions, GenerationOptions
 from tests.support.replay import NotCapturable, RecordedGraph, pretend_cuda
-from tests.support.speech import GREEDY, TEXT, clip, joined, snr_db, speak, stock_codes
-
-
-@pytest.fixture
-def captured(checkpoint, monkeypatch):
-    def load(*which, max_streams=1, max_seq_len=128, expect="graphs", **how):
-        model = load_model(checkpoint(*which, **how), "cpu")
-        with monkeypatch.context() as patch:
-            pretend_cuda(patch)
-            assert model.prepare_streaming(max_streams=max_streams, max_seq_len=max_seq_len) == expect
-        return model
-
-    return load
+from tests.support.speech import GREEDY, TEXT, clip, eventually, joined, snr_db, speak, stock_codes
 
 
 def test_replays_equal_the_eager_step_request_after_request(captured, shared_model):
@@ -58,6 +47,61 @@ def test_streams_that_stop_inside_a_chunk_share_a_padded_batch(captured, shared_
         alone = list(speak(eager, **options))
         assert [len(chunk[0]) for chunk in chunks] == [len(chunk[0]) for chunk in alone]
         assert snr_db(joined(alone), joined(chunks)) > 80
+
+
+def test_prompts_in_two_buckets_and_one_too_long_for_any(captured, model):
+    padded = captured(max_seq_len=1024)
+    Overlay.of(padded).loop()._runner._talker._staged.fill_(torch.nan)  # As a damaged request leaves it.
+    for repeats in (1, 20, 200):
+        options, before = {"text": "Hello world, " * repeats, "frames": 1, "seed": 1}, RecordedGraph.replays
+        assert snr_db(joined(speak(model, **options)), joined(speak(padded, **options))) > 80
+        assert RecordedGraph.replays - before == 3 + (repeats < 200)
+
+
+def test_the_next_frames_start_before_a_chunks_audio_is_awaited_but_not_the_first_or_last(
+    captured, monkeypatch
+):
+    model, events, advance, start = captured(), [], Runner.advance, Runner.start_decode
+
+    def start_decode(runner, frames):
+        wait = start(runner, frames)
+        return lambda: events.append(f"audio {frames[0]}") or wait()
+
+    monkeypatch.setattr(
+        Runner, "advance", lambda r, slots, n: events.append(f"make {n}") or advance(r, slots, n)
+    )
+    monkeypatch.setattr(Runner, "start_decode", start_decode)
+    assert [timing["chunk_steps"] for _, _, timing in speak(model, frames=10)] == [1, 2, 4, 3]
+    assert events == ["make 1", "audio 1", "make 2", "make 4", "audio 2", "make 3", "audio 4", "audio 3"]
+
+
+def test_audio_that_is_pending_reaches_a_paused_stream_and_never_the_slots_next_request(captured, model):
+    overlapping, options = captured(), {"frames": 30, "chunk_size": 2, "seed": 1}
+    expected = joined(speak(model, **options))
+    for _ in range(3):
+        dropped = speak(overlapping, frames=100, chunk_size=2)
+        next(dropped), next(dropped), dropped.close()
+    paused = speak(overlapping, **options)
+    first, loop = next(paused), Overlay.of(overlapping).loop()
+    eventually(lambda: paused._stream.full and loop._pending is None)
+    assert snr_db(expected, joined([first, *paused])) > 80
+
+
+def test_nan_in_pending_audio_is_an_error(captured):
+    model = captured()
+    stream = speak(model, frames=60, chunk_size=2)
+    next(stream)
+    model.model.speech_tokenizer.model.decoder.decoder[-1].conv.bias.data[0] = torch.nan
+    with pytest.raises(GenerationError, match="NaN in the codec's audio"):
+        list(stream)
+
+
+def test_the_codec_is_captured_apart_from_the_steps_that_run_beside_it(own_model, monkeypatch):
+    cuda = pretend_cuda(monkeypatch)
+    streams = cuda.Stream.side_effect = [Mock(), Mock()]
+    own_model.prepare_streaming(max_streams=1, max_seq_len=32)
+    assert cuda.graph_pool_handle.call_count == 2
+    assert Overlay.of(own_model).loop()._runner._decoder.stream is streams[1]
 
 
 def test_a_clone_replays(captured, shared_model):
@@ -96,9 +140,9 @@ def test_a_model_loaded_in_inference_mode_is_captured(captured, model):
 def test_a_capture_that_raises_gives_one_warning_and_eager_output(captured, model, monkeypatch, caplog):
     step = Talker.step
 
-    def step_with_a_sync(talker, rows, length):
+    def step_with_a_sync(talker, *arguments):
         talker._state.frames.tolist()
-        step(talker, rows, length)
+        step(talker, *arguments)
 
     monkeypatch.setattr(Talker, "step", step_with_a_sync)
     fallen_back, before = captured(expect="eager"), RecordedGraph.replays
@@ -112,9 +156,9 @@ def test_a_capture_that_raises_gives_one_warning_and_eager_output(captured, mode
 def test_graphs_that_do_not_match_are_not_used(captured, monkeypatch, caplog):
     step, calls = Predictor.step, []
 
-    def step_that_counts_on_the_host(predictor, rows):
+    def step_that_counts_on_the_host(predictor, *arguments):
         calls.append(None)
-        step(predictor, rows)
+        step(predictor, *arguments)
         predictor._state.embedding.mul_(len(calls))
 
     monkeypatch.setattr(Predictor, "step", step_that_counts_on_the_host)
@@ -173,13 +217,10 @@ def test_every_step_stays_on_a_second_gpu(shared_model, dtype):
                 for name, weight in list(module.named_parameters(recurse=False)):
                     fake = torch.empty(weight.shape, dtype=its_dtype, device=device)
                     setattr(module, name, torch.nn.Parameter(fake, requires_grad=False))
-        runner = Runner(stock, Capacity(2, 256))
-        runner.decode = lambda frames: runner.codec_graph(
-            list(frames), max(frames.values())
-        )  # Reads no audio.
+        runner = Runner(stock, EngineOptions(2, 256))
         runner.admit(1, request)
         runner.advance([1], 2)  # A fake tensor has no values, so a host sync would raise.
-        runner.decode({1: 2})
+        runner.start_decode({1: 2})
         runner.release(1)
 
     parts = (runner._talker, runner._talker.sampler, runner._predictor, runner._codec)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fast_tts._patch.kernels import CpuKernels, Kernels
+from fast_tts._patch.kernels.operands import Convolution
 
 
 @pytest.mark.parametrize("threads", [1, 2, 6, 64])
@@ -23,7 +24,8 @@ def test_convolve(kernels, time, dilation):
     x, weight, bias = torch.randn(2, 5, time), torch.randn(96, 5, 7), torch.randn(96)
     expected = torch.nn.functional.conv1d(x, weight, bias, dilation=dilation).mT
     torch.testing.assert_close(
-        kernels.convolve(x.mT.contiguous(), weight.mT.contiguous(), bias, dilation), expected
+        kernels.unpadded_convolve(x.mT.contiguous(), Convolution(weight.mT.contiguous(), bias, dilation, 0)),
+        expected,
     )
 
 

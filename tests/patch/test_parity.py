@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 
 from fast_tts._patch.loading import load_model
@@ -78,6 +79,16 @@ def test_a_voice_is_primed_once(shared_model, monkeypatch):
     first = joined(model.generate_voice_clone_streaming(TEXT, **options))
     monkeypatch.delattr(Codec, "skip")
     assert np.array_equal(first, joined(model.generate_voice_clone_streaming(TEXT, **options)))
+
+
+def test_a_clip_is_encoded_once_and_known_by_its_content(shared_model, monkeypatch, tmp_path):
+    model, encoded, path = shared_model("base"), [], tmp_path / "me.wav"
+    encode = model.create_voice_clone_prompt
+    monkeypatch.setattr(model, "create_voice_clone_prompt", lambda *a: encoded.append(a[1]) or encode(*a))
+    for seed, transcript in ((71, "One"), (71, "One"), (71, "Two"), (72, "Two")):
+        soundfile.write(path, *clip(seed=seed))
+        model.generate_voice_clone_streaming(TEXT, ref_audio=path, ref_text=transcript)
+    assert encoded == ["One", "Two", "Two"]
 
 
 def test_past_the_codec_window_and_300_frames(assert_parity, model):

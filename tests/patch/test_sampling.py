@@ -20,7 +20,7 @@ def sampler_for(sampling, vocabulary, draws=1, seed=0):
 def draw(logits, sampling, count):
     sampler = sampler_for(sampling, len(logits))
     rule = sampler.rule(ROW)._replace(last_rank=sampler.rule(ROW).last_rank.expand(count, 1))
-    noise = sampler.noise(ROW, torch.arange(count))[:, 0]
+    noise = sampler.noise(ROW, torch.arange(count)).values[0]
     return Kernels().sample(logits.expand(count, -1), rule, noise)[0][:, 0]
 
 
@@ -51,7 +51,7 @@ def test_ties_at_top_k_are_all_kept_and_greedy_takes_the_first():
 def test_noise_is_independent_across_draws_frames_and_seeds():
     settings = Sampling(True, 1.0, 0, 1.0)
     noise = [sampler_for(settings, 2048, 15, seed).noise(ROW, torch.arange(3)) for seed in (0, 1)]
-    rows = torch.cat(noise).flatten(0, 1)
+    rows = torch.cat([draws for each in noise for draws in each.values])
     assert (rows.corrcoef() - torch.eye(len(rows))).abs().max() < 0.11
     assert rows.mean() == pytest.approx(np.euler_gamma, abs=0.02)
 

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fast_tts._patch.kernels import Kernels
@@ -59,14 +59,16 @@ class RecordedGraph:
     """Stands in for `torch.cuda.CUDAGraph`."""
 
     replays = 0
+    recorder = None  # While one is capturing.
 
     def capture_begin(self, pool=None, capture_error_mode="global"):
         self._modes = ExitStack()
         self._modes.enter_context(_NoHostReads())
-        self._recorder = self._modes.enter_context(_Recorder())
+        self._recorder = RecordedGraph.recorder = self._modes.enter_context(_Recorder())
 
     def capture_end(self):
         self._modes.close()
+        RecordedGraph.recorder = None
         while self._recorder.overwritten:  # A real capture executes nothing.
             tensor, before = self._recorder.overwritten.pop()
             tensor.copy_(before)
@@ -78,11 +80,27 @@ class RecordedGraph:
                 output.copy_(fresh)
 
 
+def recorded(launch):
+    """A launcher of Triton kernels whose launches go into the graph that is being captured."""
+
+    def record_and_launch(*arguments, **options):
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            if recorder := RecordedGraph.recorder:
+                arguments = tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)
+                tensors = [x for x in arguments if isinstance(x, torch.Tensor) and all(x.stride())]
+                recorder.overwritten += [(tensor, tensor.clone()) for tensor in tensors]
+                recorder.calls.append((launch, arguments, options, []))
+            launch(*arguments, **options)
+
+    return record_and_launch
+
+
 def pretend_cuda(monkeypatch):
     """Send CPU models down the GPU's path. Only `torch.cuda` itself is replaced."""
     cuda = Mock(device=Mock(return_value=nullcontext()), stream=Mock(return_value=nullcontext()))
     for name in ("device", "stream", "Stream", "current_stream", "graph_pool_handle", "empty_cache"):
         monkeypatch.setattr(torch.cuda, name, getattr(cuda, name))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
     monkeypatch.setattr(graphs, "can_capture", lambda device: True)
     monkeypatch.setattr(runner, "kernels_for", lambda device: Kernels())

@@ -3,10 +3,11 @@
 import torch
 
 from fast_tts._patch.kernels.cpu import CpuKernels
-from fast_tts._patch.kernels.plain import AttentionPass, Kernels, SamplingRule
+from fast_tts._patch.kernels.plain import Kernels
 
-__all__ = ["AttentionPass", "Kernels", "SamplingRule", "kernels_for"]
+__all__ = ["Kernels", "kernels_for"]
 
 
 def kernels_for(device: torch.device) -> Kernels:
+    """The kernels that need no check at warm-up."""
     return CpuKernels() if device.type == "cpu" else Kernels()

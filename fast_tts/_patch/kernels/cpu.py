@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fast_tts._patch.kernels.operands import Convolution
 from fast_tts._patch.kernels.plain import Kernels
 
 # Up to this many rows, a product is bound by reading its weights.
@@ -33,9 +34,9 @@ class CpuKernels(Kernels):
     def add_linear_(self, residual: Tensor, x: Tensor, weight: Tensor) -> None:
         residual.add_(self.linear(x, weight))
 
-    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
-        if x.shape[1] < weight.shape[0] // 4:
-            return super().convolve(x, weight, bias, dilation)
+    def unpadded_convolve(self, x: Tensor, conv: Convolution) -> Tensor:
+        if not conv.reach or x.shape[1] < len(conv.weight) // 4:
+            return super().unpadded_convolve(x, conv)
         # On a long signal, copying its windows costs more than oneDNN's repacking of the weights.
-        image, kernel = x[:, None].permute(0, 3, 1, 2), weight[:, None].permute(0, 3, 1, 2)
-        return F.conv2d(image, kernel, bias, dilation=(1, dilation))[:, :, 0].transpose(1, 2)
+        image, kernel = x[:, None].permute(0, 3, 1, 2), conv.weight[:, None].permute(0, 3, 1, 2)
+        return F.conv2d(image, kernel, conv.bias, dilation=(1, conv.dilation))[:, :, 0].transpose(1, 2)

@@ -4,32 +4,24 @@ No method may read a tensor's value on the host, or make a shape depend on one: 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fast_tts._patch.kernels.noise import Noise
+from fast_tts._patch.kernels.operands import (
+    AttentionPass,
+    Convolution,
+    Draw,
+    Restraints,
+    SamplingRule,
+    Signal,
+    Tails,
+)
+
 # Before this, `rms_norm` squares in the input's own dtype, where stock squares in float32.
 _NORM_WIDENS = torch.__version__ >= "2.8"
-
-
-class AttentionPass(NamedTuple):
-    """What every layer's attention shares in one pass over [rows, steps] tokens."""
-
-    cos: Tensor  # [rows, steps, 1, head_dim]
-    sin: Tensor  # the same, with the first half negated
-    places: Tensor  # [rows, steps, 2 * kv_heads, head_dim], where in the cache each token goes
-    length: int  # how much of the cache is read
-    mask: Tensor | None  # [rows, 1, steps * queries per KV head, length], added to the scores
-
-
-class SamplingRule(NamedTuple):
-    """Each is [rows, 1]."""
-
-    temperature: Tensor
-    last_rank: Tensor  # top_k - 1
-    top_p: Tensor
 
 
 class Kernels:
@@ -61,14 +53,14 @@ class Kernels:
         self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, shared: AttentionPass
     ) -> Tensor:
         """q/k norm, RoPE, the cache write and attention. `cache` is [rows, places, 2 * kv_heads, dim]."""
-        rows, steps, _, dim = shared.places.shape
-        kv_heads = cache.shape[2] // 2
+        rows, steps, kv_heads, dim = len(cache), shared.steps, shared.kv_heads, cache.shape[3]
+        cos, sin = shared.cos_and_sin
         qkv = qkv.view(rows, steps, -1, dim)
 
         qk = qkv[:, :, :-kv_heads]
         normed = qk if qk_scale is None else self.norm(qk, None, eps).mul_(qk_scale)
-        torch.addcmul(normed * shared.cos, normed.roll(dim // 2, -1), shared.sin, out=qk)
-        cache.scatter_(1, shared.places, qkv[:, :, -2 * kv_heads :])
+        torch.addcmul(normed * cos, normed.roll(dim // 2, -1), sin, out=qk)
+        cache.scatter_(1, shared.places.expand(rows, -1, 2 * kv_heads, dim), qkv[:, :, -2 * kv_heads :])
 
         # Queries that share a KV head become extra steps of it, so that the cache is never repeated.
         queries = qkv[:, :, : -2 * kv_heads].unflatten(2, (kv_heads, -1)).transpose(1, 2).flatten(2, 3)
@@ -76,19 +68,52 @@ class Kernels:
         mixed = F.scaled_dot_product_attention(queries, keys, values, shared.mask)
         return mixed.unflatten(2, (steps, -1)).transpose(1, 2).reshape(rows * steps, -1)
 
-    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
-        """An unpadded convolution of [rows, time, channels] with [out, taps, channels]."""
-        windows = x.unfold(1, (weight.shape[1] - 1) * dilation + 1, 1)[..., ::dilation]
-        return self.linear(windows.transpose(2, 3).flatten(2).contiguous(), weight.flatten(1), bias)
+    def convolve(self, x: Tensor, conv: Convolution, tails: Tails, residual: Tensor | None = None) -> Signal:
+        """Convolve the next stretch of a signal, add `residual`, and move the convolution's tail on."""
+        raw = self.unpadded_convolve(self.with_tail(x, conv, tails), conv)
+        if residual is not None:
+            raw.add_(residual)
+        if conv.snake is None:
+            return Signal(raw, raw)
+        return Signal(raw, torch.addcmul(raw, (raw * conv.snake.frequency).sin_().square_(), conv.snake.gain))
 
-    def snake(self, x: Tensor, frequency: Tensor, gain: Tensor) -> Tensor:
-        return torch.addcmul(x, (x * frequency).sin_().square_(), gain)
+    def with_tail(self, x: Tensor, conv: Convolution, tails: Tails) -> Tensor:
+        """`x` with the earlier inputs in front. Its last real samples become the tail."""
+        if not conv.reach:
+            return x
+        tail = tails.of(conv)
+        joined = torch.cat([tail, x], 1)
+        last_real = torch.arange(conv.reach, device=x.device).add(
+            tails.counts, alpha=x.shape[1] // tails.frames
+        )
+        tail.copy_(joined.gather(1, last_real[:, :, None].expand_as(tail)))
+        return joined
+
+    def unpadded_convolve(self, x: Tensor, conv: Convolution) -> Tensor:
+        windows = x.unfold(1, conv.reach + 1, 1)[..., :: conv.dilation]
+        return self.linear(windows.transpose(2, 3).flatten(2).contiguous(), conv.weight.flatten(1), conv.bias)
+
+    def draw(
+        self,
+        logits: Tensor,
+        rule: SamplingRule,
+        noise: Noise,
+        index: int,
+        restraints: Restraints | None = None,
+        table: Tensor | None = None,
+    ) -> Draw:
+        """The frame's `index`th draw from [rows, vocabulary], and the code's row of `table`."""
+        if restraints:
+            drawn, penalty, suppressed, min_frames, stop_token = restraints
+            logits = logits.float()
+            logits = torch.where(drawn, torch.where(logits < 0, logits * penalty, logits / penalty), logits)
+            logits.masked_fill_(suppressed, -torch.inf)
+            logits[:, stop_token].masked_fill_(noise.frames < min_frames, -torch.inf)
+        code, best = self.sample(logits, rule, noise.values[index])
+        return Draw(code, best, best[:, :, None][..., :0] if table is None else F.embedding(code, table))
 
     def sample(self, logits: Tensor, rule: SamplingRule, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Draw from [rows, vocabulary] by adding Gumbel noise; zero noise takes the likeliest.
-
-        Returns the codes and the best scores, both [rows, 1]. A NaN among the logits shows in the latter.
-        """
+        """The argmax of the kept scores plus Gumbel noise, and the best score."""
         scores, codes = (logits / rule.temperature).sort(dim=-1, descending=True, stable=True)
         kept = scores.masked_fill(scores < scores.gather(1, rule.last_rank), -torch.inf)
         chances = kept.softmax(-1)

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.kernels.operands import Tails
 from fast_tts._patch.model.transformer import Transformer
-from fast_tts._patch.model.vocoder import Chunk, Convolutions
+from fast_tts._patch.model.vocoder import Convolutions
 from fast_tts.errors import ModelError
 
-MAX_FRAMES = 16  # in one step
+MAX_FRAMES = 8  # in one step
 
 
 class Codec:
@@ -23,7 +24,6 @@ class Codec:
         slots, max_seq_len, groups = codes.shape
         device = codes.device
         self._codes = codes
-        self._kernels = kernels
 
         first, rest = stock.quantizer.rvq_first, stock.quantizer.rvq_rest
         books = [layer._codebook for layer in (*first.vq.layers, *rest.vq.layers)]
@@ -31,9 +31,9 @@ class Codec:
             [b.embedding_sum / b.cluster_usage.clamp(min=b.epsilon)[:, None] for b in books]
         )
         self._codebook_starts = torch.arange(groups, device=device) * stock.config.codebook_size
-        self._codebook_output = torch.cat([first.output_proj.weight, rest.output_proj.weight], 1)[:, :, 0]
+        self._codebook_output = torch.cat([first.output_proj.weight, rest.output_proj.weight], 1).flatten(1)
 
-        convolutions = Convolutions(kernels)
+        convolutions = Convolutions()
         self._pre_conv = convolutions.causal(stock.pre_conv.conv)
         self._input, self._output = stock.pre_transformer.input_proj, stock.pre_transformer.output_proj
         self._transformer = Transformer(stock.pre_transformer, kernels, max_seq_len + MAX_FRAMES)
@@ -43,8 +43,8 @@ class Codec:
 
         # The cache is a ring, with room for a step's padding beyond the window, in SDPA's blocks of 16.
         self._window: int = stock.config.sliding_window
-        self._ring = torch.arange(-(-(self._window + MAX_FRAMES) // 16) * 16, device=device)
-        self._cache = self._transformer.new_cache(slots, len(self._ring))
+        self._ring = -(-(self._window + MAX_FRAMES) // 16) * 16
+        self._cache = self._transformer.new_cache(slots, self._ring)
         self._tails = torch.zeros(slots, convolutions.tail_size, device=device)
         self._position = torch.zeros(slots, 1, dtype=torch.long, device=device)
 
@@ -55,34 +55,32 @@ class Codec:
         """All that a slot carries between steps. Zeros are the start of an utterance."""
         return [self._cache[slot], self._tails[slot], self._position[slot], self.counts[slot]]
 
-    def step(self, rows: slice, frames: int) -> None:
+    def step(self, kernels: Kernels, rows: slice, frames: int) -> None:
         """Decode `counts` frames of each row, padded to `frames`, into `audio`."""
-        chunk = Chunk(self._tails[rows], self.counts[rows], frames)
-        samples = self._vocoder(self._latents(rows, chunk), chunk)[:, :, 0]
+        tails = Tails(self._tails[rows], self.counts[rows], frames)
+        samples = self._vocoder(kernels, self._latents(kernels, rows, tails), tails)[:, :, 0]
         # The clamp would turn an infinity into a valid sample; this keeps it visible, as NaN.
         self.audio[rows, : samples.shape[1]] = samples.clamp(-1, 1).add_(samples * 0)
 
-    def skip(self, rows: slice, frames: int) -> None:
+    def skip(self, kernels: Kernels, rows: slice, frames: int) -> None:
         """As `step`, without the costly vocoder, whose tails are right again after `lookback_frames`."""
-        self._latents(rows, Chunk(self._tails[rows], self.counts[rows], frames))
+        self._latents(kernels, rows, Tails(self._tails[rows], self.counts[rows], frames))
 
-    def _latents(self, rows: slice, chunk: Chunk) -> Tensor:
-        linear, codes = self._kernels.linear, self._codes[rows]
-        positions = self._position[rows] + torch.arange(chunk.frames, device=codes.device)
-        self._position[rows].add_(chunk.counts)
-
-        index = positions.clamp(max=codes.shape[1] - 1)[:, :, None].expand(-1, -1, codes.shape[2])
+    def _latents(self, kernels: Kernels, rows: slice, tails: Tails) -> Tensor:
+        transformer, codes, position = self._transformer, self._codes[rows], self._position[rows]
+        shared = transformer.plan(position[:, 0], tails.frames, self._ring, window=self._window)
+        index = shared.positions.clamp(max=codes.shape[1] - 1)[:, :, None].expand(-1, -1, codes.shape[2])
         vectors = F.embedding(codes.gather(1, index) + self._codebook_starts, self._codebooks)
-        x = linear(torch.cat([vectors[:, :, 0], vectors[:, :, 1:].sum(2)], -1), self._codebook_output)
-        x = linear(self._pre_conv(x, chunk), self._input.weight, self._input.bias)
-
-        ring = len(self._ring)
-        age = (positions[:, :, None] - self._ring) % ring
-        visible = age <= positions.clamp(max=self._window - 1)[:, :, None]
-        x = self._transformer(
-            x, self._cache[rows], self._transformer.plan(positions, positions % ring, ring, visible)
+        x = kernels.linear(torch.cat([vectors[:, :, 0], vectors[:, :, 1:].sum(2)], -1), self._codebook_output)
+        x = kernels.linear(
+            kernels.convolve(x, self._pre_conv, tails).raw, self._input.weight, self._input.bias
         )
-        return linear(x, self._output.weight, self._output.bias)
+
+        x = kernels.norm(
+            transformer.run_(kernels, x, self._cache[rows], shared), transformer.final_norm, transformer.eps
+        )
+        position.add_(tails.counts)
+        return kernels.linear(x, self._output.weight, self._output.bias)
 
 
 def float32_decoder(speech_tokenizer: Any, device: torch.device) -> Any:

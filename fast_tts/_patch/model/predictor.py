@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fast_tts._patch.kernels import AttentionPass, Kernels
+from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.model.sampling import Sampler
 from fast_tts._patch.model.state import FrameState
-from fast_tts._patch.model.transformer import Transformer, plain_weight
+from fast_tts._patch.model.transformer import Transformer, joined_weight, plain_weight
 
 
 class Predictor:
@@ -17,54 +17,61 @@ class Predictor:
         stock = stock_talker.code_predictor
         slots, _, groups = state.codes.shape
         self._state = state
-        self._kernels = kernels
         self._codebook_size: int = stock.config.vocab_size
         self._transformer = Transformer(stock.model, kernels, groups)
         self._heads = [plain_weight(head) for head in stock.lm_head]
         self._first_table: Tensor = stock_talker.model.codec_embedding.weight.detach()
-        self._tables: list[Tensor] = [table.weight.detach() for table in stock.model.codec_embedding]
+        self._tables = joined_weight(stock.model.codec_embedding)
+        device = self._tables.device
+        self._table_starts = torch.arange(groups - 1, device=device) * self._codebook_size
+
+        # What each pass is fed: the last code's embedding, with the 1.7B's projection folded in.
         projection = stock.small_to_mtp_projection
         self._projection = None
         if not isinstance(projection, nn.Identity):
             self._projection = plain_weight(projection), projection.bias.detach()
+        self._inputs = [self._projected(kernels, table) for table in self._tables.split(self._codebook_size)]
 
-        self.sampler = Sampler(slots, groups - 1, self._codebook_size, self._first_table.device)
+        self.sampler = Sampler(slots, groups - 1, self._codebook_size, device)
         self._cache = self._transformer.new_cache(slots, groups)
         # Every frame passes over the same positions: the first two together, then one at a time.
-        positions = torch.arange(groups, device=self._first_table.device)[None]
-        self._passes = [self._transformer.causal_plan(positions[:, :2], 2)]
+        starts = torch.arange(groups, device=device)[:, None]
+        self._passes = [self._transformer.plan(starts[0], 2, 2)]
         for position in range(2, groups):
-            here = positions[:, position : position + 1]
-            self._passes.append(self._transformer.plan(here, here, position + 1, None))
+            self._passes.append(
+                self._transformer.plan(starts[position].clone(), 1, position + 1, sees_all=True)
+            )
 
-    def step(self, rows: slice) -> None:
+    def step(self, kernels: Kernels, rows: slice) -> None:
         """Append a frame to `codes`, and leave its embedding for the talker."""
-        state, cache, rule = self._state.view(rows), self._cache[rows], self.sampler.rule(rows)
+        state, cache, transformer = self._state.view(rows), self._cache[rows], self._transformer
+        rule, noise = self.sampler.rule(rows), self.sampler.noise(rows, state.frames)
         # The stop token halts its row here, on the device, and is never written where the codec reads.
         state.running.logical_and_(state.first_code < self._codebook_size)
-        codes = [(state.first_code * state.running)[:, None]]
-        embeddings = [F.embedding(codes[0], self._first_table)]
-        scores = []
+        codes, scores = [(state.first_code * state.running)[:, None]], []
+        first = F.embedding(codes[0], self._first_table)
 
-        x = torch.cat([state.hidden[:, None], embeddings[0]], 1)
-        noises = self.sampler.noise(rows, state.frames).unbind(1)
-        for shared, head, table, noise in zip(self._passes, self._heads, self._tables, noises, strict=True):
-            if self._projection:
-                x = self._kernels.linear(x, *self._projection)
-            hidden = self._transformer(x, cache, _for_rows(shared, len(x)))[:, -1]
-            code, best = self._kernels.sample(self._kernels.linear(hidden, head), rule, noise)
-            x = F.embedding(code, table)
+        x = self._projected(kernels, torch.cat([state.hidden[:, None], first], 1))
+        for index, (shared, head, table) in enumerate(
+            zip(self._passes, self._heads, self._inputs, strict=True)
+        ):
+            output = transformer.run_(kernels, x, cache, shared)[:, -1]
+            logits = kernels.norm_linear(output, transformer.final_norm, transformer.eps, [head])
+            code, best, x = kernels.draw(logits, rule, noise, index, table=table)
             codes.append(code)
             scores.append(best)
-            embeddings.append(x)
 
         state.note_finite(torch.cat(scores, 1))
-        state.embedding.copy_(torch.cat(embeddings, 1).sum(1))
         frame = torch.cat(codes, 1)[:, None]
+        state.embedding.copy_(self.embed(frame[:, 0]))
         state.codes.scatter_(
             1, (state.reference_frames + state.frames)[:, None, None].expand_as(frame), frame
         )
 
+    def embed(self, frames: Tensor) -> Tensor:
+        """[frames, groups] of codes to the talker's input, [frames, width]."""
+        rest = F.embedding(frames[:, 1:] + self._table_starts, self._tables)
+        return torch.cat([F.embedding(frames[:, :1], self._first_table), rest], 1).sum(1)
 
-def _for_rows(shared: AttentionPass, rows: int) -> AttentionPass:
-    return shared._replace(places=shared.places.expand(rows, -1, -1, -1))
+    def _projected(self, kernels: Kernels, x: Tensor) -> Tensor:
+        return kernels.linear(x, *self._projection) if self._projection else x

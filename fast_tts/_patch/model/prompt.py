@@ -98,20 +98,17 @@ class PromptBuilder:
         return [talker.codec_think_id, talker.codec_think_bos_id, language_id, talker.codec_think_eos_id]
 
 
-def embed_prompt(talker: Any, prompt: Prompt) -> tuple[Tensor, Tensor]:
+def embed_prompt(talker: Any, prompt: Prompt, reference_frames: Tensor | None) -> tuple[Tensor, Tensor]:
     """The prefill, [positions, width], and the text that is fed later, [tokens, width]."""
     first_codes = talker.model.codec_embedding.weight
     device = first_codes.device
-    text_ids = torch.tensor(prompt.text_ids + prompt.later_text_ids).to(device)
+    ids = torch.tensor(prompt.codec_ids + prompt.text_ids + prompt.later_text_ids).to(device)
+    codec_ids, text_ids = ids[: len(prompt)], ids[len(prompt) :]
     text = talker.text_projection(talker.model.text_embedding(text_ids))
 
-    codec_ids = torch.tensor(prompt.codec_ids).to(device)
     sounds = first_codes[codec_ids.clamp(min=0)].masked_fill_((codec_ids == NOTHING)[:, None], 0)
-    if reference := prompt.reference:
-        sounds[prompt.speaker_position] = reference.embedding.to(device)
-        if reference.codes is not None:
-            tables = [first_codes, *(table.weight for table in talker.code_predictor.model.codec_embedding)]
-            groups = torch.tensor(reference.codes).to(device).unbind(1)
-            embedded = [table[codes] for table, codes in zip(tables, groups, strict=True)]
-            sounds[-len(reference.codes) :] = torch.stack(embedded, 1).sum(1)
+    if prompt.reference:
+        sounds[prompt.speaker_position] = prompt.reference.embedding.to(device)
+    if reference_frames is not None:
+        sounds[-len(reference_frames) :] = reference_frames
     return text[: len(prompt)] + sounds, text[len(prompt) :]

@@ -6,12 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fast_tts._patch.kernels import SamplingRule
+from fast_tts._patch.kernels.noise import Noise
+from fast_tts._patch.kernels.operands import SamplingRule
 
-# SplitMix64's constants, as signed integers.
-_INCREMENT = 0x9E3779B97F4A7C15 - 2**64
-_MIXERS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
-_UNIFORM_BITS = 23  # With half a step added, float32 holds these exactly, and never 0 or 1.
 _COLDEST = 1e-5
 
 
@@ -29,13 +26,12 @@ class Sampler:
     """Each slot's settings, and Gumbel noise that depends on its seed and its frame alone."""
 
     def __init__(self, slots: int, draws: int, vocabulary: int, device: torch.device) -> None:
-        self._vocabulary = vocabulary
-        self._temperature = torch.ones(slots, 1, device=device)
+        self._draws, self._vocabulary = draws, vocabulary
+        self._temperature = torch.ones(slots, 1, dtype=torch.float32, device=device)
         self._last_rank = torch.zeros(slots, 1, dtype=torch.long, device=device)
-        self._top_p = torch.ones(slots, 1, device=device)
-        self._noise_gain = torch.zeros(slots, 1, 1, device=device)
-        self._key = torch.zeros(slots, 1, 1, dtype=torch.long, device=device)
-        self._counters = torch.arange(draws * vocabulary, device=device).view(draws, vocabulary)
+        self._top_p = torch.ones(slots, 1, dtype=torch.float32, device=device)
+        self._noise_gain = torch.zeros(slots, dtype=torch.float32, device=device)
+        self._key = torch.zeros(slots, dtype=torch.long, device=device)
 
     def configure(self, slot: int, sampling: Sampling, seed: np.random.SeedSequence) -> None:
         greedy = not sampling.do_sample or sampling.temperature < _COLDEST
@@ -49,15 +45,5 @@ class Sampler:
     def rule(self, rows: slice) -> SamplingRule:
         return SamplingRule(self._temperature[rows], self._last_rank[rows], self._top_p[rows])
 
-    def noise(self, rows: slice, frames: Tensor) -> Tensor:
-        """[rows, draws, vocabulary]. A hash of a counter, so there is no generator to capture or rewind."""
-        counters = torch.add(self._counters, frames[:, None, None], alpha=self._counters.numel())
-        bits = counters.mul_(_INCREMENT).add_(self._key[rows])
-        for shift, multiplier in _MIXERS:
-            bits.bitwise_xor_(_top_bits(bits, 64 - shift)).mul_(multiplier)
-        uniform = _top_bits(bits, _UNIFORM_BITS).float().add_(0.5).div_(2**_UNIFORM_BITS)
-        return uniform.log_().neg_().log_().mul_(self._noise_gain[rows])
-
-
-def _top_bits(bits: Tensor, count: int) -> Tensor:
-    return (bits >> (64 - count)).bitwise_and_(2**count - 1)
+    def noise(self, rows: slice, frames: Tensor) -> Noise:
+        return Noise(self._key[rows], self._noise_gain[rows], frames, self._draws, self._vocabulary)

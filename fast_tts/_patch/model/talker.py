@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.kernels.operands import Restraints
 from fast_tts._patch.model.sampling import Sampler
 from fast_tts._patch.model.state import FrameState
 from fast_tts._patch.model.transformer import Transformer, plain_weight
 from fast_tts.errors import ModelError
 
 _CONTROL_TOKENS = 1024  # The end of the vocabulary; of these, only the stop token may be drawn.
+_LONGEST_STAGED = 512  # A longer prompt is bound by arithmetic, so a graph gains little.
 
 
 class Talker:
@@ -22,14 +24,12 @@ class Talker:
         slots, max_seq_len, _ = state.codes.shape
         self.stop_token: int = config.codec_eos_token_id
         self._state = state
-        self._kernels = kernels
         self._transformer = Transformer(stock.model, kernels, max_seq_len)
         self._head = plain_weight(stock.codec_head)
 
         device = self._head.device
         tokens = torch.arange(config.vocab_size, device=device)
-        self._is_stop = tokens == self.stop_token
-        self._suppressed = (tokens >= config.vocab_size - _CONTROL_TOKENS) & ~self._is_stop
+        self._suppressed = (tokens >= config.vocab_size - _CONTROL_TOKENS) & (tokens != self.stop_token)
 
         self.sampler = Sampler(slots, 1, config.vocab_size, device)
         self._cache = self._transformer.new_cache(slots, max_seq_len)
@@ -37,11 +37,33 @@ class Talker:
         self._later_text = self._head.new_zeros(slots, max_seq_len, config.hidden_size)
         self._last_text = torch.zeros_like(self._position)
         self._min_frames = torch.zeros_like(self._position)
-        self._penalty = torch.ones(slots, 1, device=device)
+        self._penalty = torch.ones(slots, 1, dtype=torch.float32, device=device)
         self._drawn = torch.zeros(slots, config.vocab_size, dtype=torch.bool, device=device)
 
-    def prefill(self, slot: int, prompt: Tensor, later_text: Tensor, penalty: float, min_frames: int) -> None:
-        rows, length = slice(slot, slot + 1), len(prompt)
+        # A graph's addresses are fixed. So it reads a prompt here, and the result is copied to the slot.
+        self.longest_staged: int = min(_LONGEST_STAGED, max_seq_len)
+        self._staged = self._later_text.new_zeros(1, self.longest_staged, config.hidden_size)
+        self._staged_cache = self._transformer.new_cache(1, self.longest_staged)
+        self._origin = self._position.new_zeros(1)
+
+    def read(self, kernels: Kernels, slot: int, prompt: Tensor) -> Tensor:
+        """Fill a slot's cache from a prompt, which is overwritten. Returns its last output, [1, width]."""
+        shared = self._transformer.plan(self._origin, len(prompt), len(prompt))
+        return self._transformer.run_(kernels, prompt[None], self._cache[slot : slot + 1], shared)[:, -1]
+
+    def stage(self, prompt: Tensor) -> None:
+        self._staged.zero_()[0, : len(prompt)] = prompt
+
+    def read_staged(self, kernels: Kernels, _rows: slice, length: int) -> None:
+        """The padding comes after the prompt, where no real position looks."""
+        shared = self._transformer.plan(self._origin, length, length)
+        self._transformer.run_(kernels, self._staged[:, :length], self._staged_cache, shared)
+
+    def unstage(self, slot: int, length: int) -> Tensor:
+        self._cache[slot, :, :length] = self._staged_cache[0, :, :length]
+        return self._staged[:, length - 1]
+
+    def configure(self, slot: int, length: int, later_text: Tensor, penalty: float, min_frames: int) -> None:
         later_text = later_text[: self._later_text.shape[1]]
         self._later_text[slot, : len(later_text)] = later_text
         self._last_text[slot].fill_(len(later_text) - 1)
@@ -50,10 +72,7 @@ class Talker:
         self._drawn[slot].zero_()
         self._position[slot].fill_(length)
 
-        shared = self._transformer.causal_plan(torch.arange(length, device=prompt.device)[None], length)
-        self._draw(rows, self._transformer(prompt[None], self._cache[rows], shared)[:, -1])
-
-    def step(self, rows: slice, length: int) -> None:
+    def step(self, kernels: Kernels, rows: slice, length: int) -> None:
         """Feed the latest frame and draw the next first code. `length` covers every running position."""
         state, position = self._state.view(rows), self._position[rows]
         text_index = torch.minimum(state.frames, self._last_text[rows])
@@ -61,11 +80,13 @@ class Talker:
             1, text_index[:, None, None].expand(-1, 1, state.hidden.shape[1])
         )
         # A row that is not running writes to its next place, which its next real step overwrites.
-        shared = self._transformer.causal_plan(position[:, None], length)
-        hidden = self._transformer(state.embedding[:, None] + text, self._cache[rows], shared)[:, 0]
+        shared = self._transformer.plan(position, 1, length)
+        output = self._transformer.run_(
+            kernels, text.add_(state.embedding[:, None]), self._cache[rows], shared
+        )
         position.add_(state.running)
         state.frames.add_(state.running)
-        self._draw(rows, hidden)
+        self.draw(kernels, rows, output[:, 0])
 
     def clear(self, slot: int, length: int) -> None:
         """A NaN left in the cache would pass through the mask into the slot's next request."""
@@ -73,16 +94,17 @@ class Talker:
         self._later_text[slot, 0].zero_()
         self._position[slot].zero_()
 
-    def _draw(self, rows: slice, hidden: Tensor) -> None:
-        state, penalty, drawn = self._state.view(rows), self._penalty[rows], self._drawn[rows]
-        logits = self._kernels.linear(hidden, self._head).float()
-        logits = torch.where(drawn, torch.where(logits < 0, logits * penalty, logits / penalty), logits)
-        too_early = self._is_stop & (state.frames < self._min_frames[rows])[:, None]
-        logits.masked_fill_(self._suppressed | too_early, -torch.inf)
-        noise = self.sampler.noise(rows, state.frames)[:, 0]
-        code, best = self._kernels.sample(logits, self.sampler.rule(rows), noise)
+    def draw(self, kernels: Kernels, rows: slice, output: Tensor) -> None:
+        """Draw the next first code from the last layer's output."""
+        state, drawn = self._state.view(rows), self._drawn[rows]
+        hidden = kernels.norm(output, self._transformer.final_norm, self._transformer.eps)
+        restraints = Restraints(
+            drawn, self._penalty[rows], self._suppressed, self._min_frames[rows], self.stop_token
+        )
+        rule, noise = self.sampler.rule(rows), self.sampler.noise(rows, state.frames)
+        code, best, _ = kernels.draw(kernels.linear(hidden, self._head), rule, noise, 0, restraints)
 
         state.note_finite(best)
-        state.hidden.copy_(torch.where(state.running[:, None], hidden, state.hidden))
-        state.first_code.copy_(torch.where(state.running, code[:, 0], state.first_code))
+        torch.where(state.running[:, None], hidden, state.hidden, out=state.hidden)
+        torch.where(state.running, code[:, 0], state.first_code, out=state.first_code)
         drawn.scatter_(1, state.first_code[:, None], True)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fast_tts._patch.kernels import AttentionPass, Kernels
+from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.kernels.operands import AttentionPass
 from fast_tts.errors import ModelError
 
 
@@ -28,11 +29,10 @@ class Transformer:
         rope_type = (getattr(config, "rope_scaling", None) or {}).get("rope_type", "default")
         if config.hidden_act != "silu" or config.attention_bias or rope_type != "default":
             raise ModelError("this checkpoint's layers differ from those of the published 12Hz models")
-        self.kernels = kernels
         self.eps: float = config.rms_norm_eps
         self.heads: int = config.num_attention_heads
         self.kv_heads: int = config.num_key_value_heads
-        self.layers = [self._adopt(layer) for layer in stock.layers]
+        self.layers = [self._adopt(layer, kernels) for layer in stock.layers]
         self.final_norm: Tensor = stock.norm.weight.detach()
         self.device, self.dtype = self.final_norm.device, self.final_norm.dtype
         self.head_dim = self.layers[0].output.shape[1] // self.heads
@@ -42,7 +42,7 @@ class Transformer:
         angles = torch.arange(max_positions, device=self.device)[:, None] * (1 / config.rope_theta**exponents)
         self._rope = torch.cat([angles.cos(), angles.cos(), -angles.sin(), angles.sin()], 1).to(self.dtype)
 
-    def _adopt(self, layer: Any) -> Layer:
+    def _adopt(self, layer: Any, kernels: Kernels) -> Layer:
         attention, mlp = layer.self_attn, layer.mlp
         output, down = plain_weight(attention.o_proj), plain_weight(mlp.down_proj)
         if hasattr(layer, "mlp_layer_scale"):  # The codec has layer scales, and no q/k norm.
@@ -54,22 +54,13 @@ class Transformer:
             qk_scale = torch.cat([q_scale.expand(self.heads, -1), k_scale.expand(self.kv_heads, -1)])
         return Layer(
             attention_norm=layer.input_layernorm.weight.detach(),
-            qkv=self._side_by_side([attention.q_proj, attention.k_proj, attention.v_proj]),
+            qkv=_side_by_side([attention.q_proj, attention.k_proj, attention.v_proj], kernels),
             qk_scale=qk_scale,
             output=output,
             mlp_norm=layer.post_attention_layernorm.weight.detach(),
-            gate_up=self._side_by_side([mlp.gate_proj, mlp.up_proj]),
+            gate_up=_side_by_side([mlp.gate_proj, mlp.up_proj], kernels),
             down=down,
         )
-
-    def _side_by_side(self, linears: Sequence[Any]) -> list[Tensor]:
-        weights = [plain_weight(linear) for linear in linears]
-        if not self.kernels.joins_weights:
-            return weights
-        joined = torch.cat(weights)
-        for linear, part in zip(linears, joined.split([len(weight) for weight in weights]), strict=True):
-            linear.weight.data = part  # Stock's weights become views of ours, so nothing is held twice.
-        return [joined]
 
     def new_cache(self, slots: int, places: int) -> Tensor:
         """Zeros, because a masked place is still multiplied by its weight of zero."""
@@ -80,31 +71,32 @@ class Transformer:
         untouched = np.zeros(math.prod(shape) * self.dtype.itemsize, np.uint8)
         return torch.from_numpy(untouched).view(self.dtype).view(shape)
 
-    def plan(self, positions: Tensor, places: Tensor, length: int, visible: Tensor | None) -> AttentionPass:
-        """`positions` and `places` are [rows, steps]; `visible` is [rows, steps, length], or None for all."""
-        cos, sin = nn.functional.embedding(positions, self._rope)[:, :, None].chunk(2, dim=-1)
-        mask = None
-        if visible is not None:
-            hidden = ~visible[:, None, :, None].expand(-1, -1, -1, self.heads // self.kv_heads, -1)
-            mask = cos.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf).flatten(2, 3)
-        places = places[:, :, None, None].expand(-1, -1, 2 * self.kv_heads, self.head_dim)
-        return AttentionPass(cos, sin, places, length, mask)
+    def plan(self, starts: Tensor, steps: int, length: int, **kind: Any) -> AttentionPass:
+        return AttentionPass(self._rope, self.heads, self.kv_heads, starts, steps, length, **kind)
 
-    def causal_plan(self, positions: Tensor, length: int) -> AttentionPass:
-        visible = torch.arange(length, device=self.device) <= positions[:, :, None]
-        return self.plan(positions, positions, length, visible)
-
-    def __call__(self, x: Tensor, cache: Tensor, shared: AttentionPass) -> Tensor:
-        """[rows, steps, width] to the same, writing each step's keys and values to `cache`."""
-        kernels, eps = self.kernels, self.eps
-        stream = x.flatten(0, 1).clone()
+    def run_(self, kernels: Kernels, x: Tensor, cache: Tensor, shared: AttentionPass) -> Tensor:
+        """Overwrite [rows, steps, width] with the last layer's output, which still lacks the final norm."""
+        stream, eps = x.view(-1, x.shape[2]), self.eps
         for layer, layer_cache in zip(self.layers, cache.unbind(1), strict=True):
             qkv = kernels.norm_linear(stream, layer.attention_norm, eps, layer.qkv)
             mixed = kernels.attend(qkv, layer.qk_scale, eps, layer_cache, shared)
             kernels.add_linear_(stream, mixed, layer.output)
             gated = kernels.norm_gated(stream, layer.mlp_norm, eps, layer.gate_up)
             kernels.add_linear_(stream, gated, layer.down)
-        return kernels.norm(stream, self.final_norm, eps).view(x.shape)
+        return x
+
+
+def _side_by_side(linears: Sequence[Any], kernels: Kernels) -> list[Tensor]:
+    weights = [plain_weight(linear) for linear in linears]
+    return [joined_weight(linears)] if kernels.joins_weights else weights
+
+
+def joined_weight(modules: Sequence[Any]) -> Tensor:
+    """Their weights as one. Stock's become views of it, so that nothing is held twice."""
+    joined = torch.cat([module.weight.detach() for module in modules])
+    for module, part in zip(modules, joined.split([len(module.weight) for module in modules]), strict=True):
+        module.weight.data = part
+    return joined
 
 
 def plain_weight(linear: nn.Module) -> Tensor:
@@ -114,4 +106,4 @@ def plain_weight(linear: nn.Module) -> Tensor:
         raise ModelError(
             f"cannot stream through {kind} layers; merge adapters, and load without quantisation"
         )
-    return linear.weight.detach()
+    return linear.weight.detach().contiguous()

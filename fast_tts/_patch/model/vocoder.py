@@ -5,29 +5,21 @@ Each convolution keeps its last inputs, so that chunks join into exactly the one
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.kernels.operands import Convolution, Signal, Snake, Tails
 
-
-class Chunk(NamedTuple):
-    tails: Tensor  # [rows, Convolutions.tail_size]
-    counts: Tensor  # [rows, 1], how many of the frames are real; the rest is padding
-    frames: int
-
-
-Stage = Callable[[Tensor, Chunk], Tensor]
+Stage = Callable[[Kernels, Signal, Tails], Signal]
 
 
 class Convolutions:
     """Builds stages from stock's layers, in the order of the signal, and lays out their tails."""
 
-    def __init__(self, kernels: Kernels) -> None:
-        self._kernels = kernels
+    def __init__(self) -> None:
         self._lookback = 0.0
         self.samples_per_frame = 1
         self.tail_size = 0
@@ -37,87 +29,81 @@ class Convolutions:
         """Frames older than this no longer show in any tail."""
         return math.ceil(self._lookback)
 
-    def causal(self, conv: nn.Conv1d) -> Stage:
-        return self._convolution(conv.weight.transpose(1, 2), conv.bias, conv.dilation[0])
+    def causal(self, conv: Any, snake: Any = None) -> Convolution:
+        return self._convolution(conv.weight.transpose(1, 2), conv.bias, conv.dilation[0], _snake(snake))
 
-    def vocoder(self, stock: Any) -> Stage:
+    def vocoder(self, stock: Any) -> Callable[[Kernels, Tensor, Tails], Tensor]:
+        """Each Snake goes with the convolution before it, which makes every sample once."""
         stages = []
         for upsampler, block in stock.upsample:
             stages += [self._upsampler(upsampler.conv), self._convnext(block)]
         first, *blocks, last_snake, last = stock.decoder
-        stages.append(self.causal(first.conv))
-        for block in blocks:
-            snake, upsampler, *units = block.block
-            stages += [self._snake(snake), self._upsampler(upsampler.conv), *map(self._residual, units)]
-        return _chain(*stages, self._snake(last_snake), self.causal(last.conv))
+        entries = [*(block.block[0] for block in blocks), last_snake]
+        stages.append(_alone(self.causal(first.conv, entries[0])))
+        for block, exit_snake in zip(blocks, entries[1:], strict=True):
+            _, upsampler, *units = block.block
+            snakes = [*(unit.act1 for unit in units), exit_snake]
+            stages.append(self._upsampler(upsampler.conv, snakes[0]))
+            stages += map(self._residual, units, snakes[1:])
+        stages.append(_alone(self.causal(last.conv)))
 
-    def _with_tail(self, length: int, channels: int, device: torch.device) -> Stage:
-        """A stage that puts the `length` previous inputs in front of its signal."""
-        start = self.tail_size
-        self.tail_size += length * channels
-        self._lookback += length / self.samples_per_frame
-        offsets = torch.arange(length, device=device)
+        def vocode(kernels: Kernels, x: Tensor, tails: Tails) -> Tensor:
+            signal = Signal(x, x)
+            for stage in stages:
+                signal = stage(kernels, signal, tails)
+            return signal.raw
 
-        def join(x: Tensor, chunk: Chunk) -> Tensor:
-            tail = chunk.tails[:, start : start + length * channels].unflatten(1, (length, channels))
-            joined = torch.cat([tail, x], 1)
-            last_real = torch.add(offsets, chunk.counts, alpha=x.shape[1] // chunk.frames)
-            tail.copy_(joined.gather(1, last_real[:, :, None].expand_as(tail)))
-            return joined
+        return vocode
 
-        return join
+    def _convolution(self, weight: Tensor, bias: Tensor, dilation: int, snake: Snake | None) -> Convolution:
+        conv = Convolution(weight.detach().contiguous(), bias.detach(), dilation, self.tail_size, snake)
+        self.tail_size += conv.reach * weight.shape[2]
+        self._lookback += conv.reach / self.samples_per_frame
+        return conv
 
-    def _convolution(self, weight: Tensor, bias: Any, dilation: int) -> Stage:
-        kernels, weight, bias = self._kernels, weight.detach().contiguous(), bias.detach()
-        _, taps, channels = weight.shape
-        if taps == 1:
-            return lambda x, _: kernels.linear(x, weight[:, 0], bias)
-        join = self._with_tail((taps - 1) * dilation, channels, weight.device)
-        return lambda x, chunk: kernels.convolve(join(x, chunk), weight, bias, dilation)
-
-    def _upsampler(self, conv: Any) -> Stage:
+    def _upsampler(self, stock: Any, snake: Any = None) -> Stage:
         """A transposed convolution is a plain one whose output channels hold `stride` samples each."""
-        stride = conv.stride[0]
-        weight = conv.weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 2, 0).flatten(0, 1)
-        convolve = self._convolution(weight, conv.bias.repeat(stride), 1)
+        stride = stock.stride[0]
+        weight = stock.weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 2, 0).flatten(0, 1)
+        conv = self._convolution(weight, stock.bias.repeat(stride), 1, _snake(snake, stride))
         self.samples_per_frame *= stride
-        return lambda x, chunk: convolve(x, chunk).reshape(len(x), x.shape[1] * stride, -1)
+
+        def upsample(kernels: Kernels, signal: Signal, tails: Tails) -> Signal:
+            wide = kernels.convolve(signal.activated, conv, tails)
+            return Signal(*(x.reshape(len(x), x.shape[1] * stride, -1) for x in wide))
+
+        return upsample
 
     def _convnext(self, block: Any) -> Stage:
-        kernels, norm, widen = self._kernels, block.norm, block.pwconv1
-        taps, bias = block.dwconv.conv.weight[:, 0], block.dwconv.conv.bias
+        norm, widen, stock = block.norm, block.pwconv1, block.dwconv.conv
         narrow = block.pwconv2.weight * block.gamma[:, None], block.pwconv2.bias * block.gamma
-        join = self._with_tail(taps.shape[1] - 1, len(taps), taps.device)
+        depthwise = self._convolution(stock.weight.permute(1, 2, 0), stock.bias, 1, None)
 
-        def convnext(x: Tensor, chunk: Chunk) -> Tensor:
-            mixed = (join(x, chunk).unfold(1, taps.shape[1], 1) * taps).sum(-1).add_(bias)
+        def convnext(kernels: Kernels, signal: Signal, tails: Tails) -> Signal:
+            windows = kernels.with_tail(signal.raw, depthwise, tails).unfold(1, depthwise.reach + 1, 1)
+            mixed = (windows.transpose(2, 3) * depthwise.weight).sum(2).add_(depthwise.bias)
             wide = F.gelu(kernels.linear(norm(mixed), widen.weight, widen.bias))
-            return kernels.linear(wide, *narrow).add_(x)
+            x = kernels.linear(wide, *narrow).add_(signal.raw)
+            return Signal(x, x)
 
         return convnext
 
-    def _snake(self, snake: Any) -> Stage:
-        kernels, frequency, gain = (
-            self._kernels,
-            snake.alpha.exp(),
-            1 / (snake.beta.exp() + snake.no_div_by_zero),
-        )
-        return lambda x, _: kernels.snake(x, frequency, gain)
+    def _residual(self, unit: Any, next_snake: Any) -> Stage:
+        first, second = self.causal(unit.conv1.conv, unit.act2), self.causal(unit.conv2.conv, next_snake)
 
-    def _residual(self, unit: Any) -> Stage:
-        branch = _chain(
-            self._snake(unit.act1),
-            self.causal(unit.conv1.conv),
-            self._snake(unit.act2),
-            self.causal(unit.conv2.conv),
-        )
-        return lambda x, chunk: branch(x, chunk).add_(x)
+        def residual(kernels: Kernels, signal: Signal, tails: Tails) -> Signal:
+            inner = kernels.convolve(signal.activated, first, tails).activated
+            return kernels.convolve(inner, second, tails, signal.raw)
+
+        return residual
 
 
-def _chain(*stages: Stage) -> Stage:
-    def chained(x: Tensor, chunk: Chunk) -> Tensor:
-        for stage in stages:
-            x = stage(x, chunk)
-        return x
+def _alone(conv: Convolution) -> Stage:
+    return lambda kernels, signal, tails: kernels.convolve(signal.activated, conv, tails)
 
-    return chained
+
+def _snake(stock: Any, repeats: int = 1) -> Snake | None:
+    if stock is None:
+        return None
+    gain = 1 / (stock.beta.exp() + stock.no_div_by_zero)
+    return Snake(stock.alpha.exp().repeat(repeats), gain.repeat(repeats))

@@ -1,21 +1,20 @@
-"""CUDA graphs of the three steps. A step that was not captured is a plain call."""
+"""CUDA graphs of the steps. A step that was not captured is a plain call."""
 
 import gc
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fast_tts._patch.model.codec import MAX_FRAMES, Codec
-from fast_tts._patch.model.predictor import Predictor
-from fast_tts._patch.model.talker import Talker
+from fast_tts._patch.model.codec import MAX_FRAMES
 
-_SHORTEST_ATTENTION = 128
+_SHORTEST_PROMPT, _SHORTEST_ATTENTION = 32, 128
 _WARM_UP_RUNS = 2
 # CUDA allows a process one capture at a time, and the choice of SDPA kernels is global too.
 _process_lock = threading.RLock()
@@ -35,21 +34,27 @@ def without_cudnn_attention() -> Iterator[None]:
         yield
 
 
-def _doublings(first: int, last: int) -> list[int]:
+def upload(target: Tensor, values: Mapping[int, int]) -> None:
+    """Set a step's input: a value for some slots, and zero for the others."""
+    rows = [values.get(slot, 0) for slot in range(len(target))]
+    target.copy_(torch.tensor(rows, dtype=target.dtype).view(target.shape))
+
+
+def doublings(first: int, last: int) -> list[int]:
     return [first << shift for shift in range(last.bit_length()) if first << shift < last] + [last]
 
 
 class StepGraph:
     """A step over some slots, with a graph for each batch size and each of its own `sizes`.
 
-    Steps read and write buffers that outlive them and return nothing, so graphs can share a
-    memory pool and replay in any order.
+    Steps read and write buffers that outlive them and return nothing, so the graphs of one stream
+    can share a memory pool and replay in any order.
     """
 
     def __init__(self, step: Callable[..., None], slots: int, padded: bool, *sizes: list[int]) -> None:
         self._step = step
         self._padded = padded
-        self._sizes = [_doublings(1, slots), *sizes]
+        self._sizes = [doublings(1, slots), *sizes]
         self._graphs: dict[tuple[int, ...], torch.cuda.CUDAGraph] = {}
 
     def __call__(self, slots: Sequence[int], *sizes: int) -> None:
@@ -75,32 +80,40 @@ class StepGraph:
         self._step(slice(0, batch), *sizes)
 
 
+class PrefillGraph(StepGraph):
+    """The talker's pass over one prompt, for each padded length."""
+
+    def __init__(self, step: Callable[..., None], longest: int) -> None:
+        super().__init__(step, 1, True, doublings(_SHORTEST_PROMPT, longest))
+
+
 class PredictorGraph(StepGraph):
     """All 15 predictor passes, with their sampling."""
-
-    def __init__(self, predictor: Predictor, slots: int, padded: bool) -> None:
-        super().__init__(predictor.step, slots, padded)
 
 
 class TalkerGraph(StepGraph):
     """The talker's step with its sampling, for each length of attention."""
 
-    def __init__(self, talker: Talker, slots: int, padded: bool, max_seq_len: int) -> None:
-        super().__init__(talker.step, slots, padded, _doublings(_SHORTEST_ATTENTION, max_seq_len))
+    def __init__(self, step: Callable[..., None], slots: int, padded: bool, max_seq_len: int) -> None:
+        super().__init__(step, slots, padded, doublings(_SHORTEST_ATTENTION, max_seq_len))
 
 
 class CodecGraph(StepGraph):
     """The codec, for each number of frames."""
 
-    def __init__(self, codec: Codec, slots: int, padded: bool) -> None:
-        super().__init__(codec.step, slots, padded, _doublings(1, MAX_FRAMES))
+    def __init__(self, step: Callable[..., None], slots: int, padded: bool) -> None:
+        super().__init__(step, slots, padded, doublings(1, MAX_FRAMES))
 
 
 # The first capture allocates tensors for CUDA's generator, which the program's own graphs write later.
 @torch.inference_mode(False)
 @torch.no_grad()
-def capture(graphs: Sequence[StepGraph], device: torch.device) -> None:
-    """Capture every shape of every step. No slot may be running, so that warming up changes nothing."""
+def capture(graphs: Sequence[StepGraph], device: torch.device) -> torch.cuda.Stream:
+    """Capture every shape of every step. No slot may be running, so that warming up changes nothing.
+
+    Each call has a memory pool and a stream of its own, and so a cuBLAS workspace: its graphs may replay
+    while those of another call do. Returns that stream.
+    """
     gc.collect()  # Freeing another model's graphs in the middle of a capture would break it.
     with without_cudnn_attention(), torch.cuda.device(device):
         main, side = torch.cuda.current_stream(device), torch.cuda.Stream(device)
@@ -112,7 +125,8 @@ def capture(graphs: Sequence[StepGraph], device: torch.device) -> None:
                     graph.capture(record)
         finally:
             main.wait_stream(side)
-        torch.cuda.empty_cache()  # The warm-up's memory belongs to a stream that is not used again.
+        torch.cuda.empty_cache()  # The warm-up's memory, which the graphs do not use.
+    return side
 
 
 def _record(stream: torch.cuda.Stream, pool: Any, step: Callable[[], None]) -> torch.cuda.CUDAGraph:

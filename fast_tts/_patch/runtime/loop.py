@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -13,17 +13,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from fast_tts._patch.runtime.decoder import PendingAudio
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.scheduler import Job, Scheduler
 from fast_tts._patch.runtime.stream import Stream
 from fast_tts._patch.runtime.warmup import warm_up
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.errors import FastTTSError, GenerationError, ModelError, first_line
-from fast_tts.options import Capacity
+from fast_tts.options import EngineOptions
 from fast_tts.results import Backend, FinishReason
 from fast_tts.workers import Worker
 
 logger = logging.getLogger(__name__)
+
+Timing = dict[str, Any]
 
 _FRAMES_AHEAD = 32  # However large the chunks, cancellations and new requests are seen this often.
 _LIMIT_WARNINGS = {
@@ -33,11 +36,12 @@ _LIMIT_WARNINGS = {
 
 
 class StepLoop:
-    def __init__(self, stock: Any, capacity: Capacity) -> None:
-        self.capacity = capacity
-        self._scheduler = Scheduler(capacity.max_streams)
+    def __init__(self, stock: Any, options: EngineOptions) -> None:
+        self.options = options
+        self._scheduler = Scheduler(options.max_streams)
         self._inbox: SimpleQueue[Stream | None] = SimpleQueue()
         self._closed = False
+        self._pending: tuple[list[tuple[Job, Timing]], PendingAudio] | None = None
         ready: Future[Backend] = Future()
         self._thread = Worker("step", partial(self._main, stock, ready), self.close)
         self._thread.start()
@@ -64,9 +68,9 @@ class StepLoop:
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             try:
                 with torch.no_grad():  # Not inference mode: stock's parameters become views of ours.
-                    self._runner = Runner(stock, self.capacity)
+                    self._runner = Runner(stock, self.options)
                 with torch.inference_mode():
-                    ready.set_result(warm_up(self._runner))
+                    ready.set_result(warm_up(self._runner, self.options.backend))
             except Exception as error:
                 ready.set_exception(_as_ours(error, ModelError, "cannot prepare the model for streaming"))
                 return
@@ -81,6 +85,7 @@ class StepLoop:
             try:
                 idle = not self._round()
             except Exception as error:
+                self._pending = None
                 self._fail(list(scheduler.jobs.values()), error)
         self._read_inbox(wait=False)
         for stream in (*scheduler.waiting, *(job.stream for job in scheduler.jobs.values())):
@@ -98,32 +103,46 @@ class StepLoop:
         for job in scheduler.cancelled():
             self._release(job)
         if admitted := scheduler.admit_next():
+            self._send_pending()
             self._prefill(admitted)
-        jobs = scheduler.runnable()
+
+        started = time.perf_counter()
+        if jobs := scheduler.runnable():
+            frames = (
+                min(_FRAMES_AHEAD, *(job.frames_to_chunk_end for job in jobs)) if runner.runs_ahead else 1
+            )
+            runner.advance([job.slot for job in jobs], frames)
+        self._send_pending()
         if not jobs:
             return admitted is not None
 
-        started = time.perf_counter()
-        frames = min(_FRAMES_AHEAD, *(job.frames_to_chunk_end for job in jobs)) if runner.runs_ahead else 1
-        runner.advance([job.slot for job in jobs], frames)
-        progress = runner.progress()
+        due = self._due(filter(scheduler.holds, jobs))
+        counts = {job.slot: job.frames - job.frames_sent for job, _ in due}
+        # A first chunk must not wait, nor share the device. A last one frees its slot.
+        later = runner.overlaps and all(job.chunks_sent and not reason for job, reason in due)
+        audio = runner.decode(counts) if due and not later else {}
+        for job in jobs:
+            job.decode_ms += 1000 * (time.perf_counter() - started)
+        chunks = [(job, job.end_chunk(reason)) for job, reason in due]
+        if chunks and later:
+            self._pending = chunks, runner.start_decode(counts)
+        else:
+            self._send(chunks, audio)
+        return True
 
-        due: dict[int, FinishReason | None] = {}
+    def _due(self, jobs: Iterable[Job]) -> list[tuple[Job, FinishReason | None]]:
+        """Wait for the device. Returns the jobs that have a chunk to send, and why they end, if they do."""
+        progress = self._runner.progress()
+        due: list[tuple[Job, FinishReason | None]] = []
         for job in jobs:
             job.frames, stopped, finite = progress[job.slot]
             if not finite:
                 self._fail([job], self._not_finite("the model's scores"))
             elif stopped or job.frames == job.stream.request.max_frames:
-                due[job.slot] = "stop" if stopped else job.stream.request.limit
+                due.append((job, "stop" if stopped else job.stream.request.limit))
             elif job.frames_to_chunk_end == 0:
-                due[job.slot] = None
-        audio = runner.decode({job.slot: job.frames - job.frames_sent for job in jobs if job.slot in due})
-
-        for job in jobs:
-            job.decode_ms += 1000 * (time.perf_counter() - started)
-            if job.slot in due:
-                self._send(job, audio[job.slot], due[job.slot])
-        return True
+                due.append((job, None))
+        return due
 
     def _prefill(self, job: Job) -> None:
         started = time.perf_counter()
@@ -134,26 +153,26 @@ class StepLoop:
             self._fail([job], error)
         job.prefill_ms = 1000 * (time.perf_counter() - started)
 
-    def _send(self, job: Job, audio: Samples, finish_reason: FinishReason | None) -> None:
-        if not np.isfinite(audio).all():
-            self._fail([job], self._not_finite("the codec's audio"))
-            return
-        timing: dict[str, Any] = {
-            "chunk_index": job.chunks_sent,
-            "chunk_steps": job.frames - job.frames_sent,
-            "prefill_ms": job.prefill_ms,
-            "decode_ms": job.decode_ms,
-            "total_steps_so_far": job.frames,
-            "is_final": finish_reason is not None,
-        }
-        if finish_reason:
-            timing["finish_reason"] = finish_reason
-            if finish_reason in _LIMIT_WARNINGS:
-                logger.warning(_LIMIT_WARNINGS[finish_reason], job.frames)
-            job.stream.codes = self._runner.codes(job.slot)
-            self._release(job)
-        job.stream.outbox.put((audio, SAMPLE_RATE, timing))
-        job.start_next_chunk()
+    def _send_pending(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending:
+            chunks, wait = pending
+            self._send(chunks, wait())
+
+    def _send(self, chunks: Iterable[tuple[Job, Timing]], audio: Mapping[int, Samples]) -> None:
+        for job, timing in chunks:
+            if not self._scheduler.holds(job):  # It was cancelled, or failed, while its audio was pending.
+                continue
+            if not np.isfinite(audio[job.slot]).all():
+                self._fail([job], self._not_finite("the codec's audio"))
+                continue
+            if reason := timing.get("finish_reason"):
+                if reason in _LIMIT_WARNINGS:
+                    logger.warning(_LIMIT_WARNINGS[reason], job.frames)
+                if job.stream.keeps_codes:
+                    job.stream.codes = self._runner.codes(job.slot)
+                self._release(job)
+            job.stream.outbox.put((audio[job.slot], SAMPLE_RATE, timing))
 
     def _release(self, job: Job) -> None:
         with suppress(RuntimeError):  # A broken device fails here too; the next request reports it.

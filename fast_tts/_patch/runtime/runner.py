@@ -1,7 +1,8 @@
 """All of a model's decoding state on its device. One thread at a time may use it."""
 
+import weakref
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +10,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fast_tts._patch.kernels import kernels_for
-from fast_tts._patch.model.codec import MAX_FRAMES, Codec, float32_decoder
+from fast_tts._patch.kernels import Kernels, kernels_for
+from fast_tts._patch.model.codec import Codec, float32_decoder
 from fast_tts._patch.model.predictor import Predictor
 from fast_tts._patch.model.prompt import embed_prompt
 from fast_tts._patch.model.state import FrameState
 from fast_tts._patch.model.talker import Talker
 from fast_tts._patch.runtime import graphs
+from fast_tts._patch.runtime.decoder import Decoder, PendingAudio
 from fast_tts._patch.runtime.request import Request
 from fast_tts.audio import Samples
 from fast_tts.errors import ModelError
-from fast_tts.options import Capacity
+from fast_tts.options import EngineOptions
 
 _PRIMED_VOICES = 8  # About 7 MB each.
 
@@ -30,32 +32,59 @@ class Progress(NamedTuple):
     finite: bool
 
 
+class PrimedVoice(NamedTuple):
+    """What a clone's reference fixes, on the device."""
+
+    codes: Tensor
+    embedded: Tensor  # Its part of the prompt.
+    codec_state: list[Tensor]
+
+
 class Runner:
-    def __init__(self, stock: Any, capacity: Capacity) -> None:
+    def __init__(self, stock: Any, options: EngineOptions) -> None:
         self._stock_talker = talker = stock.talker
         embeddings = talker.model.codec_embedding.weight
         if len({(weight.device, weight.dtype) for weight in talker.parameters()}) > 1:
             raise ModelError('streaming needs the model on one device, in one dtype: use device_map="cuda:0"')
-        self.capacity = capacity
+        self.options = options
         self.device: torch.device = embeddings.device
         self.dtype: torch.dtype = embeddings.dtype
         # An accelerator runs ahead of the host, and wants few shapes. A CPU is better off with exact ones.
         self.runs_ahead = self.device.type != "cpu" or graphs.can_capture(self.device)
 
-        slots, max_seq_len = capacity.max_streams, capacity.max_seq_len
-        kernels = kernels_for(self.device)
+        slots, max_seq_len = options.max_streams, options.max_seq_len
+        self.kernels: Kernels = kernels_for(self.device)
         self.state = FrameState.allocate(slots, max_seq_len, talker.config.num_code_groups, embeddings)
-        self._talker = Talker(talker, kernels, self.state)
-        self._predictor = Predictor(talker, kernels, self.state)
+        self._talker = Talker(talker, self.kernels, self.state)
+        self._predictor = Predictor(talker, self.kernels, self.state)
         self._codec = Codec(
-            float32_decoder(stock.speech_tokenizer.model, self.device), kernels, self.state.codes
+            float32_decoder(stock.speech_tokenizer.model, self.device), self.kernels, self.state.codes
         )
-        self.predictor_graph = graphs.PredictorGraph(self._predictor, slots, self.runs_ahead)
-        self.talker_graph = graphs.TalkerGraph(self._talker, slots, self.runs_ahead, max_seq_len)
-        self.codec_graph = graphs.CodecGraph(self._codec, slots, self.runs_ahead)
+        padded, bound = self.runs_ahead, self._with_kernels
+        self.prefill_graph = graphs.PrefillGraph(bound(self._talker.read_staged), self._talker.longest_staged)
+        self.predictor_graph = graphs.PredictorGraph(bound(self._predictor.step), slots, padded)
+        self.talker_graph = graphs.TalkerGraph(bound(self._talker.step), slots, padded, max_seq_len)
+        self.codec_graph = graphs.CodecGraph(bound(self._codec.step), slots, padded)
+        self._decoder = Decoder(self._codec, self.codec_graph, batches=padded)
 
         self._lengths = [0] * slots  # At least the positions that each slot has filled.
-        self._primed: OrderedDict[bytes, list[Tensor]] = OrderedDict()
+        self._primed: OrderedDict[bytes, PrimedVoice] = OrderedDict()
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether frames can be made while audio is pending."""
+        return self._decoder.stream is not None
+
+    def capture_graphs(self) -> None:
+        graphs.capture([self.prefill_graph, self.predictor_graph, self.talker_graph], self.device)
+        self._decoder.stream = graphs.capture([self.codec_graph], self.device)
+
+    def discard_graphs(self) -> None:
+        if self._decoder.stream is not None:
+            torch.get_device_module(self.device).synchronize(self.device)
+        self._decoder.stream = None
+        for graph in (self.prefill_graph, self.predictor_graph, self.talker_graph, self.codec_graph):
+            graph.discard()
 
     def admit(self, slot: int, request: Request) -> None:
         """Start a request in a free slot: prime the codec, read the prompt and draw the first code."""
@@ -66,16 +95,22 @@ class Runner:
         self.state.finite[slot].fill_(True)
         self._lengths[slot] = len(request.prompt)
 
-        reference = request.prompt.reference
-        if reference and reference.codes is not None:
-            self._prime(slot, reference.codes)
-        prompt, later_text = embed_prompt(self._stock_talker, request.prompt)
+        reference, talker = request.prompt.reference, self._talker
+        embedded = self._prime(slot, reference.codes) if reference and reference.codes is not None else None
+        prompt, later_text = embed_prompt(self._stock_talker, request.prompt, embedded)
+        talker.configure(slot, len(prompt), later_text, request.repetition_penalty, request.min_frames)
         with graphs.without_cudnn_attention():
-            self._talker.prefill(slot, prompt, later_text, request.repetition_penalty, request.min_frames)
+            if self.runs_ahead and len(prompt) <= talker.longest_staged:
+                talker.stage(prompt)
+                self.prefill_graph([0], len(prompt))
+                output = talker.unstage(slot, len(prompt))
+            else:
+                output = talker.read(self.kernels, slot, prompt)
+        talker.draw(self.kernels, slice(slot, slot + 1), output)
 
     def advance(self, slots: Sequence[int], frames: int) -> None:
         """Make up to `frames` more frames in each slot, without waiting for the device."""
-        self._upload(self.state.running, dict.fromkeys(slots, True))
+        graphs.upload(self.state.running, dict.fromkeys(slots, True))
         for _ in range(frames):
             for slot in slots:
                 self._lengths[slot] += 1
@@ -90,17 +125,10 @@ class Runner:
 
     def decode(self, frames: Mapping[int, int]) -> dict[int, Samples]:
         """The audio of each slot's next so many frames."""
-        if len(frames) > 1 and not self.runs_ahead:  # Padding would cost a CPU as much as real frames.
-            return {slot: self.decode({slot: count})[slot] for slot, count in frames.items()}
-        codec = self._codec
-        pieces = {slot: [codec.audio[slot, :0]] for slot in frames}
-        for start in range(0, max(frames.values(), default=0), MAX_FRAMES):
-            counts = {slot: min(count - start, MAX_FRAMES) for slot, count in frames.items() if count > start}
-            self._upload(codec.counts, counts)
-            self.codec_graph(list(counts), max(counts.values()))
-            for slot, count in counts.items():
-                pieces[slot].append(codec.audio[slot, : count * codec.samples_per_frame].clone())
-        return {slot: torch.cat(parts).cpu().numpy() for slot, parts in pieces.items()}
+        return self.start_decode(frames)()
+
+    def start_decode(self, frames: Mapping[int, int]) -> PendingAudio:
+        return self._decoder.start(frames)
 
     def codes(self, slot: int) -> Tensor:
         """The frames that a slot has made, on the CPU."""
@@ -109,28 +137,27 @@ class Runner:
 
     def release(self, slot: int) -> None:
         self._talker.clear(slot, self._lengths[slot])
-        for tensor in (*self.state.view(slice(slot, slot + 1)), *self._codec.memory(slot)):
+        for tensor in self.state.view(slice(slot, slot + 1)):
             tensor.zero_()
+        self._decoder.reset(slot)
 
-    def _upload(self, target: Tensor, values: Mapping[int, int]) -> None:
-        rows = [values.get(slot, 0) for slot in range(len(target))]
-        target.copy_(torch.tensor(rows, dtype=target.dtype).view(target.shape))
+    def _with_kernels(self, step: Callable[..., None]) -> Callable[..., None]:
+        runner = weakref.proxy(self)  # A cycle would keep the device's memory until a garbage collection.
+        return lambda *sizes: step(runner.kernels, *sizes)
 
-    def _prime(self, slot: int, codes: NDArray[np.int64]) -> None:
-        """Leave the codec as if it had just decoded a clone's reference."""
+    def _prime(self, slot: int, codes: NDArray[np.int64]) -> Tensor:
+        """Leave the codec as if it had just decoded a clone's reference, and return that embedded."""
+        key = codes.tobytes()
+        voice = self._primed.pop(key, None)
+        on_device = voice.codes if voice else torch.tensor(codes).to(self.device)
         self.state.reference_frames[slot].fill_(len(codes))
-        self.state.codes[slot, : len(codes)] = torch.tensor(codes).to(self.device)
-        key, memory = codes.tobytes(), self._codec.memory(slot)
-        if key in self._primed:
-            self._primed.move_to_end(key)
-            for tensor, saved in zip(memory, self._primed[key], strict=True):
-                tensor.copy_(saved)
-            return
-        unheard = max(0, len(codes) - self._codec.lookback_frames)
-        for start in range(0, unheard, MAX_FRAMES):
-            self._upload(self._codec.counts, {slot: min(unheard - start, MAX_FRAMES)})
-            self._codec.skip(slice(slot, slot + 1), MAX_FRAMES)
-        self.decode({slot: len(codes) - unheard})
-        self._primed[key] = [tensor.clone() for tensor in memory]
+        self.state.codes[slot, : len(codes)] = on_device
+        if voice:
+            self._decoder.restore(slot, voice.codec_state)
+        else:
+            codec_state = self._decoder.prime(self.kernels, slot, len(codes))
+            voice = PrimedVoice(on_device, self._predictor.embed(on_device), codec_state)
+        self._primed[key] = voice
         if len(self._primed) > _PRIMED_VOICES:
             self._primed.popitem(last=False)
+        return voice.embedded

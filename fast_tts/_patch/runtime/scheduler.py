@@ -2,8 +2,10 @@
 
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 from fast_tts._patch.runtime.stream import Stream
+from fast_tts.results import FinishReason
 
 
 @dataclass
@@ -23,11 +25,23 @@ class Job:
     def frames_to_chunk_end(self) -> int:
         return min(self.frames_sent + self.chunk_frames, self.stream.request.max_frames) - self.frames
 
-    def start_next_chunk(self) -> None:
+    def end_chunk(self, finish_reason: FinishReason | None) -> dict[str, Any]:
+        """Start on the next chunk, and return this one's timing."""
+        timing: dict[str, Any] = {
+            "chunk_index": self.chunks_sent,
+            "chunk_steps": self.frames - self.frames_sent,
+            "prefill_ms": self.prefill_ms,
+            "decode_ms": self.decode_ms,
+            "total_steps_so_far": self.frames,
+            "is_final": finish_reason is not None,
+        }
+        if finish_reason:
+            timing["finish_reason"] = finish_reason
         self.frames_sent = self.frames
         self.chunks_sent += 1
         self.chunk_frames = min(2 * self.chunk_frames, self.stream.request.chunk_size)
         self.prefill_ms = self.decode_ms = 0.0
+        return timing
 
 
 class Scheduler:
@@ -35,6 +49,9 @@ class Scheduler:
         self._slots = slots
         self.waiting: deque[Stream] = deque()
         self.jobs: dict[int, Job] = {}
+
+    def holds(self, job: Job) -> bool:
+        return self.jobs.get(job.slot) is job
 
     def cancelled(self) -> list[Job]:
         """Forget cancelled streams that wait, and return the jobs of those that have a slot."""

@@ -24,7 +24,8 @@ class Stream:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.cancelled = False
-        self.codes: Any = None  # [frames, groups] on the CPU, once the utterance has ended.
+        self.keeps_codes = False
+        self.codes: Any = None  # Then [frames, groups] on the CPU, once the utterance has ended.
         self.outbox: SimpleQueue[AudioChunk | Exception | None] = SimpleQueue()
 
     @property

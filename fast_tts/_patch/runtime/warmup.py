@@ -1,10 +1,16 @@
-"""Choosing the path that will run: CUDA graphs if they capture and match, or else the eager step."""
+"""Choosing the path that will run. Each is checked on the user's card and weights, or yields to the next."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.kernels.checked import CheckedKernels
+from fast_tts._patch.kernels.tuning import Tuning
+from fast_tts._patch.model.codec import MAX_FRAMES
 from fast_tts._patch.model.prompt import Prompt
 from fast_tts._patch.model.sampling import Sampling
 from fast_tts._patch.runtime import graphs
@@ -16,45 +22,110 @@ from fast_tts.results import Backend
 
 logger = logging.getLogger(__name__)
 
+# A bad address in a kernel kills the CUDA context, and nothing can take over from that. So this becomes
+# "fused" only once `.ci/gpu` has passed on a real card, and has shown the fused step to be faster there.
+AUTOMATIC: Backend = "graphs"
+TUNING = Tuning()
+
+_PROMPT_LENGTHS = (4, 60, 300)  # Between them, these reach every variant of the products and of attention.
 _SAMPLING = Sampling(do_sample=True, temperature=0.9, top_k=50, top_p=1.0)
 _PROBE = Request(
-    prompt=Prompt([1, 2, 3, 4], [1, 2, 3, 4], [5, 6], spoken_tokens=1, reference=None, speaker_position=0),
-    talker=_SAMPLING,
+    prompt=Prompt([], [], [5, 6], spoken_tokens=1, reference=None, speaker_position=0),
+    talker=replace(_SAMPLING, top_p=0.9),
     predictor=_SAMPLING,
     repetition_penalty=1.05,
     seed=0,
     chunk_size=1,
-    min_frames=3,
-    max_frames=3,
+    min_frames=1 << 20,
+    max_frames=1 << 20,
     limit="max_new_tokens",
 )
 
 
-def warm_up(runner: Runner) -> Backend:
-    if not graphs.can_capture(runner.device):
+def warm_up(runner: Runner, wanted: str = "auto", tuning: Tuning | None = None) -> Backend:
+    if wanted == "eager":
         return "eager"
-    steps = (runner.codec_graph, runner.predictor_graph, runner.talker_graph)
+    if not graphs.can_capture(runner.device):
+        if wanted != "auto":
+            logger.warning("the %s backend needs a CUDA device; using the eager step", wanted)
+        return "eager"
+
+    plain = runner.kernels
+    if (AUTOMATIC if wanted == "auto" else wanted) == "fused":
+        try:
+            _use_fused(runner, tuning or TUNING)
+            return "fused"
+        except Exception as error:
+            runner.discard_graphs()
+            runner.kernels = plain
+            logger.warning("the fused kernels failed (%s); using plain CUDA graphs", first_line(error))
     with graphs.without_cudnn_attention():  # As in the graphs, so that both runs use the same kernels.
-        eager_codes, eager_audio = _probe(runner)
+        eager = _probe(runner, _PROMPT_LENGTHS[0])
     try:
-        graphs.capture(steps, runner.device)
-        codes, audio = _probe(runner)
-        if codes.equal(eager_codes) and np.allclose(audio, eager_audio, atol=1e-3, equal_nan=True):
-            return "graphs"
-        problem = "their output differs from the eager step's"
+        _capture(runner, eager)
+        return "graphs"
     except Exception as error:
-        problem = first_line(error)
-    for step in steps:
-        step.discard()
-    logger.warning("CUDA graphs failed (%s); using the eager step, which is slower", problem)
-    return "eager"
+        runner.discard_graphs()
+        logger.warning("CUDA graphs failed (%s); using the eager step, which is slower", first_line(error))
+        return "eager"
 
 
-def _probe(runner: Runner) -> tuple[Tensor, Samples]:
+def _use_fused(runner: Runner, tuning: Tuning) -> None:
+    fused = _fused_kernels(runner, tuning)
+    runner.kernels = checked = CheckedKernels(fused, runner.kernels)
+    with graphs.without_cudnn_attention():
+        eager = probe_every_variant(runner)
+    if mismatches := checked.mismatches():
+        raise RuntimeError(f"they differ from the plain ones in {', '.join(mismatches)}")
+    runner.kernels = fused
+    _capture(runner, eager)
+
+
+def _fused_kernels(runner: Runner, tuning: Tuning) -> Kernels:
+    if torch.version.hip or torch.cuda.get_device_capability(runner.device) < (8, 0):
+        raise RuntimeError("they need an NVIDIA card of compute capability 8.0 or more")
+    if runner.dtype not in (torch.bfloat16, torch.float32):
+        raise RuntimeError("they need bfloat16 or float32")
+    from fast_tts._patch.kernels.fused import FusedKernels  # Not every platform has Triton.
+
+    return FusedKernels(tuning)
+
+
+def _capture(runner: Runner, eager: tuple[Tensor, Samples]) -> None:
+    runner.capture_graphs()
+    codes, audio = _probe(runner, _PROMPT_LENGTHS[0])
+    if not (codes.equal(eager[0]) and np.allclose(audio, eager[1], atol=1e-3, equal_nan=True)):
+        raise RuntimeError("their output differs from the eager step's")
+
+
+def probe_request(prompt_length: int) -> Request:
+    ids = [1 + position % 97 for position in range(prompt_length)]
+    return replace(_PROBE, prompt=replace(_PROBE.prompt, text_ids=ids, codec_ids=ids))
+
+
+def probe_every_variant(runner: Runner) -> tuple[Tensor, Samples]:
+    for length in _PROMPT_LENGTHS[1:]:
+        if length + 2 <= runner.options.max_seq_len:
+            _probe(runner, length, brief=True)
+    return _probe(runner, _PROMPT_LENGTHS[0])
+
+
+def _probe(runner: Runner, prompt_length: int, brief: bool = False) -> tuple[Tensor, Samples]:
+    """Speak a frame in each size of batch. A brief probe has one slot, and leaves the codec out."""
+    request = probe_request(prompt_length)
+    sizes = [1] if brief else graphs.doublings(1, runner.options.max_streams)
+    slots, audio = [], [np.zeros(0, np.float32)]
     try:
-        runner.admit(0, _PROBE)
-        runner.advance([0], _PROBE.max_frames)
-        audio = np.concatenate([runner.decode({0: frames})[0] for frames in (1, 2)])
-        return runner.codes(0), audio
+        for size in sizes:
+            slots.append(size - 1)
+            runner.admit(slots[-1], replace(request, seed=size))
+            runner.advance(slots, 1)
+            if not brief:
+                audio += runner.decode({slots[-1]: MAX_FRAMES}).values()
+        if not brief:  # A second replay shows what a graph has baked in.
+            runner.advance([0], 1)
+            audio += runner.decode({0: 1}).values()
+        return torch.cat([runner.codes(slot) for slot in slots]), np.concatenate(audio)
     finally:
-        runner.release(0)
+        for slot in slots:
+            runner.release(slot)

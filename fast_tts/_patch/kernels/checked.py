@@ -1,0 +1,76 @@
+"""Kernels that run each operation twice, on the same inputs, to hold new kernels to trusted ones.
+
+Whole steps cannot be compared in bfloat16: two right implementations part at the first rounded tie.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fast_tts._patch.kernels.operands import AttentionPass, Convolution, Draw, Signal, Tails
+from fast_tts._patch.kernels.plain import Kernels
+
+# Of a row's length. They leave room for bfloat16's rounding in attention, and for a user's TF32.
+_TOLERANCES = {torch.bfloat16: 0.1, torch.float32: 0.005, torch.long: 0.0}
+
+
+class CheckedKernels(Kernels):
+    def __init__(self, tried: Kernels, trusted: Kernels) -> None:
+        self._tried, self._trusted = tried, trusted
+        self._agreed: dict[str, list[Tensor]] = {}
+
+    def mismatches(self) -> list[str]:
+        """The operations that have differed so far."""
+        return [name for name, agreed in self._agreed.items() if not torch.cat(agreed).all()]
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return self._both("linear", x, weight, bias)
+
+    def norm_linear(self, x: Tensor, scale: Tensor, eps: float, weights: Sequence[Tensor]) -> Tensor:
+        return self._both("norm_linear", x, scale, eps, weights)
+
+    def norm_gated(self, x: Tensor, scale: Tensor, eps: float, gate_up: Sequence[Tensor]) -> Tensor:
+        return self._both("norm_gated", x, scale, eps, gate_up)
+
+    def add_linear_(self, residual: Tensor, x: Tensor, weight: Tensor) -> None:
+        for got in (torch.zeros_like(residual), residual):  # A large residual would hide a wrong product.
+            expected = got.clone()
+            self._trusted.add_linear_(expected, x, weight)
+            self._tried.add_linear_(got, x, weight)
+            self._note("add_linear_", got, expected)
+
+    def attend(
+        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, shared: AttentionPass
+    ) -> Tensor:
+        expected_cache = cache[:, : shared.length].clone()
+        expected = self._trusted.attend(qkv.clone(), qk_scale, eps, expected_cache, shared)
+        got = self._tried.attend(qkv, qk_scale, eps, cache, shared)
+        self._note("attend", got, expected)
+        self._note("attend", cache[:, : shared.length], expected_cache)
+        return got
+
+    def draw(self, *arguments: Any, **options: Any) -> Draw:
+        got, expected = (kernels.draw(*arguments, **options) for kernels in (self._tried, self._trusted))
+        for mine, theirs in zip(got, expected, strict=True):
+            self._note("draw", mine, theirs)
+        return got
+
+    def convolve(self, x: Tensor, conv: Convolution, tails: Tails, residual: Tensor | None = None) -> Signal:
+        expected_tails = tails._replace(memory=tails.memory.clone())
+        expected = self._trusted.convolve(x, conv, expected_tails, residual)
+        got = self._tried.convolve(x, conv, tails, residual)
+        for mine, theirs in zip((*got, tails.memory), (*expected, expected_tails.memory), strict=True):
+            self._note("convolve", mine.flatten(1), theirs.flatten(1))
+        return got
+
+    def _both(self, name: str, *arguments: Any) -> Tensor:
+        got = getattr(self._tried, name)(*arguments)
+        self._note(name, got, getattr(self._trusted, name)(*arguments))
+        return got
+
+    def _note(self, name: str, got: Tensor, expected: Tensor) -> None:
+        wide = expected.float()
+        close = (got - wide).norm(dim=-1) <= _TOLERANCES[expected.dtype] * wide.norm(dim=-1)
+        self._agreed.setdefault(name, []).append(close.all()[None])

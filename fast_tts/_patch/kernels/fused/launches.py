@@ -1,0 +1,211 @@
+"""Which Triton kernel serves each operation, over what grid."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from triton import cdiv, next_power_of_2
+
+from fast_tts._patch.kernels.fused import attention, convolution, drawing, products
+from fast_tts._patch.kernels.noise import Noise
+from fast_tts._patch.kernels.operands import (
+    AttentionPass,
+    Convolution,
+    Draw,
+    Restraints,
+    SamplingRule,
+    Signal,
+    Tails,
+)
+from fast_tts._patch.kernels.plain import Kernels
+from fast_tts._patch.kernels.tuning import Tile, Tuning
+
+_SMALLEST_DOT = 16
+_MOST_PARTS = 16
+_TAIL_CHANNELS = 32
+
+
+def launch_now(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+    kernel[grid](*arguments, **options)
+
+
+class FusedKernels(Kernels):
+    def __init__(self, tuning: Tuning, launch: Callable[..., None] = launch_now) -> None:
+        self._tuning = tuning
+        self._launcher = launch
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if x.numel() > self._tuning.most_rows * x.shape[-1]:
+            return super().linear(x, weight, bias)
+        return self._product(x.reshape(-1, x.shape[-1]), weight, bias=bias).view(*x.shape[:-1], -1)
+
+    def add_linear_(self, residual: Tensor, x: Tensor, weight: Tensor) -> None:
+        if len(x) > self._tuning.most_rows:
+            super().add_linear_(residual, x, weight)
+        else:
+            self._product(x, weight, residual=residual)
+
+    def norm_linear(self, x: Tensor, scale: Tensor, eps: float, weights: Sequence[Tensor]) -> Tensor:
+        if len(x) > self._tuning.most_rows:
+            return super().norm_linear(x, scale, eps, weights)
+        (weight,) = weights
+        return self._product(x, weight, scale=scale, eps=eps)
+
+    def norm_gated(self, x: Tensor, scale: Tensor, eps: float, gate_up: Sequence[Tensor]) -> Tensor:
+        if len(x) > self._tuning.most_rows:
+            return super().norm_gated(x, scale, eps, gate_up)
+        (weight,) = gate_up
+        return self._product(x, weight, scale=scale, eps=eps, gated=True)
+
+    def attend(
+        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, shared: AttentionPass
+    ) -> Tensor:
+        tuning, heads, steps = self._tuning, shared.heads, shared.steps
+        rows, places, _, dim = cache.shape
+        out = qkv.new_empty(rows * steps, heads * dim)
+        starts = shared.starts.expand(rows)
+        inputs = qkv, qk_scale, shared.rope, starts, cache, out
+        strides = starts.stride(0), cache.stride(0), eps
+        block_dim = max(_SMALLEST_DOT, next_power_of_2(dim))
+        shape = {"HEADS": heads, "KV_HEADS": shared.kv_heads, "DIM": dim, "BLOCK_DIM": block_dim}
+
+        if steps > 1 or shared.window:
+            self._launch(
+                attention.attend_many,
+                (heads, cdiv(steps, _SMALLEST_DOT), rows),
+                *(*inputs, *strides, steps, shared.window or places, places),
+                **shape,
+                BLOCK=_SMALLEST_DOT,
+                PRECISION=self._precision(qkv),
+                num_stages=1,
+            )
+            return out
+
+        # A long past is divided, until there are programs enough to fill the card.
+        parts = min(
+            shared.length // tuning.keys_per_part, tuning.attention_programs // (rows * heads), _MOST_PARTS
+        )
+        shares = qkv.new_empty(rows, heads, parts, dim + 2, dtype=torch.float32) if parts > 1 else None
+        self._launch(
+            attention.attend_one,
+            (heads, max(parts, 1), rows),
+            *(*inputs, shares, *strides),
+            **shape,
+            BLOCK_KEYS=min(tuning.key_block * 2 // cache.element_size(), next_power_of_2(places)),
+            num_warps=tuning.attention_warps,
+        )
+        if shares is not None:
+            sizes = {"DIM": dim, "BLOCK_DIM": block_dim, "BLOCK_PARTS": _MOST_PARTS}
+            self._launch(attention.merge_shares, (rows * heads,), shares, out, parts, **sizes)
+        return out
+
+    def draw(
+        self,
+        logits: Tensor,
+        rule: SamplingRule,
+        noise: Noise,
+        index: int,
+        restraints: Restraints | None = None,
+        table: Tensor | None = None,
+    ) -> Draw:
+        rows, vocabulary = logits.shape
+        width = 0 if table is None else table.shape[1]
+        drawn = Draw(
+            code=logits.new_empty(rows, 1, dtype=torch.long),
+            best=logits.new_empty(rows, 1, dtype=torch.float32),
+            embedding=(logits if table is None else table).new_empty(rows, 1, width),
+        )
+        self._launch(
+            drawing.draw,
+            (rows,),
+            *(logits, *rule, noise.keys, noise.gains, noise.frames),
+            *(restraints or [None] * len(Restraints._fields)),
+            *(table, *drawn, index, noise.draws, vocabulary, width),
+            BLOCK=next_power_of_2(vocabulary),
+            BLOCK_WIDTH=next_power_of_2(max(width, 1)),
+            num_warps=self._tuning.draw_warps,
+        )
+        return drawn
+
+    def convolve(self, x: Tensor, conv: Convolution, tails: Tails, residual: Tensor | None = None) -> Signal:
+        x = x.contiguous()
+        rows, time, channels = x.shape
+        outputs, taps, _ = conv.weight.shape
+        out = x.new_empty(rows, time, outputs)
+        activated = torch.empty_like(out) if conv.snake else out
+        tail = tails.of(conv) if conv.reach else x  # Like the other stand-ins, it is never read.
+        tile = (
+            self._tuning.short_signal
+            if rows * time <= self._tuning.short_samples
+            else self._tuning.long_signal
+        )
+        self._launch(
+            convolution.convolve,
+            (cdiv(rows * time, tile.rows), cdiv(outputs, tile.outputs)),
+            *(x, tail, conv.weight, conv.bias, out if residual is None else residual),
+            *(conv.snake or (conv.bias, conv.bias)),
+            *(out, activated, tail.stride(0), channels, rows * time, time, taps, conv.dilation, outputs),
+            *(int(residual is not None), int(conv.snake is not None)),
+            **self._tiling(tile, x),
+        )
+        if conv.reach:
+            self._launch(
+                convolution.keep_tail,
+                (rows, cdiv(channels, _TAIL_CHANNELS)),
+                *(x, tail, tails.counts, tail.stride(0), channels, time, conv.reach, time // tails.frames),
+                BLOCK_REACH=max(64, next_power_of_2(conv.reach)),
+                BLOCK_IN=_TAIL_CHANNELS,
+            )
+        return Signal(out, activated)
+
+    def _product(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        *,
+        scale: Tensor | None = None,
+        eps: float = 0.0,
+        bias: Tensor | None = None,
+        gated: bool = False,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        tuning, (rows, inputs), outputs = self._tuning, x.shape, len(weight) // (1 + gated)
+        x = x if x.stride(1) == 1 else x.contiguous()
+        out = x.new_empty(rows, outputs) if residual is None else residual
+        arguments = x, scale, weight, bias, out, x.stride(0), inputs, outputs, eps
+        mode = {"GATED": gated, "ADD": residual is not None}
+
+        if rows <= tuning.vector_rows:
+            block_in = next_power_of_2(inputs)
+            row_bytes = block_in * weight.element_size() * (1 + gated)
+            block_out = max(1, tuning.vector_bytes // row_bytes)
+            warps = min(16, max(4, block_out * row_bytes // (32 * tuning.vector_bytes_per_thread)))
+            grid = rows, cdiv(outputs, block_out)
+            sizes = {"BLOCK_OUT": block_out, "BLOCK_IN": block_in, "num_warps": warps}
+            self._launch(products.vector_product, grid, *arguments, **mode, **sizes)
+        else:
+            tile = tuning.few_rows if rows <= 2 * tuning.few_rows.rows else tuning.many_rows
+            grid = cdiv(rows, tile.rows), cdiv(outputs, tile.outputs)
+            self._launch(products.matrix_product, grid, *arguments, rows, **mode, **self._tiling(tile, x))
+        return out
+
+    def _tiling(self, tile: Tile, x: Tensor) -> dict[str, Any]:
+        return {
+            "BLOCK_ROWS": tile.rows,
+            "BLOCK_OUT": tile.outputs,
+            "BLOCK_IN": tile.input_bytes // x.element_size(),
+            "PRECISION": self._precision(x),
+            "num_warps": tile.warps,
+            "num_stages": tile.stages,
+        }
+
+    def _precision(self, x: Tensor) -> str | None:
+        return self._tuning.float32_product if x.dtype == torch.float32 else None
+
+    def _launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+        if self._tuning.overlap:
+            options["launch_pdl"] = True
+        self._launcher(
+            kernel, grid, *arguments, OVERLAP=self._tuning.overlap, enable_fp_fusion=True, **options
+        )

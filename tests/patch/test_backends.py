@@ -1,0 +1,142 @@
+"""Which path runs, and how one that fails yields to the next. Plain kernels stand in for the fused ones."""
+
+import sys
+
+import pytest
+import torch
+
+from fast_tts import FastTTS, InputError
+from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.runtime import warmup
+from fast_tts.cli import main
+from fast_tts.doctor.examination import Examination
+from tests.support.replay import RecordedGraph, pretend_cuda
+from tests.support.speech import joined, snr_db, speak
+
+
+@pytest.fixture
+def as_fused(monkeypatch):
+    def use(**faults):
+        kernels = type("Faulty", (Kernels,), faults)()
+        monkeypatch.setattr(warmup, "_fused_kernels", lambda runner, tuning: kernels)
+
+    return use
+
+
+@pytest.fixture
+def falls_back(captured, model, caplog):
+    def check(cause, **how):
+        fallen_back = captured(backend="fused", max_seq_len=32, **how)
+        (message,) = caplog.messages
+        assert message.startswith("the fused kernels failed")
+        assert cause in message
+        assert (
+            snr_db(joined(speak(model, frames=2, seed=1)), joined(speak(fallen_back, frames=2, seed=1))) > 80
+        )
+
+    return check
+
+
+def test_auto_does_not_run_kernels_that_no_card_has_run(captured, monkeypatch, caplog):
+    monkeypatch.delattr(warmup, "_fused_kernels")
+    captured(max_seq_len=32, expect="graphs")
+    assert not caplog.messages
+
+
+def test_eager_captures_nothing(captured, model):
+    before = RecordedGraph.replays
+    eager = captured(backend="eager", expect="eager")
+    assert snr_db(joined(speak(model, seed=1)), joined(speak(eager, seed=1))) > 80
+    assert RecordedGraph.replays == before
+
+
+def test_without_triton(falls_back, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    for name in [name for name in sys.modules if name.startswith("fast_tts._patch.kernels.fused")]:
+        monkeypatch.delitem(sys.modules, name)
+    falls_back("triton")
+
+
+def test_a_kernel_that_does_not_compile(falls_back, as_fused):
+    def convolve(*_):
+        raise RuntimeError("Failed to find C compiler.\nPlease specify one.")
+
+    as_fused(convolve=convolve)
+    falls_back("(Failed to find C compiler")
+
+
+def attend_and_forget(kernels, qkv, scale, eps, cache, shared):
+    return Kernels().attend(qkv, scale, eps, cache.clone(), shared)
+
+
+def convolve_and_forget(kernels, x, conv, tails, residual=None):
+    return Kernels().convolve(x, conv, tails._replace(memory=tails.memory.clone()), residual)
+
+
+def wrong_in_a_batch(kernels, *arguments):
+    gated = Kernels().norm_gated(*arguments)
+    return gated.flip(0) if len(gated) == 3 else gated
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("attend", attend_and_forget),
+        ("convolve", convolve_and_forget),
+        ("add_linear_", lambda _, residual, x, weight: residual.addmm_(x, weight.T, alpha=1.02)),
+        (
+            "draw",
+            lambda _, logits, rule, noise, index, *a, **k: Kernels().draw(logits, rule, noise, 0, *a, **k),
+        ),
+        ("norm_gated", wrong_in_a_batch),
+    ],
+)
+def test_a_kernel_that_does_not_match(falls_back, as_fused, name, fault):
+    as_fused(**{name: fault})
+    falls_back(f"differ from the plain ones in {name})", max_streams=3 if name == "norm_gated" else 1)
+
+
+def test_a_card_that_is_too_old(own_model, monkeypatch, caplog):
+    pretend_cuda(monkeypatch)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    assert own_model.prepare_streaming(max_streams=1, max_seq_len=32, backend="fused") == "graphs"
+    assert "capability 8.0" in caplog.text
+
+
+def test_a_cpu_says_that_it_runs_eagerly(tmp_path, capsys):
+    assert (
+        main(
+            [
+                "Hello",
+                "--model",
+                "demo",
+                "--torch-device=cpu",
+                "--backend=fused",
+                "-o",
+                str(tmp_path / "a.wav"),
+            ]
+        )
+        == 0
+    )
+    messages = capsys.readouterr().err
+    assert messages.count("the fused backend needs a CUDA device") == 1
+    assert "(eager)" in messages
+
+
+def test_an_unknown_backend_is_refused_before_loading():
+    with pytest.raises(InputError, match="backend must be one of auto, fused, graphs, eager"):
+        FastTTS("./nowhere", backend="triton")
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_the_doctor_times_each_backend(checkpoint, monkeypatch, as_fused, works):
+    pretend_cuda(monkeypatch)
+    monkeypatch.setattr("fast_tts.doctor.examination._FRAMES_TIMED", 2)
+    monkeypatch.setattr(warmup, "_capture", lambda *_: None)
+    as_fused(**{} if works else {"attend": attend_and_forget})
+    examination = Examination(FastTTS(checkpoint(), "cpu", max_streams=1, max_seq_len=64, backend="fused"))
+    path, backends = examination._path(), examination._backends()
+    assert path.status == backends.status == ("ok" if works else "warn")
+    assert path.summary.startswith("fused, because" if works else "graphs, because the fused kernels failed")
+    timed = [name for name, ms in backends.values["frame_ms"].items() if ms]
+    assert timed == ["eager", "graphs", "fused"][: 2 + works]
