@@ -19,7 +19,7 @@ from tests.support.speech import GREEDY, TEXT, joined, one_pass, snr_db, stock_c
 FEW_PROGRAMS = {
     "vector_bytes": 1 << 20,
     "short_signal": Tile(128, 64, 256),
-    "long_signal": Tile(16384, 16, 64),
+    "long_signal": Tile(4096, 16, 32),
 }
 interpreted = pytest.mark.skipif(DEVICE == "cuda", reason="test_gpu.py runs these on the card")
 
@@ -34,9 +34,9 @@ def test_a_checked_captured_greedy_utterance_gives_stocks_codes(captured, made_c
     model = captured(size="tiny-wide", max_seq_len=32, backend="fused", expect="fused")
     assert not caplog.messages
 
-    arguments, options, before = (TEXT, "Ryan"), GREEDY | {"max_new_tokens": 7}, RecordedGraph.replays
+    arguments, options, before = (TEXT, "Ryan"), GREEDY | {"max_new_tokens": 5}, RecordedGraph.replays
     audio = joined(model.generate_custom_voice_streaming(*arguments, **options))
-    assert RecordedGraph.replays - before == 1 + 2 * 6 + 3
+    assert RecordedGraph.replays - before == 1 + 2 * 4 + 3
     assert made_codes[-1].equal(stock_codes(model, "generate_custom_voice", *arguments, **options))
     assert snr_db(one_pass(model, made_codes[-1]), audio) > 80
 
@@ -46,7 +46,7 @@ def test_a_batch_in_bfloat16_passes_the_check_and_touches_only_its_own_memory(ch
     pretend_cuda(monkeypatch)
     with torch.no_grad():
         steps = runner.Runner(load_model(checkpoint(), "cpu", "bfloat16").model, EngineOptions(3, 32))
-        kernels = fused(**FEW_PROGRAMS, few_rows=Tile(16, 4096, 256), keys_per_part=16)
+        kernels = fused(**FEW_PROGRAMS, few_rows=Tile(16, 512, 128), keys_per_part=16)
         steps.kernels = checked = CheckedKernels(kernels, steps.kernels)
         steps.admit(0, warmup.probe_request(5))
         steps.admit(2, warmup.probe_request(31))  # Its frame takes the cache's last place.

@@ -6,10 +6,12 @@ from importlib.util import find_spec
 import pytest
 import torch
 
+from fast_tts._patch.inspection import Inspector
 from fast_tts._patch.loading import load_model
+from fast_tts._patch.methods import Overlay
 from fast_tts._patch.runtime import graphs
 from fast_tts._patch.runtime.runner import Runner
-from fast_tts.testing import make_checkpoint
+from fast_tts.script import make_script
 from tests.support.speech import GREEDY, TEXT, clip, joined, one_pass, snr_db, speak, stock_codes
 
 pytestmark = pytest.mark.gpu
@@ -20,10 +22,14 @@ def without_tf32(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # Or stock's decoder is no oracle.
 
 
-def on_gpu(folder, dtype="float32", device="cuda", **capacity):
-    model = load_model(folder, device, dtype)
-    assert model.prepare_streaming(**capacity) == "graphs"
-    return model
+@pytest.fixture(params=["graphs", "fused"])
+def on_gpu(request):
+    def load(folder, dtype="float32", device="cuda", **options):
+        model = load_model(folder, device, dtype)
+        assert model.prepare_streaming(backend=request.param, **options) == request.param
+        return model
+
+    return load
 
 
 @pytest.mark.parametrize(
@@ -33,14 +39,16 @@ def on_gpu(folder, dtype="float32", device="cuda", **capacity):
         ("voice_design", "tiny-wide", "generate_voice_design", {"instruct": "A deep voice."}),
     ],
 )
-def test_graphs_give_stocks_codes_and_the_one_pass_audio(checkpoint, made_codes, kind, size, method, voice):
+def test_graphs_give_stocks_codes_and_the_one_pass_audio(
+    on_gpu, checkpoint, made_codes, kind, size, method, voice
+):
     model, options = on_gpu(checkpoint(kind, size)), voice | GREEDY | {"max_new_tokens": 140}
     audio = joined(getattr(model, f"{method}_streaming")(TEXT, **options))
     assert made_codes[-1].equal(stock_codes(model, method, TEXT, **options))
     assert snr_db(one_pass(model, made_codes[-1]), audio) > 80
 
 
-def test_a_clone(checkpoint, made_codes):
+def test_a_clone(on_gpu, checkpoint, made_codes):
     model = on_gpu(checkpoint("base"))
     prompt = model.create_voice_clone_prompt(clip(3), "Hello world")
     options = GREEDY | {"voice_clone_prompt": prompt, "max_new_tokens": 20}
@@ -49,7 +57,7 @@ def test_a_clone(checkpoint, made_codes):
     assert snr_db(one_pass(model, made_codes[-1], prompt[0].ref_code), audio) > 80
 
 
-def test_concurrent_streams_equal_the_cpus(checkpoint, shared_model):
+def test_concurrent_streams_equal_the_cpus(on_gpu, checkpoint, shared_model):
     model = on_gpu(checkpoint(stops=True))
     with ThreadPoolExecutor(6) as pool:
         together = list(pool.map(lambda seed: joined(speak(model, frames=40, seed=seed)), range(8)))
@@ -57,7 +65,7 @@ def test_concurrent_streams_equal_the_cpus(checkpoint, shared_model):
         assert snr_db(joined(speak(shared_model(stops=True), frames=40, seed=seed)), audio) > 80
 
 
-def test_no_host_sync_inside_a_chunk(checkpoint, monkeypatch):
+def test_no_host_sync_inside_a_chunk(on_gpu, checkpoint, monkeypatch):
     model, call = on_gpu(checkpoint()), graphs.StepGraph.__call__
 
     def forbidding_syncs(*arguments):
@@ -84,7 +92,7 @@ def test_a_failed_capture_leaves_the_gpu_usable(checkpoint, model, monkeypatch, 
     assert len(stock_codes(fallen_back, "generate_custom_voice", TEXT, "Sohee", max_new_tokens=3)) == 2
 
 
-def test_the_second_gpu(checkpoint, model):
+def test_the_second_gpu(on_gpu, checkpoint, model):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two CUDA devices")
     audio = joined(speak(on_gpu(checkpoint(), device="cuda:1"), seed=1))
@@ -92,17 +100,22 @@ def test_the_second_gpu(checkpoint, model):
     assert torch.cuda.current_device() == 0
 
 
-def test_flash_attention_2(checkpoint):
+def test_flash_attention_2(on_gpu, checkpoint):
     if not find_spec("flash_attn"):
         pytest.skip("needs a CUDA device with flash-attn")
     plain = on_gpu(checkpoint(), "bfloat16")
     settings = {"device_map": "cuda", "dtype": torch.bfloat16, "attn_implementation": "flash_attention_2"}
     flash = type(plain).from_pretrained(str(checkpoint()), **settings)
-    assert flash.prepare_streaming() == "graphs"
+    backend = Overlay.of(plain).loop().backend
+    assert flash.prepare_streaming(backend=backend) == backend
     assert snr_db(joined(speak(plain, seed=1)), joined(speak(flash, seed=1))) > 80
 
 
-def test_full_size_in_the_default_dtype(tmp_path, made_codes):
-    folder = make_checkpoint(tmp_path, size="0.6B", stops=False)
-    audio = joined(speak(on_gpu(folder, "auto"), frames=100, seed=1))
+def test_full_size_in_the_default_dtype(on_gpu, checkpoint, made_codes):
+    folder = checkpoint(size="0.6B")
+    model = on_gpu(folder, "auto")
+    audio = joined(speak(model, frames=300, seed=1))
     assert snr_db(one_pass(load_model(folder, "cuda", "float32"), made_codes[-1]), audio) > 80
+    assert snr_db(audio, joined(speak(model, frames=300, seed=1))) > 80  # A race would show here.
+    agreement = Inspector(model, make_script(Overlay.of(model).info, "Sohee", TEXT)).agreement(TEXT, 12)
+    assert agreement.shortfall < 0.1

@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 import torch
 from triton import language as tl
+from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
@@ -37,6 +38,8 @@ def mend_interpreter(monkeypatch):
     monkeypatch.setattr(
         InterpreterBuilder, "create_dot", lambda self, a, b, *rest: dot(self, _widened(a), _widened(b), *rest)
     )
+    # It only feeds assertions that are off, and takes a third of the time.
+    monkeypatch.setattr(TritonSemantic, "binary_op_sanitize_overflow_impl", lambda *_: None)
     patch_language = interpreter._patch_lang
     scopes = {}
 

@@ -23,7 +23,7 @@ class Tuning:
 
     overlap: bool = _choice("frame", False, True)  # Programmatic dependent launch, from sm_90.
     vector_bytes: int = _choice("frame", 16384, 8192, 32768)  # of the weight, for each program
-    vector_bytes_per_thread: int = _choice("frame", 128, 64, 256)
+    vector_bytes_per_thread: int = _choice("frame", 64, 16, 32)  # of one row
     vector_rows: int = _choice("frame", 2, 1, 4)  # More rows than this go to the tensor cores.
     key_block: int = _choice("frame", 64, 32, 128)
     keys_per_part: int = _choice("frame", 128, 64, 256)

@@ -55,11 +55,13 @@ class Runner:
         slots, max_seq_len = options.max_streams, options.max_seq_len
         self.kernels: Kernels = kernels_for(self.device)
         self.state = FrameState.allocate(slots, max_seq_len, talker.config.num_code_groups, embeddings)
-        self._talker = Talker(talker, self.kernels, self.state)
-        self._predictor = Predictor(talker, self.kernels, self.state)
         self._codec = Codec(
             float32_decoder(stock.speech_tokenizer.model, self.device), self.kernels, self.state.codes
         )
+        if self.device.type == "cuda":  # The codec's weights as they were read, before the caches take more.
+            torch.cuda.empty_cache()
+        self._talker = Talker(talker, self.kernels, self.state)
+        self._predictor = Predictor(talker, self.kernels, self.state)
         padded, bound = self.runs_ahead, self._with_kernels
         self.prefill_graph = graphs.PrefillGraph(bound(self._talker.read_staged), self._talker.longest_staged)
         self.predictor_graph = graphs.PredictorGraph(bound(self._predictor.step), slots, padded)

@@ -79,6 +79,7 @@ class FusedKernels(Kernels):
                 BLOCK=_SMALLEST_DOT,
                 PRECISION=self._precision(qkv),
                 num_stages=1,
+                num_warps=8,
             )
             return out
 
@@ -178,9 +179,11 @@ class FusedKernels(Kernels):
 
         if rows <= tuning.vector_rows:
             block_in = next_power_of_2(inputs)
-            row_bytes = block_in * weight.element_size() * (1 + gated)
-            block_out = max(1, tuning.vector_bytes // row_bytes)
-            warps = min(16, max(4, block_out * row_bytes // (32 * tuning.vector_bytes_per_thread)))
+            row_bytes = block_in * weight.element_size()
+            block_out = min(
+                max(1, tuning.vector_bytes // (row_bytes * (1 + gated))), next_power_of_2(outputs)
+            )
+            warps = min(16, max(4, row_bytes // (32 * tuning.vector_bytes_per_thread)))
             grid = rows, cdiv(outputs, block_out)
             sizes = {"BLOCK_OUT": block_out, "BLOCK_IN": block_in, "num_warps": warps}
             self._launch(products.vector_product, grid, *arguments, **mode, **sizes)
