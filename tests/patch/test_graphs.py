@@ -75,16 +75,28 @@ def test_the_next_frames_start_before_a_chunks_audio_is_awaited_but_not_the_firs
     assert events == ["make 1", "audio 1", "make 2", "make 4", "audio 2", "make 3", "audio 4", "audio 3"]
 
 
-def test_audio_that_is_pending_reaches_a_paused_stream_and_never_the_slots_next_request(captured, model):
-    overlapping, options = captured(), {"frames": 30, "chunk_size": 2, "seed": 1}
-    expected = joined(speak(model, **options))
-    for _ in range(3):
-        dropped = speak(overlapping, frames=100, chunk_size=2)
-        next(dropped), next(dropped), dropped.close()
+def test_pending_audio_reaches_a_paused_stream(captured, model):
+    overlapping, options = captured(), {"frames": 14, "chunk_size": 2, "seed": 1}
     paused = speak(overlapping, **options)
     first, loop = next(paused), Overlay.of(overlapping).loop()
     eventually(lambda: paused._stream.full and loop._pending is None)
-    assert snr_db(expected, joined([first, *paused])) > 80
+    assert snr_db(joined(speak(model, **options)), joined([first, *paused])) > 80
+
+
+def test_a_cancelled_streams_pending_audio_cannot_fail_the_slots_next_request(captured, model, monkeypatch):
+    overlapping, start = captured(), Runner.start_decode
+    cancelled, following = speak(overlapping, frames=50), speak(overlapping, frames=2, seed=1)
+
+    def cancel_meanwhile(runner, frames):
+        if frames[0] == 1:
+            return start(runner, frames)
+        eventually(lambda: following._started)
+        cancelled.close()
+        return lambda: {0: np.full(9, np.nan)}
+
+    monkeypatch.setattr(Runner, "start_decode", cancel_meanwhile)
+    next(cancelled)
+    assert snr_db(joined(following), joined(speak(model, frames=2, seed=1))) > 80
 
 
 def test_nan_in_pending_audio_is_an_error(captured):

@@ -24,6 +24,7 @@ from fast_tts._patch.kernels.tuning import Tile, Tuning
 _SMALLEST_DOT = 16
 _MOST_PARTS = 16
 _TAIL_CHANNELS = 32
+_THREAD_REGISTERS, _PROGRAM_REGISTERS = 255, 65536
 
 
 def launch_now(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
@@ -189,6 +190,8 @@ class FusedKernels(Kernels):
             self._launch(products.vector_product, grid, *arguments, **mode, **sizes)
         else:
             tile = tuning.few_rows if rows <= 2 * tuning.few_rows.rows else tuning.many_rows
+            if x.dtype == torch.float32:  # Its three products need the registers.
+                tile = tile._replace(input_bytes=tile.input_bytes // 2)
             grid = cdiv(rows, tile.rows), cdiv(outputs, tile.outputs)
             self._launch(products.matrix_product, grid, *arguments, rows, **mode, **self._tiling(tile, x))
         return out
@@ -207,6 +210,8 @@ class FusedKernels(Kernels):
         return self._tuning.float32_product if x.dtype == torch.float32 else None
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+        # Left to itself, the assembler spills a few registers to fit more programs.
+        options["maxnreg"] = min(_THREAD_REGISTERS, _PROGRAM_REGISTERS // (32 * options.get("num_warps", 4)))
         if self._tuning.overlap:
             options["launch_pdl"] = True
         self._launcher(
