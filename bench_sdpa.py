@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fast_tts import FastTTSError
+from fast_tts import FastTTS, FastTTSError, apply_patch
 from fast_tts._patch.loading import choose_device, choose_dtype, describe_device, load_model
 from fast_tts._patch.runtime.warmup import AUTOMATIC
 from fast_tts.audio import SAMPLE_RATE
@@ -27,6 +27,7 @@ from fast_tts.testing.measuring import FRAME_MS, argument_parser, checkpoint_fol
 # Speaks at most so many frames, as chunks whose first item is the audio.
 Speak = Callable[[int], Iterable[tuple[Any, ...]]]
 _WARM_UP_FRAMES = 16
+_SHORT = "Hello, how can I help you?"
 
 
 class Engine(NamedTuple):
@@ -38,8 +39,10 @@ class Engine(NamedTuple):
 Loader = Callable[[Path, argparse.Namespace], Engine]
 
 
-def load_ours(folder: Path, arguments: argparse.Namespace, **options: Any) -> Engine:
-    model = load_model(folder, arguments.torch_device, arguments.dtype)
+def load_ours(
+    folder: Path, arguments: argparse.Namespace, dtype: str | None = None, **options: Any
+) -> Engine:
+    model = load_model(folder, arguments.torch_device, dtype or arguments.dtype)
     started = time.perf_counter()
     backend = model.prepare_streaming(**options)
 
@@ -52,7 +55,11 @@ def load_ours(folder: Path, arguments: argparse.Namespace, **options: Any) -> En
 
 
 def load_stock(folder: Path, arguments: argparse.Namespace) -> Engine:
-    model = load_model(folder, arguments.torch_device, arguments.dtype)
+    apply_patch()
+    from fast_tts._patch.weights import stock_model
+
+    device = choose_device(arguments.torch_device)
+    model = stock_model(folder, device, choose_dtype(arguments.dtype, device))
     return Engine(
         "eager",
         lambda frames: [model.generate_custom_voice(*_utterance(arguments), max_new_tokens=frames + 1)[0]],
@@ -125,6 +132,8 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def measure(load: Loader, folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
+    if arguments.threads:
+        torch.set_num_threads(arguments.threads)
     # The other engines print.
     with redirect_stdout(sys.stderr), peak_memory(choose_device(arguments.torch_device)) as peak:
         backend, speak, prepare_s = load(folder, arguments)
@@ -132,6 +141,32 @@ def measure(load: Loader, folder: Path, arguments: argparse.Namespace) -> dict[s
         runs = [time_utterance(speak, arguments.frames, seed) for seed in range(arguments.runs)]
         medians = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
         return {"backend": backend, **medians, "prepare_s": prepare_s, "peak_memory_gb": peak() / 1e9}
+
+
+def measure_lengths(quantize: str | None, folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Through `FastTTS`: one short sentence, the text, and the text as ten paragraphs."""
+    results = {}
+    settings = {"dtype": arguments.dtype, "quantize": quantize, "threads": arguments.threads}
+    with FastTTS(folder, arguments.torch_device, arguments.speaker, **settings) as tts:
+
+        def speak(text: str, frames: int) -> Iterable[tuple[Any, ...]]:
+            options = {"language": arguments.language, "chunk_size": arguments.chunk_size}
+            return ((chunk.audio,) for chunk in tts.stream(text, max_new_tokens=frames + 1, **options))
+
+        time_utterance(partial(speak, arguments.text), _WARM_UP_FRAMES, seed=0)
+        texts = {
+            "a short sentence": _SHORT,
+            "the text": arguments.text,
+            "ten times": f"{arguments.text}\n\n" * 10,
+        }
+        for name, text in texts.items():
+            with peak_memory(choose_device(arguments.torch_device)) as peak:
+                row = time_utterance(partial(speak, text), arguments.frames, seed=0)
+                results[f"{quantize or 'default'}, {name}"] = row | {
+                    "backend": tts._backend,
+                    "peak_memory_gb": peak() / 1e9,
+                }
+    return results
 
 
 def engines_for(device: torch.device) -> dict[str, Loader]:
@@ -143,24 +178,39 @@ def engines_for(device: torch.device) -> dict[str, Loader]:
         }
         if has_peer():
             engines["faster-qwen3-tts"] = load_peer
+    elif device.type == "cpu":
+        engines["fast_tts --quantize int8"] = partial(load_ours, quantize="int8")
+        engines["fast_tts --dtype float32"] = partial(load_ours, dtype="float32")
     return engines | {"qwen-tts": load_stock}
+
+
+def compare_engines(folder: Path, device: torch.device, arguments: argparse.Namespace) -> dict[str, Any]:
+    results = {}
+    for name, load in engines_for(device).items():
+        print(f"timing {name}", file=sys.stderr)
+        try:
+            results[name] = isolated(measure, load, folder, arguments)
+        except Exception as error:
+            if name in ("fast_tts", "qwen-tts"):
+                raise
+            print(f"{name} failed, and is left out: {error!r}", file=sys.stderr)
+    for row in results.values():
+        row["our_speedup"] = row["frame_ms"] / results["fast_tts"]["frame_ms"]
+        row["against_stock"] = results["qwen-tts"]["frame_ms"] / row["frame_ms"]
+    return results
+
+
+def compare_lengths(folder: Path, device: torch.device, arguments: argparse.Namespace) -> dict[str, Any]:
+    results = {}
+    for quantize in (None, "int8") if device.type == "cpu" else (None,):
+        results |= isolated(measure_lengths, quantize, folder, arguments)
+    return results
 
 
 def benchmark(arguments: argparse.Namespace) -> dict[str, Any]:
     device = choose_device(arguments.torch_device)
-    results = {}
     with checkpoint_folder(arguments) as folder:
-        for name, load in engines_for(device).items():
-            print(f"timing {name}", file=sys.stderr)
-            try:
-                results[name] = isolated(measure, load, folder, arguments)
-            except Exception as error:
-                if name in ("fast_tts", "qwen-tts"):
-                    raise
-                print(f"{name} failed, and is left out: {error!r}", file=sys.stderr)
-    for row in results.values():
-        row["our_speedup"] = row["frame_ms"] / results["fast_tts"]["frame_ms"]
-        row["against_stock"] = results["qwen-tts"]["frame_ms"] / row["frame_ms"]
+        results = (compare_lengths if arguments.lengths else compare_engines)(folder, device, arguments)
     dtype = choose_dtype(arguments.dtype, device)
     return {
         "conditions": conditions(arguments, describe_device(device), dtype) | {"runs": arguments.runs},
@@ -173,16 +223,20 @@ def print_table(report: dict[str, Any]) -> None:
     print("\n| Engine | Frames | First audio | A frame | Real time | Peak memory | Against stock |")
     print("| --- " * 7 + "|")
     for name, row in report["engines"].items():
+        against_stock = f"{row['against_stock']:.2f}x" if "against_stock" in row else ""
         print(
             f"| {name} ({row['backend']}) | {row['frames']:.0f} | {row['first_audio_ms']:,.0f} ms "
-            f"| {row['frame_ms']:.1f} ms | {row['real_time']:.2f}x | {row['peak_memory_gb']:.1f} GB "
-            f"| {row['against_stock']:.2f}x |"
+            f"| {row['frame_ms']:.1f} ms | {row['real_time']:.2f}x | {row['peak_memory_gb']:.2f} GB "
+            f"| {against_stock} |"
         )
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argument_parser(__doc__)
     parser.add_argument("--runs", type=int, default=3, help="timed runs, of which the median counts (3)")
+    parser.add_argument(
+        "--lengths", action="store_true", help="compare short and long texts instead of engines"
+    )
     arguments = parser.parse_args(argv)
     if min(arguments.runs, arguments.frames) < 1:
         parser.error("--runs and --frames must be 1 or more")

@@ -6,6 +6,7 @@ import statistics
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -95,11 +96,12 @@ def profile(arguments: argparse.Namespace) -> dict[str, Any]:
     device = choose_device(arguments.torch_device)
     if device.type == "cuda":
         torch.cuda.set_device(device)  # Graphs replay on the current device.
+    options = replace(_OPTIONS, quantize=arguments.quantize, threads=arguments.threads)
     timed = partial(timed_ms, device)
     once = {"import": timed(apply_patch)[0]}
     with checkpoint_folder(arguments) as folder, torch.no_grad():
         once["load"], model = timed(load_model, folder, arguments.torch_device, arguments.dtype)
-        once["allocate"], runner = timed(Runner, model.model, _OPTIONS)
+        once["allocate"], runner = timed(Runner, model.model, options)
         with torch.inference_mode():
             once["capture"], backend = timed(warm_up, runner, arguments.backend)
             once["prompt"], request = timed(build_request, model, arguments)
@@ -126,6 +128,7 @@ def main(argv: list[str] | None = None) -> None:
         "--trace", metavar="FILE", help="write a Chrome trace of the utterance, which slows it"
     )
     parser.add_argument("--backend", default="auto", choices=BACKENDS)
+    parser.add_argument("--quantize", choices=["int8"])
     parser.add_argument("--launches", action="store_true", help="only count a frame's launches on a GPU")
     arguments = parser.parse_args(argv)
     try:

@@ -15,7 +15,6 @@ import torch
 
 import bench_sdpa
 from fast_tts import FastTTSError
-from fast_tts._patch.kernels import kernels_for
 from fast_tts._patch.kernels.tuning import Tuning
 from fast_tts._patch.loading import choose_device, load_model
 from fast_tts._patch.runtime import graphs, warmup
@@ -50,7 +49,6 @@ def time_stage(runner: Runner, stage: str) -> float:
 def try_tuning(runner: Runner, tuning: Tuning, stage: str) -> float:
     """Infinite if the kernels fail to compile, or to match the plain ones."""
     runner.discard_graphs()
-    runner.kernels = kernels_for(runner.device)
     return time_stage(runner, stage) if warmup.warm_up(runner, "fused", tuning) == "fused" else float("inf")
 
 

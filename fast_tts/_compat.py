@@ -33,8 +33,9 @@ _RELIED_ON = {
     "model": "speech_tokenizer speaker_encoder_sample_rate",
     "model.config": """tts_model_type tts_model_size tokenizer_type im_start_token_id im_end_token_id
         tts_bos_token_id tts_eos_token_id tts_pad_token_id""",
-    "model.talker": """codec_head.weight text_projection model.norm.weight model.codec_embedding.weight
-        model.text_embedding.weight""",
+    "model.talker": """codec_head.weight model.norm.weight model.codec_embedding.weight
+        model.text_embedding.weight text_projection.linear_fc1 text_projection.linear_fc2
+        text_projection.act_fn""",
     "model.talker.config": f"""{_TRANSFORMER_CONFIG} head_dim vocab_size num_code_groups spk_id spk_is_dialect
         codec_language_id codec_bos_id codec_eos_token_id codec_pad_id codec_think_id codec_nothink_id
         codec_think_bos_id codec_think_eos_id sliding_window rope_scaling""",

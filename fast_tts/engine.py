@@ -48,13 +48,16 @@ class FastTTS:
         max_streams: int = EngineOptions.max_streams,
         max_seq_len: int = EngineOptions.max_seq_len,
         backend: str = "auto",
+        quantize: str | None = None,
+        threads: int | None = None,
     ) -> None:
-        engine = EngineOptions(max_streams, max_seq_len, backend)
+        engine = EngineOptions(max_streams, max_seq_len, backend, quantize, threads)
         self._speaker, self._device_id = speaker, device_id
         self._producers: weakref.WeakSet[Producer] = weakref.WeakSet()
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(load_rules)
-            self._model = load_model(model_path, device, dtype)
+            self._model = load_model(model_path, device, dtype, engine)
+        self._could_quantize = self._model.device.type == "cpu" and quantize is None
         self._info = read_info(model_path)
         self._backend: Backend = self._model.prepare_streaming(**asdict(engine))
 

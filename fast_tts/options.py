@@ -74,9 +74,21 @@ class EngineOptions:
     max_streams: int = 4
     max_seq_len: int = 2048
     backend: str = "auto"
+    quantize: str | None = None
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         check_number("max_streams", self.max_streams, int, 1, 256)
         check_number("max_seq_len", self.max_seq_len, int, 16, 32768)
         if self.backend not in BACKENDS:
             raise InputError(f"backend must be one of {', '.join(BACKENDS)}, not {self.backend!r}")
+        if self.quantize not in (None, "int8"):
+            raise InputError(f'quantize must be "int8" or None, not {self.quantize!r}')
+        if self.threads is not None:
+            check_number("threads", self.threads, int, 1, 1024)
+
+    def check_device(self, kind: str) -> None:
+        if self.quantize and kind != "cpu":
+            raise InputError(
+                f"int8 is for the CPU, and the device is {kind}; leave it out, or choose the cpu"
+            )

@@ -72,8 +72,8 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_model(checkpoint):
-    """Models that tests share, and so must not change."""
-    load = cache(lambda folder: load_model(folder, "cpu"))
+    """Models that tests share, and so must not change. In float32, stock's methods on them are the oracle."""
+    load = cache(lambda folder: load_model(folder, "cpu", "float32"))
     return lambda *which, **how: load(checkpoint(*which, **how))
 
 
@@ -84,7 +84,7 @@ def model(shared_model):
 
 @pytest.fixture
 def own_model(checkpoint):
-    return load_model(checkpoint(), "cpu")
+    return load_model(checkpoint(), "cpu", "float32")
 
 
 @pytest.fixture

@@ -79,6 +79,13 @@ def test_the_benchmark_runs_both_engines_on_the_same_work(capsys, one_process):
     assert "| qwen-tts (eager) | 5 |" in capsys.readouterr().out
 
 
+def test_the_benchmark_of_lengths(capsys, one_process):
+    bench_sdpa.main([*TINY, "--frames", "2", "--lengths"])
+    table = capsys.readouterr().out
+    assert "| default, the text (eager) | 2 |" in table
+    assert "| int8, ten times (eager) | 20 |" in table
+
+
 def test_the_profile(capsys, tmp_path):
     profile_tts.main([*TINY, "--chunk-size", "2", "--json", "--trace", str(tmp_path / "trace.json")])
     report = json.loads(capsys.readouterr().out)

@@ -26,8 +26,9 @@ def say(*flags, model="demo"):
     )
 
 
-def test_to_a_file(hear, tmp_path):
-    say("--output", tmp_path / "out.wav")
+@pytest.mark.parametrize("flags", [[], ["--quantize", "int8"]])
+def test_to_a_file(hear, tmp_path, flags):
+    say("--output", tmp_path / "out.wav", *flags)
     assert hear(soundfile.read(tmp_path / "out.wav", dtype="float32")[0]) == words_of(TEXT)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 import soxr
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 from transformers.utils import logging as transformers_logging
 
 from fast_tts._patch.calls import stock_call
@@ -33,13 +35,25 @@ class Decodes(NamedTuple):
     one_pass: Samples  # Stock's decoder, in float32 on the CPU, over the same codes.
 
 
+class _InFloat32(TorchFunctionMode):
+    """Stock on bfloat16 weights as if they were float32, widening each only while it is used."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.linear:
+            args = [None if tensor is None else tensor.float() for tensor in args]
+        result = func(*args, **kwargs or {})
+        return result.float() if func is F.embedding else result
+
+
 class Inspector:
     def __init__(self, model: Any, script: Script) -> None:
         overlay = Overlay.of(model)
         self._model = model
         self._method, self._arguments = stock_call(model, overlay.info, script)
         self.device: str = model.model.talker.device.type
-        self.dtype = str(model.model.talker.dtype).removeprefix("torch.")
+        runner = overlay.loop()._runner
+        self.dtype = str(runner.state.hidden.dtype).removeprefix("torch.")  # Of the activations.
+        self.quantized = runner.kernels.quantizes
         self.backend = overlay.loop().backend
         self.wanted_backend = overlay.options.backend
         self.has_backends = graphs.can_capture(model.model.talker.device)
@@ -62,6 +76,8 @@ class Inspector:
             return forced
 
         with ExitStack() as hooks, _transformers_quiet():
+            if self.dtype == "float32":
+                hooks.enter_context(_InFloat32())
             for head in (talker.codec_head, *talker.code_predictor.lm_head):
                 hooks.enter_context(head.register_forward_hook(score_and_force))
             getattr(self._model, self._method)(

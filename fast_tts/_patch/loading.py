@@ -8,10 +8,15 @@ from fast_tts import _compat
 from fast_tts._patch import apply_patch
 from fast_tts.checkpoint import read_info
 from fast_tts.errors import InputError, ModelError, first_line
-from fast_tts.options import DTYPES
+from fast_tts.options import DTYPES, EngineOptions
 
 
-def load_model(model_path: str | os.PathLike[str], device: str = "auto", dtype: str = "auto") -> Any:
+def load_model(
+    model_path: str | os.PathLike[str],
+    device: str = "auto",
+    dtype: str = "auto",
+    options: EngineOptions | None = None,
+) -> Any:
     """Everything that can be refused is, before the weights are downloaded or read."""
     _compat.check_versions()
     read_info(model_path)
@@ -19,16 +24,19 @@ def load_model(model_path: str | os.PathLike[str], device: str = "auto", dtype: 
     torch_device = choose_device(device)
     torch_dtype = choose_dtype(dtype, torch_device)
 
-    from qwen_tts import Qwen3TTSModel
+    options = options or EngineOptions()
+    options.check_device(torch_device.type)
 
+    from fast_tts._patch import weights
     from fast_tts.testing.demo import find_model
 
     # Always from a folder: by name, transformers asks the hub even when everything is cached.
     folder = find_model(model_path)
     try:
-        model = Qwen3TTSModel.from_pretrained(
-            str(folder), device_map=torch_device, dtype=torch_dtype, attn_implementation="sdpa"
-        )
+        if torch_device.type == "cpu":
+            model = weights.load_on_cpu(folder, None if dtype == "auto" else torch_dtype, options.threads)
+        else:
+            model = weights.stock_model(folder, torch_device, torch_dtype)
     except Exception as error:
         raise ModelError(f"cannot load {model_path} on {torch_device}: {first_line(error)}") from error
     _restore_qwen_pattern(model.processor.tokenizer)

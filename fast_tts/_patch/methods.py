@@ -70,13 +70,16 @@ def prepare_streaming(
     max_streams: int = EngineOptions.max_streams,
     max_seq_len: int = EngineOptions.max_seq_len,
     backend: str = "auto",
+    quantize: str | None = None,
+    threads: int | None = None,
 ) -> Backend:
     """Allocate the decoding state and capture the graphs now, rather than on the first request.
 
     Returns the path that will run.
     """
-    overlay = Overlay.of(self)
-    overlay.options = EngineOptions(max_streams, max_seq_len, backend)
+    options, overlay = EngineOptions(max_streams, max_seq_len, backend, quantize, threads), Overlay.of(self)
+    options.check_device(self.model.talker.device.type)
+    overlay.options = options
     return overlay.loop().backend
 
 

@@ -5,10 +5,12 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
+from functools import partial
 from typing import Any
 
 import torch
 
+from fast_tts._patch.kernels.cpu.threads import on_a_passing_thread
 from fast_tts._patch.model.prompt import Reference
 from fast_tts.audio.clips import Clip, load_clip
 from fast_tts.errors import GenerationError, InputError, first_line
@@ -34,7 +36,7 @@ def encode_clip(
         cache = _encoded.setdefault(model, OrderedDict())
         prompt = cache.get(key)
     try:
-        prompt = prompt or model.create_voice_clone_prompt(clip, ref_text, embedding_only)
+        prompt = prompt or _encode(model, clip, ref_text, embedding_only)
     except RuntimeError as error:
         raise GenerationError(f"cannot encode the reference clip: {first_line(error)}") from error
     with _encoded_lock:
@@ -43,6 +45,11 @@ def encode_clip(
         if len(cache) > _CACHED_CLIPS:
             cache.popitem(last=False)
     return prompt
+
+
+def _encode(model: Any, *arguments: Any) -> Any:
+    encode = partial(model.create_voice_clone_prompt, *arguments)
+    return on_a_passing_thread(encode) if model.model.talker.device.type == "cpu" else encode()
 
 
 def read_clone_prompt(model: Any, prompt: Any, ref_text: str | None) -> Reference:

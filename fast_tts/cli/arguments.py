@@ -59,7 +59,8 @@ def voice_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The flags that are keywords of `FastTTS` itself, checked."""
-    return {"dtype": arguments.dtype, **asdict(EngineOptions(1, arguments.max_seq_len, arguments.backend))}
+    engine = EngineOptions(1, arguments.max_seq_len, arguments.backend, arguments.quantize, arguments.threads)
+    return {"dtype": arguments.dtype, **asdict(engine)}
 
 
 def speech_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -112,8 +113,15 @@ def _add_model_and_voice(parser: argparse.ArgumentParser) -> None:
         help=f"a folder, a hub name or demo (default: $MODEL_PATH, or {DEFAULT_MODEL})",
     )
     add("--torch-device", default="auto", metavar="NAME", help="auto (default), cuda, cuda:N, mps or cpu")
-    add("--dtype", default="auto", choices=DTYPES, help="auto is bfloat16 on a GPU that has it, else float32")
+    add(
+        "--dtype",
+        default="auto",
+        choices=DTYPES,
+        help="of the weights; auto is bfloat16 where that is faster",
+    )
     add("--backend", default="auto", choices=BACKENDS, help="how a GPU runs the model; auto is graphs")
+    add("--quantize", choices=["int8"], help="faster on a CPU, with slightly different speech")
+    add("--threads", type=int, metavar="N", help="CPU threads (default: one for each core)")
     add(
         "--max-seq-len",
         type=int,

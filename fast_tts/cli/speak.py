@@ -50,6 +50,10 @@ def run(arguments: argparse.Namespace) -> int:
             )
         else:
             result = tts.save(text, output, **options)
+        if result.speed < 1 and tts._could_quantize:
+            logger.warning(
+                "slower than real time; --quantize int8 is faster, and changes the speech slightly"
+            )
     print(_summary(result, output), file=sys.stderr)
     return 0 if set(result.finish_reasons) <= {"stop", "max_new_tokens"} else _CUT_OFF
 

@@ -94,7 +94,7 @@ class Examination:
 
     def _codes(self) -> Finding:
         agreement = self._inspector.agreement(self._utterance, _FRAMES_AGAINST_STOCK)
-        return speech.check_codes(*agreement, self._inspector.dtype)
+        return speech.check_codes(*agreement, "int8" if self._inspector.quantized else self._inspector.dtype)
 
     def _words(self) -> Finding:
         audio = np.concatenate([chunk.audio for chunk in self._spoken[0]])

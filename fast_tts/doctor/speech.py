@@ -18,7 +18,7 @@ _OUR_FAULT = (
 _MODEL_FAULT = "download the checkpoint again; for a clone, use a clean clip and its exact transcript"
 
 # Rounding flips near ties, which cost almost nothing. A wrong forward pass costs about 3.
-_MOST_SHORTFALL = {"float32": 0.001, "bfloat16": 0.1}
+_MOST_SHORTFALL = {"float32": 0.001, "bfloat16": 0.1, "int8": 0.1}
 _LEAST_SNR_DB = 45  # What TF32 leaves. A codec that loses its state gives about 20.
 _CLEAN_HNR_DB = 1.2  # Published: 0.9 when distorted, and 1.5 to 4.9 when clean.
 _NOISE_HNR_DB = -7.0  # White noise measures about -10.
@@ -29,9 +29,11 @@ _STRETCH = 2 * SAMPLE_RATE  # The "first seconds" and the "last seconds".
 
 
 def check_codes(codes: int, same: float, shortfall: float, dtype: str) -> Finding:
-    summary = f"{same:.1%} of {codes} codes are stock's first choice; mean shortfall {shortfall:.4f}"
+    whose = "the unquantised model's" if dtype == "int8" else "stock's"
+    summary = f"{same:.1%} of {codes} codes are {whose} first choice; mean shortfall {shortfall:.4f}"
+    advice = "int8 harms this checkpoint; leave out --quantize" if dtype == "int8" else _OUR_FAULT
     passed = shortfall <= _MOST_SHORTFALL[dtype]
-    return judge(passed, summary, _OUR_FAULT, codes=codes, same=same, shortfall=shortfall)
+    return judge(passed, summary, advice, codes=codes, same=same, shortfall=shortfall)
 
 
 def check_codec(streamed: Samples, one_pass: Samples) -> Finding:

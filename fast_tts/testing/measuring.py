@@ -40,6 +40,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--chunk-size", type=int, default=GenerationOptions.chunk_size)
     parser.add_argument("--torch-device", default="auto")
     parser.add_argument("--dtype", default="auto", choices=DTYPES)
+    parser.add_argument("--threads", type=int, help="CPU threads")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     return parser
 

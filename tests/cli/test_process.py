@@ -52,7 +52,8 @@ def test_the_wheel_speaks_outside_the_checkout_without_banners_on_a_cp1252_conso
     arguments = ["--text", "Привет, 世界", "--model", checkpoint(stops=True), "--seed", "1", "-o", "世界.wav"]
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     run = subprocess.run([*COMMAND, *arguments], cwd=tmp_path, env=environment, capture_output=True)
-    assert (run.returncode, run.stdout, len(run.stderr.splitlines())) == (0, b"", 1), run.stderr
+    lines = [line for line in run.stderr.splitlines() if b"slower than real time" not in line]
+    assert (run.returncode, run.stdout, len(lines)) == (0, b"", 1), run.stderr
     assert soundfile.info(tmp_path / "世界.wav").frames >= 2 * FRAME
 
 

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from fast_tts import FastTTS
 from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.runtime import runner
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.audio.measures import harmonic_to_noise_db
 from fast_tts.doctor import speech
@@ -85,17 +87,23 @@ def test_a_dropped_segment(demo, hear, monkeypatch):
     assert failures(demo, SHORT, with_whisper=True) == {"segments", "words"}
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_wrong_forward_pass_fails_and_rounding_does_not(checkpoint, monkeypatch, dtype):
-    tts, attend = FastTTS(checkpoint(stops=True), "cpu", dtype=dtype), Kernels.attend
-    assert failures(tts) == set()
+@pytest.mark.parametrize("arithmetic", ["float32", "bfloat16", "int8"])
+def test_a_wrong_forward_pass_fails_and_rounding_does_not(checkpoint, monkeypatch, arithmetic):
+    if arithmetic == "bfloat16":  # As on a GPU.
+        monkeypatch.setattr(runner, "kernels_for", lambda *_: Kernels())
+    tts = FastTTS(checkpoint(stops=True), "cpu", quantize="int8" if arithmetic == "int8" else None)
+    examination, kind = Examination(tts), type(runner.kernels_for(torch.device("cpu"), torch.bfloat16))
+    healthy, attend = examination._codes(), kind.attend
+    assert healthy.status == "ok"
+    assert (healthy.values["same"] == 1) == (arithmetic == "float32")
+    assert ("unquantised model's" in healthy.summary) == (arithmetic == "int8")
 
     def attend_without_rope(kernels, qkv, scale, eps, cache, shared):
         unturned = shared.rope[:1].expand_as(shared.rope)
         return attend(kernels, qkv, scale, eps, cache, replace(shared, rope=unturned))
 
-    monkeypatch.setattr(Kernels, "attend", attend_without_rope)
-    assert "codes" in failures(tts)
+    monkeypatch.setattr(kind, "attend", attend_without_rope)
+    assert examination._codes().status == "fail"
 
 
 def tone(seconds, noise=0.0):

@@ -5,6 +5,7 @@ from transformers import generation
 
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.model.sampling import Sampler, Sampling
+from fast_tts._patch.runtime import runner
 from tests.support.speech import GREEDY, TEXT, joined, speak, stock_codes
 
 CPU = torch.device("cpu")
@@ -56,11 +57,12 @@ def test_noise_is_independent_across_draws_frames_and_seeds():
     assert rows.mean() == pytest.approx(np.euler_gamma, abs=0.02)
 
 
-def test_each_draw_is_from_the_distribution_that_stock_would_use(model, made_codes, monkeypatch):
+def test_each_draw_is_from_the_distribution_that_stock_would_use(own_model, made_codes, monkeypatch):
     """Stock is made to draw our codes, and shows its probabilities for each of them."""
     options = {"temperature": 0.7, "top_k": 20, "top_p": 0.9, "repetition_penalty": 0.8}
     options |= {"subtalker_temperature": 1.3, "subtalker_top_k": 7, "subtalker_top_p": 0.8}
-    ours, stocks, sample = [], [], Kernels.sample
+    monkeypatch.setattr(runner, "kernels_for", lambda *_: Kernels())  # The others are held to these.
+    model, ours, stocks, sample = own_model, [], [], Kernels.sample
 
     def note_ours(kernels, logits, rule, noise):
         # A code wins with overwhelming noise exactly if it was kept.

@@ -103,5 +103,5 @@ def pretend_cuda(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
     monkeypatch.setattr(graphs, "can_capture", lambda device: True)
-    monkeypatch.setattr(runner, "kernels_for", lambda device: Kernels())
+    monkeypatch.setattr(runner, "kernels_for", lambda *_: Kernels())
     return cuda

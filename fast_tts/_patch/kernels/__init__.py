@@ -2,12 +2,12 @@
 
 import torch
 
-from fast_tts._patch.kernels.cpu import CpuKernels
+from fast_tts._patch.kernels.cpu import cpu_kernels
 from fast_tts._patch.kernels.plain import Kernels
 
 __all__ = ["Kernels", "kernels_for"]
 
 
-def kernels_for(device: torch.device) -> Kernels:
-    """The kernels that need no check at warm-up."""
-    return CpuKernels() if device.type == "cpu" else Kernels()
+def kernels_for(device: torch.device, dtype: torch.dtype, quantize: bool = False) -> Kernels:
+    """The kernels that a model's weights are laid out for. On a GPU, warm-up may swap in fused ones."""
+    return cpu_kernels(dtype, quantize) if device.type == "cpu" else Kernels()

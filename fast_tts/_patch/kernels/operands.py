@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+# An [outputs, inputs] tensor, or what `Kernels.adopt` made of one.
+Weight = Any
 
 
 @dataclass
@@ -88,6 +91,7 @@ class Convolution(NamedTuple):
     dilation: int
     tail_start: int
     snake: Snake | None = None
+    packed: Tensor | None = None  # The weight in a library's own layout. Then `weight` is only a shape.
 
     @property
     def reach(self) -> int:

@@ -1,6 +1,6 @@
 """The kernel interface, in plain torch. Faster implementations override parts of it.
 
-No method may read a tensor's value on the host, or make a shape depend on one: all of them get captured.
+On a GPU they get captured, so none may read a tensor's value on the host, or make a shape depend on one.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from fast_tts._patch.kernels.operands import (
     SamplingRule,
     Signal,
     Tails,
+    Weight,
 )
 
 # Before this, `rms_norm` squares in the input's own dtype, where stock squares in float32.
@@ -27,11 +28,23 @@ _NORM_WIDENS = torch.__version__ >= "2.8"
 class Kernels:
     # Whether products that share their input should share one weight, and so one launch.
     joins_weights = True
+    quantizes = False
 
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    def activation_dtype(self, weights: torch.dtype) -> torch.dtype:
+        return weights
+
+    def adopt(self, weight: Tensor, exact: bool = False) -> Weight:
+        """A weight in the form that these kernels read best. With `exact`, it is never quantised."""
+        return weight
+
+    def adopt_convolution(self, conv: Convolution, samples: int) -> Convolution:
+        """The same for a convolution, which will mostly be given `samples` at a time."""
+        return conv
+
+    def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
         return F.linear(x, weight, bias)
 
-    def add_linear_(self, residual: Tensor, x: Tensor, weight: Tensor) -> None:
+    def add_linear_(self, residual: Tensor, x: Tensor, weight: Weight) -> None:
         residual.addmm_(x, weight.T)
 
     def norm(self, x: Tensor, scale: Tensor | None, eps: float) -> Tensor:
@@ -39,13 +52,13 @@ class Kernels:
             return self.norm(x.float(), None if scale is None else scale.float(), eps).to(x.dtype)
         return F.rms_norm(x, x.shape[-1:], scale, eps)
 
-    def norm_linear(self, x: Tensor, scale: Tensor, eps: float, weights: Sequence[Tensor]) -> Tensor:
+    def norm_linear(self, x: Tensor, scale: Tensor, eps: float, weights: Sequence[Weight]) -> Tensor:
         """The products of the normed `x` with each of `weights`, side by side."""
         normed = self.norm(x, scale, eps)
         products = [self.linear(normed, weight) for weight in weights]
         return products[0] if len(products) == 1 else torch.cat(products, -1)
 
-    def norm_gated(self, x: Tensor, scale: Tensor, eps: float, gate_up: Sequence[Tensor]) -> Tensor:
+    def norm_gated(self, x: Tensor, scale: Tensor, eps: float, gate_up: Sequence[Weight]) -> Tensor:
         gate, up = self.norm_linear(x, scale, eps, gate_up).chunk(2, dim=-1)
         return F.silu(gate).mul_(up)
 
@@ -103,14 +116,18 @@ class Kernels:
         table: Tensor | None = None,
     ) -> Draw:
         """The frame's `index`th draw from [rows, vocabulary], and the code's row of `table`."""
-        if restraints:
-            drawn, penalty, suppressed, min_frames, stop_token = restraints
-            logits = logits.float()
-            logits = torch.where(drawn, torch.where(logits < 0, logits * penalty, logits / penalty), logits)
-            logits.masked_fill_(suppressed, -torch.inf)
-            logits[:, stop_token].masked_fill_(noise.frames < min_frames, -torch.inf)
+        logits = self.restrained(logits, noise.frames, restraints) if restraints else logits
         code, best = self.sample(logits, rule, noise.values[index])
         return Draw(code, best, best[:, :, None][..., :0] if table is None else F.embedding(code, table))
+
+    def restrained(self, logits: Tensor, frames: Tensor, restraints: Restraints) -> Tensor:
+        drawn, penalty, suppressed, min_frames, stop_token = restraints
+        logits = logits.float()
+        logits = torch.where(drawn, torch.where(logits < 0, logits * penalty, logits / penalty), logits)
+        logits.masked_fill_(suppressed, -torch.inf)[:, stop_token].masked_fill_(
+            frames < min_frames, -torch.inf
+        )
+        return logits
 
     def sample(self, logits: Tensor, rule: SamplingRule, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The argmax of the kept scores plus Gumbel noise, and the best score."""

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -15,6 +16,8 @@ from fast_tts._patch.model.vocoder import Convolutions
 from fast_tts.errors import ModelError
 
 MAX_FRAMES = 8  # in one step
+# Codecs that nobody else can have changed. Their file is read again, so that their own pages stay unread.
+as_in_their_file: "WeakSet[Any]" = WeakSet()
 
 
 class Codec:
@@ -33,7 +36,7 @@ class Codec:
         self._codebook_starts = torch.arange(groups, device=device) * stock.config.codebook_size
         self._codebook_output = torch.cat([first.output_proj.weight, rest.output_proj.weight], 1).flatten(1)
 
-        convolutions = Convolutions()
+        convolutions = Convolutions(kernels, MAX_FRAMES)
         self._pre_conv = convolutions.causal(stock.pre_conv.conv)
         self._input, self._output = stock.pre_transformer.input_proj, stock.pre_transformer.output_proj
         self._transformer = Transformer(stock.pre_transformer, kernels, max_seq_len + MAX_FRAMES)
@@ -89,11 +92,8 @@ def float32_decoder(speech_tokenizer: Any, device: torch.device) -> Any:
     `from_pretrained(dtype=bfloat16)` rounds the codec too, and casting back does not restore it.
     """
     decoder = speech_tokenizer.decoder
-    if (speech_tokenizer.config.dtype, decoder.dtype, decoder.device) == (
-        torch.float32,
-        torch.float32,
-        device,
-    ):
+    is_exact = speech_tokenizer.config.dtype == decoder.dtype == torch.float32
+    if is_exact and decoder.device == device and speech_tokenizer not in as_in_their_file:
         return decoder
     with torch.device("meta"):
         decoder = type(decoder)(decoder.config)
@@ -105,5 +105,7 @@ def float32_decoder(speech_tokenizer: Any, device: torch.device) -> Any:
         raise ModelError(
             f"cannot read the codec's float32 weights from {path}; load the model again"
         ) from error
-    decoder.load_state_dict({name: w.to(device, torch.float32) for name, w in weights.items()}, assign=True)
+    # Convolutions are laid out anew. With the rest copied, nothing then holds this mapping of the file.
+    weights = {name: w.to(device, torch.float32, copy=w.ndim != 3) for name, w in weights.items()}
+    decoder.load_state_dict(weights, assign=True)
     return decoder

@@ -19,8 +19,8 @@ class Predictor:
         self._state = state
         self._codebook_size: int = stock.config.vocab_size
         self._transformer = Transformer(stock.model, kernels, groups)
-        self._heads = [plain_weight(head) for head in stock.lm_head]
-        self._first_table: Tensor = stock_talker.model.codec_embedding.weight.detach()
+        self._heads = [kernels.adopt(plain_weight(head), exact=True) for head in stock.lm_head]
+        self._first_table: Tensor = stock_talker.model.codec_embedding.weight.detach().to(state.hidden.dtype)
         self._tables = joined_weight(stock.model.codec_embedding)
         device = self._tables.device
         self._table_starts = torch.arange(groups - 1, device=device) * self._codebook_size

@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.model.transformer import plain_weight
+
 NOTHING = -1
 # These would merge with the newline that ends the chat template's header.
 _LEADING_NEWLINES = re.compile(r"\A\s*[\r\n]")
@@ -98,15 +101,25 @@ class PromptBuilder:
         return [talker.codec_think_id, talker.codec_think_bos_id, language_id, talker.codec_think_eos_id]
 
 
-def embed_prompt(talker: Any, prompt: Prompt, reference_frames: Tensor | None) -> tuple[Tensor, Tensor]:
+def embed_prompt(
+    kernels: Kernels, talker: Any, prompt: Prompt, reference_frames: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """The prefill, [positions, width], and the text that is fed later, [tokens, width]."""
     first_codes = talker.model.codec_embedding.weight
     device = first_codes.device
     ids = torch.tensor(prompt.codec_ids + prompt.text_ids + prompt.later_text_ids).to(device)
     codec_ids, text_ids = ids[: len(prompt)], ids[len(prompt) :]
-    text = talker.text_projection(talker.model.text_embedding(text_ids))
+    projection = talker.text_projection
+    first, second = (
+        (plain_weight(linear), linear.bias) for linear in (projection.linear_fc1, projection.linear_fc2)
+    )
+    text = kernels.linear(
+        projection.act_fn(kernels.linear(talker.model.text_embedding(text_ids), *first)), *second
+    )
 
-    sounds = first_codes[codec_ids.clamp(min=0)].masked_fill_((codec_ids == NOTHING)[:, None], 0)
+    sounds = (
+        first_codes[codec_ids.clamp(min=0)].to(text.dtype).masked_fill_((codec_ids == NOTHING)[:, None], 0)
+    )
     if prompt.reference:
         sounds[prompt.speaker_position] = prompt.reference.embedding.to(device)
     if reference_frames is not None:

@@ -19,17 +19,19 @@ class FrameState(NamedTuple):
     reference_frames: Tensor
 
     @classmethod
-    def allocate(cls, slots: int, max_seq_len: int, groups: int, embeddings: Tensor) -> "FrameState":
+    def allocate(cls, slots: int, max_seq_len: int, groups: int, like: Tensor) -> "FrameState":
+        """`like` has the talker's width, its activations' dtype and its device."""
+
         def zeros(*shape: int, dtype: torch.dtype = torch.long) -> Tensor:
-            return embeddings.new_zeros((slots, *shape), dtype=dtype)
+            return like.new_zeros((slots, *shape), dtype=dtype)
 
         return cls(
             running=zeros(dtype=torch.bool),
             finite=zeros(dtype=torch.bool),
             frames=zeros(),
-            hidden=zeros(embeddings.shape[1], dtype=embeddings.dtype),
+            hidden=zeros(len(like), dtype=like.dtype),
             first_code=zeros(),
-            embedding=zeros(embeddings.shape[1], dtype=embeddings.dtype),
+            embedding=zeros(len(like), dtype=like.dtype),
             codes=zeros(max_seq_len, groups),
             reference_frames=zeros(),
         )

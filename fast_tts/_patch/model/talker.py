@@ -25,16 +25,16 @@ class Talker:
         self.stop_token: int = config.codec_eos_token_id
         self._state = state
         self._transformer = Transformer(stock.model, kernels, max_seq_len)
-        self._head = plain_weight(stock.codec_head)
+        self._head = kernels.adopt(plain_weight(stock.codec_head), exact=True)
 
-        device = self._head.device
+        device = state.hidden.device
         tokens = torch.arange(config.vocab_size, device=device)
         self._suppressed = (tokens >= config.vocab_size - _CONTROL_TOKENS) & (tokens != self.stop_token)
 
         self.sampler = Sampler(slots, 1, config.vocab_size, device)
         self._cache = self._transformer.new_cache(slots, max_seq_len)
         self._position = torch.zeros(slots, dtype=torch.long, device=device)
-        self._later_text = self._head.new_zeros(slots, max_seq_len, config.hidden_size)
+        self._later_text = state.hidden.new_zeros(slots, max_seq_len, config.hidden_size)
         self._last_text = torch.zeros_like(self._position)
         self._min_frames = torch.zeros_like(self._position)
         self._penalty = torch.ones(slots, 1, dtype=torch.float32, device=device)

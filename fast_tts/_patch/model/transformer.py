@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,18 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.kernels.operands import AttentionPass
+from fast_tts._patch.kernels.operands import AttentionPass, Weight
 from fast_tts.errors import ModelError
 
 
 class Layer(NamedTuple):
     attention_norm: Tensor
-    qkv: list[Tensor]
+    qkv: list[Weight]
     qk_scale: Tensor | None  # [heads + kv_heads, head_dim]
-    output: Tensor
+    output: Weight
     mlp_norm: Tensor
-    gate_up: list[Tensor]
-    down: Tensor
+    gate_up: list[Weight]
+    down: Weight
 
 
 class Transformer:
@@ -32,10 +33,10 @@ class Transformer:
         self.eps: float = config.rms_norm_eps
         self.heads: int = config.num_attention_heads
         self.kv_heads: int = config.num_key_value_heads
+        self.device, self.dtype = stock.norm.weight.device, kernels.activation_dtype(stock.norm.weight.dtype)
+        self.final_norm: Tensor = stock.norm.weight.detach().to(self.dtype)
         self.layers = [self._adopt(layer, kernels) for layer in stock.layers]
-        self.final_norm: Tensor = stock.norm.weight.detach()
-        self.device, self.dtype = self.final_norm.device, self.final_norm.dtype
-        self.head_dim = self.layers[0].output.shape[1] // self.heads
+        self.head_dim: int = stock.layers[0].self_attn.o_proj.weight.shape[1] // self.heads
 
         # The talker's three M-RoPE axes always hold the same position, which makes it plain RoPE.
         exponents = torch.arange(0, self.head_dim, 2, device=self.device).float() / self.head_dim
@@ -45,21 +46,27 @@ class Transformer:
     def _adopt(self, layer: Any, kernels: Kernels) -> Layer:
         attention, mlp = layer.self_attn, layer.mlp
         output, down = plain_weight(attention.o_proj), plain_weight(mlp.down_proj)
-        if hasattr(layer, "mlp_layer_scale"):  # The codec has layer scales, and no q/k norm.
+        is_codec = hasattr(layer, "mlp_layer_scale")  # It has layer scales, and no q/k norm.
+        adopt = partial(kernels.adopt, exact=is_codec)
+        if is_codec:
             output = output * layer.self_attn_layer_scale.scale[:, None]
             down = down * layer.mlp_layer_scale.scale[:, None]
             qk_scale = None
         else:
             q_scale, k_scale = attention.q_norm.weight, attention.k_norm.weight
-            qk_scale = torch.cat([q_scale.expand(self.heads, -1), k_scale.expand(self.kv_heads, -1)])
+            qk_scale = torch.cat([q_scale.expand(self.heads, -1), k_scale.expand(self.kv_heads, -1)]).to(
+                self.dtype
+            )
         return Layer(
-            attention_norm=layer.input_layernorm.weight.detach(),
-            qkv=_side_by_side([attention.q_proj, attention.k_proj, attention.v_proj], kernels),
+            attention_norm=layer.input_layernorm.weight.detach().to(self.dtype),
+            qkv=list(
+                map(adopt, _side_by_side([attention.q_proj, attention.k_proj, attention.v_proj], kernels))
+            ),
             qk_scale=qk_scale,
-            output=output,
-            mlp_norm=layer.post_attention_layernorm.weight.detach(),
-            gate_up=_side_by_side([mlp.gate_proj, mlp.up_proj], kernels),
-            down=down,
+            output=adopt(output),
+            mlp_norm=layer.post_attention_layernorm.weight.detach().to(self.dtype),
+            gate_up=list(map(adopt, _side_by_side([mlp.gate_proj, mlp.up_proj], kernels))),
+            down=adopt(down),
         )
 
     def new_cache(self, slots: int, places: int) -> Tensor:

@@ -19,7 +19,8 @@ Stage = Callable[[Kernels, Signal, Tails], Signal]
 class Convolutions:
     """Builds stages from stock's layers, in the order of the signal, and lays out their tails."""
 
-    def __init__(self) -> None:
+    def __init__(self, kernels: Kernels, usual_frames: int) -> None:
+        self._kernels, self._usual_frames = kernels, usual_frames
         self._lookback = 0.0
         self.samples_per_frame = 1
         self.tail_size = 0
@@ -30,7 +31,9 @@ class Convolutions:
         return math.ceil(self._lookback)
 
     def causal(self, conv: Any, snake: Any = None) -> Convolution:
-        return self._convolution(conv.weight.transpose(1, 2), conv.bias, conv.dilation[0], _snake(snake))
+        return self._adopted(
+            self._convolution(conv.weight.transpose(1, 2), conv.bias, conv.dilation[0], _snake(snake))
+        )
 
     def vocoder(self, stock: Any) -> Callable[[Kernels, Tensor, Tails], Tensor]:
         """Each Snake goes with the convolution before it, which makes every sample once."""
@@ -61,11 +64,14 @@ class Convolutions:
         self._lookback += conv.reach / self.samples_per_frame
         return conv
 
+    def _adopted(self, conv: Convolution) -> Convolution:
+        return self._kernels.adopt_convolution(conv, self._usual_frames * self.samples_per_frame)
+
     def _upsampler(self, stock: Any, snake: Any = None) -> Stage:
         """A transposed convolution is a plain one whose output channels hold `stride` samples each."""
         stride = stock.stride[0]
         weight = stock.weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 2, 0).flatten(0, 1)
-        conv = self._convolution(weight, stock.bias.repeat(stride), 1, _snake(snake, stride))
+        conv = self._adopted(self._convolution(weight, stock.bias.repeat(stride), 1, _snake(snake, stride)))
         self.samples_per_frame *= stride
 
         def upsample(kernels: Kernels, signal: Signal, tails: Tails) -> Signal:

@@ -2,12 +2,12 @@
 
 import logging
 import threading
-import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from functools import partial
 from queue import SimpleQueue
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -106,7 +106,7 @@ class StepLoop:
             self._send_pending()
             self._prefill(admitted)
 
-        started = time.perf_counter()
+        started = perf_counter()
         if jobs := scheduler.runnable():
             frames = (
                 min(_FRAMES_AHEAD, *(job.frames_to_chunk_end for job in jobs)) if runner.runs_ahead else 1
@@ -122,7 +122,7 @@ class StepLoop:
         later = runner.overlaps and all(job.chunks_sent and not reason for job, reason in due)
         audio = runner.decode(counts) if due and not later else {}
         for job in jobs:
-            job.decode_ms += 1000 * (time.perf_counter() - started)
+            job.decode_ms += 1000 * (perf_counter() - started)
         chunks = [(job, job.end_chunk(reason)) for job, reason in due]
         if chunks and later:
             self._pending = chunks, runner.start_decode(counts)
@@ -145,13 +145,13 @@ class StepLoop:
         return due
 
     def _prefill(self, job: Job) -> None:
-        started = time.perf_counter()
+        started = perf_counter()
         try:
             self._runner.admit(job.slot, job.stream.request)
             self._runner.progress()  # Waits for the device, so that the time is true.
         except Exception as error:
             self._fail([job], error)
-        job.prefill_ms = 1000 * (time.perf_counter() - started)
+        job.prefill_ms = 1000 * (perf_counter() - started)
 
     def _send_pending(self) -> None:
         pending, self._pending = self._pending, None

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fast_tts._patch.kernels import Kernels, kernels_for
+from fast_tts._patch.kernels.cpu.threads import use_threads
 from fast_tts._patch.model.codec import Codec, float32_decoder
 from fast_tts._patch.model.predictor import Predictor
 from fast_tts._patch.model.prompt import embed_prompt
@@ -46,6 +47,7 @@ class Runner:
         embeddings = talker.model.codec_embedding.weight
         if len({(weight.device, weight.dtype) for weight in talker.parameters()}) > 1:
             raise ModelError('streaming needs the model on one device, in one dtype: use device_map="cuda:0"')
+        options.check_device(embeddings.device.type)
         self.options = options
         self.device: torch.device = embeddings.device
         self.dtype: torch.dtype = embeddings.dtype
@@ -53,8 +55,12 @@ class Runner:
         self.runs_ahead = self.device.type != "cpu" or graphs.can_capture(self.device)
 
         slots, max_seq_len = options.max_streams, options.max_seq_len
-        self.kernels: Kernels = kernels_for(self.device)
-        self.state = FrameState.allocate(slots, max_seq_len, talker.config.num_code_groups, embeddings)
+        if self.device.type == "cpu" and options.threads:
+            use_threads(options.threads)
+        self.plain_kernels = kernels_for(self.device, self.dtype, options.quantize is not None)
+        self.kernels: Kernels = self.plain_kernels
+        like = embeddings[0].to(self.kernels.activation_dtype(self.dtype))
+        self.state = FrameState.allocate(slots, max_seq_len, talker.config.num_code_groups, like)
         self._codec = Codec(
             float32_decoder(stock.speech_tokenizer.model, self.device), self.kernels, self.state.codes
         )
@@ -99,7 +105,7 @@ class Runner:
 
         reference, talker = request.prompt.reference, self._talker
         embedded = self._prime(slot, reference.codes) if reference and reference.codes is not None else None
-        prompt, later_text = embed_prompt(self._stock_talker, request.prompt, embedded)
+        prompt, later_text = embed_prompt(self.plain_kernels, self._stock_talker, request.prompt, embedded)
         talker.configure(slot, len(prompt), later_text, request.repetition_penalty, request.min_frames)
         with graphs.without_cudnn_attention():
             if self.runs_ahead and len(prompt) <= talker.longest_staged:

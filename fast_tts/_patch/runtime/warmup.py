@@ -50,14 +50,13 @@ def warm_up(runner: Runner, wanted: str = "auto", tuning: Tuning | None = None) 
             logger.warning("the %s backend needs a CUDA device; using the eager step", wanted)
         return "eager"
 
-    plain = runner.kernels
     if (AUTOMATIC if wanted == "auto" else wanted) == "fused":
         try:
             _use_fused(runner, tuning or TUNING)
             return "fused"
         except Exception as error:
             runner.discard_graphs()
-            runner.kernels = plain
+            runner.kernels = runner.plain_kernels
             logger.warning("the fused kernels failed (%s); using plain CUDA graphs", first_line(error))
     with graphs.without_cudnn_attention():  # As in the graphs, so that both runs use the same kernels.
         eager = _probe(runner, _PROMPT_LENGTHS[0])
@@ -72,7 +71,7 @@ def warm_up(runner: Runner, wanted: str = "auto", tuning: Tuning | None = None) 
 
 def _use_fused(runner: Runner, tuning: Tuning) -> None:
     fused = _fused_kernels(runner, tuning)
-    runner.kernels = checked = CheckedKernels(fused, runner.kernels)
+    runner.kernels = checked = CheckedKernels(fused, runner.plain_kernels)
     with graphs.without_cudnn_attention():
         eager = probe_every_variant(runner)
     if mismatches := checked.mismatches():

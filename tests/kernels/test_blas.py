@@ -1,9 +1,10 @@
-"""The CPU's kernels against the plain ones, at sizes that the tiny checkpoints do not reach."""
+"""torch's CPU kernels against the plain ones, at sizes that the tiny checkpoints do not reach."""
 
 import pytest
 import torch
 
-from fast_tts._patch.kernels import CpuKernels, Kernels
+from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.kernels.cpu.blas import BlasKernels
 from fast_tts._patch.kernels.operands import Convolution
 
 
@@ -14,10 +15,10 @@ def test_linear(monkeypatch, threads, leading, outputs):
     torch.manual_seed(0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     inputs = torch.randn(*leading, 300), torch.randn(outputs, 300), torch.randn(outputs)
-    torch.testing.assert_close(CpuKernels().linear(*inputs), Kernels().linear(*inputs), atol=1e-4, rtol=0)
+    torch.testing.assert_close(BlasKernels().linear(*inputs), Kernels().linear(*inputs), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("kernels", [Kernels(), CpuKernels()])
+@pytest.mark.parametrize("kernels", [Kernels(), BlasKernels()])
 @pytest.mark.parametrize(("time", "dilation"), [(8, 1), (21, 3), (200, 9)])
 def test_convolve(kernels, time, dilation):
     torch.manual_seed(0)

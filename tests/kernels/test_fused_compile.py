@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("triton_ready")
+
 SHARED_MEMORY = 99 * 1024  # The least that any of these cards gives a program.
 
 

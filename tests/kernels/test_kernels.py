@@ -1,4 +1,4 @@
-"""Each Triton kernel against the plain one. Sizes are odd, and buffers lie in padding of NaN."""
+"""Each Triton and Numba kernel against the plain one. Sizes are odd, and buffers lie in padding of NaN."""
 
 import numpy as np
 import pytest
@@ -8,10 +8,15 @@ from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.kernels.operands import AttentionPass, Convolution, Restraints, Snake, Tails
 from fast_tts._patch.kernels.tuning import Tile
 from fast_tts._patch.model.sampling import Sampler, Sampling
-from tests.fused.conftest import DEVICE
+from tests.kernels.conftest import DEVICE
 
 PLAIN = Kernels()
-DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["float32", "bfloat16"])
+DTYPES = pytest.mark.parametrize(
+    ("faster", "dtype"),
+    [("triton", torch.float32), ("triton", torch.bfloat16), ("numba", torch.float32)],
+    ids=["triton-float32", "triton-bfloat16", "numba"],
+    indirect=["faster"],
+)
 OUTLIER = 130_000
 EPS = 1e-6
 
@@ -36,8 +41,8 @@ def assert_close(got, expected):
 @DTYPES
 @pytest.mark.parametrize("outlier", [1, OUTLIER])
 @pytest.mark.parametrize("rows", [1, 2, 3, 37, 131])
-def test_products(fused, dtype, rows, outlier):
-    kernels, inputs, outputs = fused(vector_bytes=8192), 141, 35
+def test_products(faster, dtype, rows, outlier):
+    kernels, inputs, outputs = faster(vector_bytes=8192), 141, 35
     x = padded(rows, 2, inputs, dtype=dtype)[:, 1]  # As the last step of the predictor's first pass.
     x[:, 7] *= outlier
     scale, bias, residual = (padded(*shape, dtype=dtype) for shape in ([inputs], [outputs], [rows, outputs]))
@@ -58,11 +63,11 @@ def test_products(fused, dtype, rows, outlier):
     assert_close(residual, expected)
 
 
-def test_an_idle_row_of_zeros_stays_finite_and_a_nan_stays_in_its_row(fused):
+def test_an_idle_row_of_zeros_stays_finite_and_a_nan_stays_in_its_row(faster):
     for rows in (2, 5):
         x = torch.zeros(rows, 40, device=DEVICE)
         x[1] = torch.nan
-        out = fused().norm_gated(x, padded(40), EPS, [padded(24, 40)])
+        out = faster().norm_gated(x, padded(40), EPS, [padded(24, 40)])
         assert out[1].isnan().all()
         assert not out[torch.arange(rows) != 1].any()
 
@@ -81,7 +86,7 @@ def test_an_idle_row_of_zeros_stays_finite_and_a_nan_stays_in_its_row(fused):
         ([71, 72, 157], 8, 80, 72, 64),
     ],
 )
-def test_attention(fused, dtype, starts, steps, length, window, dim):
+def test_attention(faster, dtype, starts, steps, length, window, dim):
     rows, heads, kv_heads = len(starts), 2 if window else 4, 2
     angles = torch.rand(max(starts) + steps, dim // 2, device=DEVICE) * 7
     rope = torch.cat([angles.cos(), angles.cos(), -angles.sin(), angles.sin()], 1).to(dtype)
@@ -101,7 +106,7 @@ def test_attention(fused, dtype, starts, steps, length, window, dim):
         return kernels.attend(to(qkv), None if window else to(qk_scale), EPS, cache, shared)
 
     expected = attend(PLAIN, lambda tensor: tensor.float().clone(), expected_cache)
-    assert_close(attend(fused(keys_per_part=100), lambda tensor: tensor, cache), expected)
+    assert_close(attend(faster(keys_per_part=100), lambda tensor: tensor, cache), expected)
     for row, start in enumerate(starts):
         assert_close(cache[row, : start + steps], expected_cache[row, : start + steps])
         assert cache[row, start + steps :].isnan().all()
@@ -131,7 +136,7 @@ def draw_with(kernels, logits, rules, restraints=None, table=None):
 @DTYPES
 @pytest.mark.parametrize("restrained", [False, True])
 @pytest.mark.parametrize("values", ["spread", "tied", "negative", "huge"])
-def test_draws_equal_the_plain_ones(fused, dtype, values, restrained):
+def test_draws_equal_the_plain_ones(faster, dtype, values, restrained):
     rules, vocabulary = RULES * 2, 3072 if values == "spread" else 301
     logits = padded(len(rules), vocabulary, dtype=dtype, spread=2)
     change = {
@@ -157,26 +162,26 @@ def test_draws_equal_the_plain_ones(fused, dtype, values, restrained):
             ),
         )
 
-    got, expected = (draw_with(kernels, logits, rules, restraints, table) for kernels in (fused(), PLAIN))
+    got, expected = (draw_with(kernels, logits, rules, restraints, table) for kernels in (faster(), PLAIN))
     assert got.code.equal(expected.code)
     torch.testing.assert_close(got.best, expected.best)
     assert restrained or got.embedding.equal(expected.embedding)
 
 
 @pytest.mark.parametrize("rule", [Sampling(True, 1.0, 3, 1.0), Sampling(True, 1.0, 0, 0.8)])
-def test_ties_at_the_threshold(fused, rule):
+def test_ties_at_the_threshold(faster, rule):
     logits = torch.tensor([0.0, 1.2, 1.0, 1.2, 1.0, -0.0], device=DEVICE).repeat(40, 1)
-    got, expected = (draw_with(kernels, logits, [rule] * 40).code for kernels in (fused(), PLAIN))
+    got, expected = (draw_with(kernels, logits, [rule] * 40).code for kernels in (faster(), PLAIN))
     assert got.equal(expected)
     assert got.unique().tolist() == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @pytest.mark.parametrize("where", [slice(5, 6), slice(None)])
-def test_broken_logits_show_in_the_score_and_give_a_code_that_exists(fused, value, where):
+def test_broken_logits_show_in_the_score_and_give_a_code_that_exists(faster, value, where):
     logits = padded(len(RULES), 37)
     logits[:, where] = value
-    code, best, _ = draw_with(fused(), logits, RULES, table=padded(37, 8))
+    code, best, _ = draw_with(faster(), logits, RULES, table=padded(37, 8))
     assert not best.isfinite().any()
     assert ((code >= 0) & (code < 37)).all()
 
@@ -190,8 +195,8 @@ def test_broken_logits_show_in_the_score_and_give_a_code_that_exists(fused, valu
         (1, 1, 37, 37, 20, True, True),
     ],
 )
-def test_convolution(fused, taps, dilation, channels, outputs, samples_per_frame, activates, adds):
-    kernels, frames, counts = fused(), 4, torch.tensor([[4], [0], [3]], device=DEVICE)
+def test_convolution(faster, taps, dilation, channels, outputs, samples_per_frame, activates, adds):
+    kernels, frames, counts = faster(), 4, torch.tensor([[4], [0], [3]], device=DEVICE)
     snake = Snake(padded(outputs).exp_(), padded(outputs)) if activates else None
     conv = Convolution(padded(outputs, taps, channels, spread=0.2), padded(outputs), dilation, 11, snake)
     memory = padded(3, conv.reach * channels + 30)
@@ -201,16 +206,18 @@ def test_convolution(fused, taps, dilation, channels, outputs, samples_per_frame
         residual = padded(*x.shape[:2], outputs) if adds else None
         expected = PLAIN.convolve(x, conv, Tails(expected_memory, counts, frames), residual)
         for got, wanted in zip(
-            kernels.convolve(x, conv, Tails(memory, counts, frames), residual), expected, strict=True
+            kernels.convolve(x, kernels.adopt_convolution(conv, 64), Tails(memory, counts, frames), residual),
+            expected,
+            strict=True,
         ):
             assert_close(got.flatten(1), wanted.flatten(1))
         assert memory.equal(expected_memory)
 
 
-def test_snake_keeps_float32s_precision_over_many_turns(fused):
+def test_snake_keeps_float32s_precision_over_many_turns(faster):
     x, one = torch.linspace(-200, 200, 4001, device=DEVICE).view(1, -1, 1), torch.ones(1, device=DEVICE)
     conv = Convolution(one.view(1, 1, 1), 0 * one, 1, 0, Snake(one, 1e4 * one))
-    wave = (fused(long_signal=Tile(512, 16, 64)).convolve(x, conv, None).activated.double() - x) / 1e4
+    wave = (faster(long_signal=Tile(512, 16, 64)).convolve(x, conv, None).activated.double() - x) / 1e4
     assert ((wave - x.double().sin() ** 2).abs() <= 5e-7 + 2e-7 * x.abs()).all()
 
 

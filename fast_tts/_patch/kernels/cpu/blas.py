@@ -1,4 +1,4 @@
-"""The same products, arranged so that a CPU's libraries use every core."""
+"""The plain products, arranged so that torch's libraries use every core. They need nothing compiled."""
 
 import math
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fast_tts._patch.kernels.operands import Convolution
+from fast_tts._patch.kernels.operands import Convolution, Weight
 from fast_tts._patch.kernels.plain import Kernels
 
 # Up to this many rows, a product is bound by reading its weights.
@@ -14,10 +14,10 @@ _FEW_ROWS = 32
 _SMALLEST_SPLIT_WEIGHT = 1 << 18
 
 
-class CpuKernels(Kernels):
+class BlasKernels(Kernels):
     joins_weights = False  # The allocator would keep the memory of the parts: 1 GB for the 0.6B.
 
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
         outputs, inputs = weight.shape
         rows = x.numel() // inputs
         threads = torch.get_num_threads()
@@ -31,7 +31,7 @@ class CpuKernels(Kernels):
         product = pieces.transpose(0, 1).reshape(*x.shape[:-1], outputs)
         return product if bias is None else product.add_(bias)
 
-    def add_linear_(self, residual: Tensor, x: Tensor, weight: Tensor) -> None:
+    def add_linear_(self, residual: Tensor, x: Tensor, weight: Weight) -> None:
         residual.add_(self.linear(x, weight))
 
     def unpadded_convolve(self, x: Tensor, conv: Convolution) -> Tensor:

@@ -11,9 +11,11 @@ from fast_tts._patch.kernels.tuning import Tile, Tuning
 from fast_tts._patch.loading import load_model
 from fast_tts._patch.runtime import graphs, runner, warmup
 from fast_tts.options import EngineOptions
-from tests.fused.conftest import DEVICE
+from tests.kernels.conftest import DEVICE
 from tests.support.replay import RecordedGraph, pretend_cuda, recorded
 from tests.support.speech import GREEDY, TEXT, joined, one_pass, snr_db, stock_codes
+
+pytestmark = pytest.mark.usefixtures("triton_ready")
 
 # The interpreter's time goes by the program, so these tiles are far larger than a card could hold.
 FEW_PROGRAMS = {

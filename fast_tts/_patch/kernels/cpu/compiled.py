@@ -1,0 +1,176 @@
+"""The kernel interface in Numba. Whatever the weights are, activations and sums are float32."""
+
+import threading
+from collections.abc import Sequence
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fast_tts._patch.kernels.cpu import activations, attention, drawing, products
+from fast_tts._patch.kernels.cpu.blas import BlasKernels
+from fast_tts._patch.kernels.cpu.matrices import NONE, Matrix, in_place, quantised
+from fast_tts._patch.kernels.cpu.products import Array
+from fast_tts._patch.kernels.cpu.threads import use_threads
+from fast_tts._patch.kernels.noise import Noise
+from fast_tts._patch.kernels.operands import (
+    AttentionPass,
+    Convolution,
+    Draw,
+    Restraints,
+    SamplingRule,
+    Signal,
+    Tails,
+    Weight,
+)
+
+# Past these, the work is bound by arithmetic, which torch's libraries do better.
+_MOST_ROWS, _MOST_STEPS = 64, 8
+_WIDENED_AT_ONCE = 1 << 20
+_NO_ROWS = NONE.reshape(0, 0)
+# Where there is no OpenMP, Numba's own pool aborts the process if two threads use it at once.
+_pool = threading.Lock()
+
+
+class CompiledKernels(BlasKernels):
+    """Made on the thread that will use it, whose number of torch threads it takes over."""
+
+    def __init__(self, quantize: bool = False) -> None:
+        self.quantizes = quantize
+        threads = torch.get_num_threads()
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        use_threads(threads)  # Numba's first start resets it.
+
+    def activation_dtype(self, weights: torch.dtype) -> torch.dtype:
+        return torch.float32
+
+    def adopt(self, weight: Tensor, exact: bool = False) -> Weight:
+        return quantised(weight) if self.quantizes and not exact else in_place(weight)
+
+    def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
+        product = torch.from_numpy(self._products(x.reshape(-1, x.shape[-1]).float(), [weight]))
+        return (product if bias is None else product.add_(bias)).view(*x.shape[:-1], -1)
+
+    def add_linear_(self, residual: Tensor, x: Tensor, weight: Weight) -> None:
+        matrix, out, inputs = _matrix(weight), residual.numpy(), x.contiguous().numpy()
+        if len(matrix.column_scales) and len(x) <= _MOST_ROWS:
+            inputs = products.add_outliers(out, inputs, matrix.exact_words, matrix.column_scales)
+        self._add_product(out, 0, inputs, NONE, 0.0, matrix)
+
+    def norm_linear(self, x: Tensor, scale: Tensor, eps: float, weights: Sequence[Weight]) -> Tensor:
+        return torch.from_numpy(self._products(x, weights, scale.numpy(), eps))
+
+    def norm_gated(self, x: Tensor, scale: Tensor, eps: float, gate_up: Sequence[Weight]) -> Tensor:
+        if len(x) > _MOST_STEPS:
+            return super().norm_gated(x, scale, eps, gate_up)
+        return torch.from_numpy(activations.gate(self._products(x, gate_up, scale.numpy(), eps)))
+
+    def attend(
+        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, shared: AttentionPass
+    ) -> Tensor:
+        if shared.steps > _MOST_STEPS:
+            return super().attend(qkv, qk_scale, eps, cache, shared)
+        rows, places, _, dim = cache.shape
+        out = np.zeros((rows, shared.steps, shared.heads, dim), np.float32)
+        tokens, caches = qkv.numpy().reshape(rows, shared.steps, -1, dim), cache.numpy()
+        scale, rope = _NO_ROWS if qk_scale is None else qk_scale.numpy(), shared.rope.numpy()
+        starts, window = shared.starts.tolist(), shared.window or places
+        for row in range(rows):
+            attention.attend(
+                out[row], tokens[row], scale, eps, rope, starts[row % len(starts)], window, caches[row]
+            )
+        return torch.from_numpy(out.reshape(rows * shared.steps, -1))
+
+    def draw(
+        self,
+        logits: Tensor,
+        rule: SamplingRule,
+        noise: Noise,
+        index: int,
+        restraints: Restraints | None = None,
+        table: Tensor | None = None,
+    ) -> Draw:
+        scores = (self.restrained(logits, noise.frames, restraints) if restraints else logits).numpy()
+        codes, best = np.empty((len(scores), 1), np.int64), np.empty((len(scores), 1), np.float32)
+        settings = (tensor.tolist() for tensor in (*rule, noise.keys, noise.gains, noise.frames))
+        for row, ((temperature,), (last_rank,), (top_p,), key, gain, frame) in enumerate(
+            zip(*settings, strict=True)
+        ):
+            counter = (frame * noise.draws + index) * noise.vocabulary
+            codes[row], best[row] = drawing.draw(
+                scores[row], temperature, last_rank, top_p, key, gain, counter
+            )
+        code = torch.from_numpy(codes)
+        embedding = torch.empty(len(code), 1, 0) if table is None else F.embedding(code, table).float()
+        return Draw(code, torch.from_numpy(best), embedding)
+
+    def adopt_convolution(self, conv: Convolution, samples: int) -> Convolution:
+        """oneDNN would otherwise lay the weight out anew for every chunk."""
+        if not torch.backends.mkldnn.is_available():
+            return conv
+        shape = [1, conv.weight.shape[2], 1, samples + conv.reach]
+        kernel = conv.weight[:, None].permute(0, 3, 1, 2)
+        packed = torch.ops.mkldnn._reorder_convolution_weight(
+            kernel, [0, 0], [1, 1], [1, conv.dilation], 1, shape
+        )
+        return conv._replace(weight=conv.weight.to("meta"), packed=packed)
+
+    def unpadded_convolve(self, x: Tensor, conv: Convolution) -> Tensor:
+        if conv.packed is None:
+            return super().unpadded_convolve(x, conv)
+        image, geometry = x[:, None].permute(0, 3, 1, 2), ([0, 0], [1, 1], [1, conv.dilation], 1)
+        out = torch.ops.mkldnn._convolution_pointwise(
+            image, conv.packed, conv.bias, *geometry, "none", [], ""
+        )
+        return out[:, :, 0].transpose(1, 2)
+
+    def convolve(self, x: Tensor, conv: Convolution, tails: Tails, residual: Tensor | None = None) -> Signal:
+        if conv.snake is None:
+            return super().convolve(x, conv, tails, residual)
+        raw = self.unpadded_convolve(self.with_tail(x, conv, tails), conv).contiguous()
+        activated, added = (
+            torch.empty_like(raw),
+            _NO_ROWS if residual is None else _samples(residual.contiguous()),
+        )
+        with _pool:
+            frequency, gain = conv.snake
+            activations.add_and_snake(
+                _samples(raw), added, frequency.numpy(), gain.numpy(), _samples(activated)
+            )
+        return Signal(raw, activated)
+
+    def _products(self, x: Tensor, weights: Sequence[Weight], scale: Array = NONE, eps: float = 0.0) -> Array:
+        matrices, inputs, start = [_matrix(weight) for weight in weights], x.contiguous().numpy(), 0
+        out = np.zeros((len(inputs), sum(len(matrix.scales) for matrix in matrices)), np.float32)
+        for matrix in matrices:
+            self._add_product(out, start, inputs, scale, eps, matrix)
+            start += len(matrix.scales)
+        return out
+
+    def _add_product(
+        self, out: Array, start: int, x: Array, scale: Array, eps: float, matrix: Matrix
+    ) -> None:
+        if len(x) <= _MOST_ROWS:
+            with _pool:
+                products.add_product(
+                    out, start, x, scale, eps, matrix.words, matrix.scales, matrix.column_scales
+                )
+            if matrix.large_rows:
+                which, large = matrix.large_rows
+                out[:, start + which] += self._products(torch.from_numpy(x), [large], scale, eps)
+            return
+        inputs = torch.from_numpy(x)
+        inputs = self.norm(inputs, torch.from_numpy(scale), eps) if len(scale) else inputs
+        for part in matrix.tensor.split(max(1, _WIDENED_AT_ONCE // x.shape[1])):
+            torch.from_numpy(out)[:, start : start + len(part)].addmm_(inputs, part.float().T)
+            start += len(part)
+
+
+def _matrix(weight: Weight) -> Matrix:
+    return weight if isinstance(weight, Matrix) else in_place(weight)
+
+
+def _samples(signal: Tensor) -> Array:
+    return signal.flatten(0, 1).numpy()

@@ -1,0 +1,67 @@
+"""Trying the compiled kernels on this processor: do they match, and is bfloat16 the faster?"""
+
+from collections.abc import Sequence
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
+from fast_tts._patch.kernels.noise import Noise
+from fast_tts._patch.kernels.operands import AttentionPass, Convolution, SamplingRule, Snake, Tails
+from fast_tts._patch.kernels.plain import Kernels
+
+_TIMED_WEIGHTS, _TIMED_RUNS = 40_000_000, 3
+# float32 doubles the memory, and a short trial is noisy, so it has to win clearly.
+_CLEARLY_FASTER = 1.2
+
+
+@torch.no_grad()
+def check(dtype: torch.dtype, quantize: bool) -> None:
+    """Compile each kernel, or load it from Numba's cache, and raise if it differs from the plain one."""
+    results = []
+    for kernels, stored in ((CompiledKernels(quantize), dtype), (Kernels(), torch.float32)):
+        generator = torch.Generator().manual_seed(0)
+
+        def normal(*shape: int, generator: torch.Generator = generator) -> Tensor:
+            return (
+                torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu").bfloat16().float()
+            )
+
+        # int8 holds these weights exactly.
+        gate_up, down = (
+            kernels.adopt((normal(*shape).sign() / 8).to(stored)) for shape in ((256, 200), (50, 128))
+        )
+        gated, residual = kernels.norm_gated(normal(3, 200), normal(200), 1e-6, [gate_up]), normal(3, 50)
+        kernels.add_linear_(residual, gated, down)
+        heads = [kernels.linear(residual, normal(9, 50).to(kind)) for kind in (stored, torch.float32)]
+        rope = normal(9, 8).repeat(1, 4) * torch.tensor([1.0, 1, -1, 1]).repeat_interleave(8)
+        shared, cache = AttentionPass(rope, 4, 2, torch.tensor([0, 3, 8]), 1, 9), normal(3, 9, 4, 16)
+        mixed = kernels.attend(normal(3, 128), normal(6, 16), 1e-6, cache, shared)
+        conv = Convolution(normal(24, 3, 16) / 8, normal(24), 2, 0, Snake(normal(24), normal(24)))
+        tails = Tails(normal(1, 64), torch.tensor([[1]]), 1)
+        signal = kernels.convolve(
+            normal(1, 9, 16), kernels.adopt_convolution(conv, 9), tails, normal(1, 9, 24)
+        )
+        rule = SamplingRule(*(torch.tensor([[value]] * 3) for value in (0.9, 20, 0.9)))
+        noise = Noise(torch.arange(3), -torch.ones(3), torch.arange(3), 1, 99)
+        results.append((*heads, mixed, cache, *signal, kernels.draw(normal(3, 99), rule, noise, 0).code))
+    torch.testing.assert_close(*results, atol=1e-2, rtol=1e-3, msg="they differ from the plain ones")
+
+
+@torch.no_grad()
+def float32_is_faster(weights: Sequence[Tensor]) -> bool:
+    """Times products with some of a model's bfloat16 weights, and with float32 copies of them."""
+    if sum(weight.numel() for weight in weights) < _TIMED_WEIGHTS:
+        return False  # So small a model lives in the cache.
+    kernels, narrow = CompiledKernels(), list[Tensor]()
+    while sum(weight.numel() for weight in narrow) < _TIMED_WEIGHTS:
+        narrow.append(weights[len(narrow)])
+    candidates, times = (narrow, [weight.float() for weight in narrow]), [float("inf")] * 2
+    for _ in range(_TIMED_RUNS):
+        for index, candidate in enumerate(candidates):
+            started = perf_counter()
+            for weight in candidate:
+                kernels.linear(weight[:1], weight)
+            times[index] = min(times[index], perf_counter() - started)
+    return times[0] > _CLEARLY_FASTER * times[1]

@@ -1,0 +1,53 @@
+"""Reading a checkpoint's weights. On a CPU they stay in the mapped file, so only those in use take memory."""
+
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from qwen_tts import Qwen3TTSModel
+
+from fast_tts._patch.kernels.cpu import compiled_kernels_work
+from fast_tts._patch.kernels.cpu.threads import on_a_passing_thread, use_threads
+from fast_tts._patch.model.codec import as_in_their_file
+
+
+def stock_model(folder: Path, device: torch.device, dtype: torch.dtype | str) -> Any:
+    return Qwen3TTSModel.from_pretrained(
+        str(folder), device_map=device, dtype=dtype, attn_implementation="sdpa"
+    )
+
+
+def load_on_cpu(folder: Path, dtype: torch.dtype | None, threads: int | None) -> Any:
+    """With no dtype, bfloat16 weights stay as they are if that is faster here. All else is float32."""
+
+    def load() -> Any:
+        use_threads(threads or torch.get_num_threads())
+        model = stock_model(folder, torch.device("cpu"), dtype or "auto")
+        if dtype is None:
+            _widen_what_gains(model.model)
+        return model
+
+    return on_a_passing_thread(load)
+
+
+def _widen_what_gains(stock: Any) -> None:
+    talker = stock.talker
+    as_in_their_file.add(stock.speech_tokenizer.model.float())
+    if not (
+        talker.dtype == torch.bfloat16 and compiled_kernels_work(torch.bfloat16) and _narrow_is_fast(talker)
+    ):
+        stock.float()
+    elif stock.speaker_encoder is not None:
+        # Stock would round the encoder's input to the talker's dtype.
+        encoder = SimpleNamespace(
+            speaker_encoder=stock.speaker_encoder.float(), device="cpu", dtype=torch.float32
+        )
+        stock.extract_speaker_embedding = partial(type(stock).extract_speaker_embedding, encoder)
+
+
+def _narrow_is_fast(talker: Any) -> bool:
+    from fast_tts._patch.kernels.cpu.trials import float32_is_faster
+
+    return not float32_is_faster([weight for weight in talker.model.layers.parameters() if weight.ndim == 2])

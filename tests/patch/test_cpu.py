@@ -1,0 +1,226 @@
+"""The CPU's paths: bfloat16 weights read in place, int8, and threads."""
+
+import copy
+import threading
+
+import numba
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from fast_tts import FastTTS, InputError
+from fast_tts._patch.kernels import Kernels, cpu
+from fast_tts._patch.kernels.cpu import products, trials
+from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
+from fast_tts._patch.kernels.cpu.threads import on_a_passing_thread
+from fast_tts._patch.loading import load_model
+from fast_tts._patch.methods import Overlay
+from fast_tts._patch.runtime.runner import Runner
+from fast_tts.cli import main
+from fast_tts.options import EngineOptions
+from fast_tts.testing import make_checkpoint
+from tests.support.speech import GREEDY, TEXT, clip, joined, one_pass, snr_db, speak, stock_codes
+
+OUTLIER = 130_000
+
+
+def runner_of(model):
+    return Overlay.of(model).loop()._runner
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5, 65])
+@pytest.mark.parametrize(("quantize", "tolerance"), [(False, 1e-5), (True, 0.015)])
+def test_products_with_bfloat16_and_int8_weights(rows, quantize, tolerance):
+    torch.manual_seed(0)
+    kernels, x, scale = CompiledKernels(quantize), torch.randn(rows, 142), torch.randn(142)
+    weights = [torch.randn(outputs, 142).bfloat16() for outputs in (35, 1, 6)]
+    weights[2][4] *= 100
+    weights[0][3] = weights[0][:, 9] = 0
+    expected = Kernels().norm_linear(x, scale, 1e-6, [weight.float() for weight in weights])
+    got = kernels.norm_linear(x, scale, 1e-6, list(map(kernels.adopt, weights)))
+    for outputs in (slice(40), slice(40, None)):
+        assert (got - expected)[:, outputs].norm() < tolerance * expected[:, outputs].norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_int8_keeps_the_small_outputs_beside_outliers(dtype):
+    torch.manual_seed(0)
+    kernels, x, weight = CompiledKernels(quantize=True), torch.randn(3, 512), torch.randn(64, 512)
+    # Each huge activation feeds one output, as massive activations do, and leaves the others nearly alone.
+    for output, column in enumerate((100, 301)):
+        x[:2, column] = OUTLIER
+        weight[:, column] /= OUTLIER
+        weight[output, column] = 50
+    out, weight = torch.zeros(3, 64), weight.to(dtype)
+    kernels.add_linear_(out, x, kernels.adopt(weight))
+    expected = x @ weight.float().T
+    for outputs in (slice(2), slice(2, None)):
+        assert ((out - expected)[:, outputs].norm(dim=1) < 0.02 * expected[:, outputs].norm(dim=1)).all()
+
+
+@pytest.mark.parametrize("size", ["tiny", "tiny-wide"])
+def test_the_default_reads_bfloat16_in_place_and_gives_float32s_codes(
+    checkpoint, shared_model, made_codes, size
+):
+    model, exact = load_model(checkpoint(size=size), "cpu"), shared_model(size=size)
+    audio = joined(speak(model, frames=12, **GREEDY))
+    expected = stock_codes(exact, "generate_custom_voice", TEXT, "Sohee", max_new_tokens=13, **GREEDY)
+    assert made_codes[-1].equal(expected)
+    assert snr_db(one_pass(exact, expected), audio) > 80
+
+    talker = model.model.talker
+    assert {weight.dtype for weight in talker.parameters()} == {torch.bfloat16}
+    ours = runner_of(model)._talker._transformer.layers[1].down.words
+    assert ours.ctypes.data == talker.model.layers[1].mlp.down_proj.weight.data_ptr()
+
+
+def test_the_default_encodes_a_clip_in_float32(checkpoint, shared_model):
+    options = {"ref_audio": clip(), "ref_text": "Hello world", "seed": 1, "max_new_tokens": 6}
+    default, exact = (
+        joined(model.generate_voice_clone_streaming(TEXT, **options))
+        for model in (load_model(checkpoint("base"), "cpu"), shared_model("base"))
+    )
+    assert snr_db(exact, default) > 80
+
+
+def test_a_float32_checkpoint_is_not_rounded(tmp_path):
+    file = make_checkpoint(tmp_path) / "model.safetensors"
+    weights = {name: weight.float() * 1.001 for name, weight in load_file(file).items()}
+    save_file(weights, file, {"format": "pt"})
+    assert load_model(tmp_path, "cpu").model.talker.codec_head.weight.equal(
+        weights["talker.codec_head.weight"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("seconds", "dtype"), [(1.5, torch.float32), (1.1, torch.bfloat16), (0.5, torch.bfloat16)]
+)
+def test_float32_is_chosen_where_it_is_clearly_faster(checkpoint, monkeypatch, seconds, dtype):
+    clock = [0.0]
+
+    def linear(kernels, x, weight):
+        clock[0] += seconds if weight.dtype == torch.bfloat16 else 1
+
+    cpu.compiled_kernels_work(torch.bfloat16)
+    monkeypatch.setattr(trials, "_TIMED_WEIGHTS", 5000)
+    monkeypatch.setattr(trials, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(CompiledKernels, "linear", linear)
+    assert load_model(checkpoint(), "cpu").model.talker.dtype == dtype
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [(None, "not callable"), (lambda *_: None, "differ from the plain")]
+)
+def test_kernels_that_fail_give_one_warning_and_torchs_run(
+    checkpoint, model, monkeypatch, caplog, fault, cause
+):
+    expected = joined(speak(model, seed=1))
+    monkeypatch.setattr(products, "add_product", fault)
+    monkeypatch.setattr(cpu, "_failures", {})
+    assert snr_db(expected, joined(speak(load_model(checkpoint(), "cpu"), seed=1))) > 80
+    (message,) = caplog.messages
+    assert cause in message
+
+
+def plant_outliers(model):
+    """The first FFN activation passes 130,000, and is read by one channel of the residual."""
+    mlp = model.model.talker.code_predictor.model.layers[0].mlp
+    mlp.gate_proj.weight.data[0] *= 256
+    mlp.up_proj.weight.data[0] *= 256
+    mlp.down_proj.weight.data[:, 0] /= OUTLIER
+    mlp.down_proj.weight.data[5, 0] = 1e-3
+
+
+@pytest.mark.parametrize("outliers", [False, True])
+@pytest.mark.parametrize("size", ["tiny", "tiny-wide"])
+def test_fed_the_same_codes_int8_logits_keep_a_cosine_of_0_999(checkpoint, monkeypatch, size, outliers):
+    model = load_model(checkpoint(size=size), "cpu")
+    if outliers:
+        plant_outliers(model)
+    assert cpu.compiled_kernels_work(torch.bfloat16, quantize=True)  # Now, since its trial draws too.
+    exact, quantised, peaks = [], [], []
+    draw, add_linear = CompiledKernels.draw, CompiledKernels.add_linear_
+
+    def draw_the_exact_code(kernels, logits, *rest, **options):
+        notes = quantised if kernels.quantizes else exact
+        notes.append(logits.clone())
+        return draw(kernels, exact[len(notes) - 1], *rest, **options)
+
+    def note_the_peak(kernels, residual, x, weight):
+        peaks.append(x.abs().max())
+        add_linear(kernels, residual, x, weight)
+
+    monkeypatch.setattr(CompiledKernels, "draw", draw_the_exact_code)
+    monkeypatch.setattr(CompiledKernels, "add_linear_", note_the_peak)
+    for quantize in (None, "int8"):
+        model.prepare_streaming(quantize=quantize)
+        list(speak(model, frames=10, seed=1))
+    cosines = torch.cat([torch.cosine_similarity(*pair) for pair in zip(exact, quantised, strict=True)])
+    assert len(cosines) == 10 * 16 + 1
+    assert 0.999 < cosines.min() < 0.999999
+    assert (max(peaks) > OUTLIER) == outliers
+
+
+def test_int8_leaves_the_users_model_as_it_was(own_model, model):
+    before = copy.deepcopy(own_model.model.state_dict())
+    own_model.prepare_streaming(quantize="int8")
+    assert runner_of(own_model)._predictor._transformer.layers[0].down.words.dtype == "int8"
+    assert runner_of(own_model)._codec._transformer.layers[0].down.words.dtype == "float32"
+    list(speak(own_model))
+    torch.testing.assert_close(own_model.model.state_dict(), before, atol=0, rtol=0)
+    own_model.prepare_streaming()
+    assert (joined(speak(own_model, seed=1)) == joined(speak(model, seed=1))).all()
+
+
+def test_several_slots_share_one_read_of_the_weights(own_model, monkeypatch):
+    own_model.prepare_streaming(max_streams=3)
+    runner, rows, add_product = runner_of(own_model), [], products.add_product
+    monkeypatch.setattr(
+        products, "add_product", lambda out, *rest: rows.append(len(out)) or add_product(out, *rest)
+    )
+    with torch.inference_mode():
+        runner.advance([0], 1)
+        alone, rows[:] = len(rows), []
+        runner.advance([0, 1, 2], 1)
+    assert (len(rows), set(rows)) == (alone, {3, 6})
+
+
+def test_threads_are_the_step_loops_own(checkpoint, monkeypatch):
+    def settings():
+        return torch.get_num_threads(), on_a_passing_thread(torch.get_num_threads)
+
+    before, seen, advance = settings(), set(), Runner.advance
+
+    def note_threads(*arguments):
+        seen.add((threading.current_thread().name, torch.get_num_threads(), numba.get_num_threads()))
+        advance(*arguments)
+
+    monkeypatch.setattr(Runner, "advance", note_threads)
+    wanted = before[0] + 1
+    FastTTS(checkpoint(), "cpu", threads=wanted).synthesize("Hello", max_new_tokens=2)
+    assert seen == {("fast-tts-step", wanted, min(wanted, numba.config.NUMBA_NUM_THREADS))}
+    assert settings() == before
+
+
+@pytest.mark.parametrize(
+    "options", [{"quantize": "int4"}, {"quantize": True}, {"threads": 0}, {"threads": "2"}]
+)
+def test_bad_options_are_refused_before_loading(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        FastTTS("./nowhere", **options)
+
+
+def test_int8_is_refused_on_a_gpu():
+    with pytest.raises(InputError, match="int8 is for the CPU"):
+        EngineOptions(quantize="int8").check_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("flags", "seconds", "named"),
+    [([], 100, True), ([], 1e-4, False), (["--quantize=int8", "--threads=1"], 100, False)],
+)
+def test_the_command_names_int8_after_a_slow_run(monkeypatch, capsys, tmp_path, flags, seconds, named):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr("fast_tts._patch.runtime.loop.perf_counter", lambda: seconds * next(ticks))
+    assert main(["Hello", "--model=demo", "--torch-device=cpu", "-o", str(tmp_path / "a.wav"), *flags]) == 0
+    assert ("--quantize int8" in capsys.readouterr().err) == named
