@@ -201,7 +201,7 @@ def compare_engines(folder: Path, device: torch.device, arguments: argparse.Name
 
 
 def compare_lengths(folder: Path, device: torch.device, arguments: argparse.Namespace) -> dict[str, Any]:
-    results = {}
+    results: dict[str, Any] = {}
     for quantize in (None, "int8") if device.type == "cpu" else (None,):
         results |= isolated(measure_lengths, quantize, folder, arguments)
     return results

@@ -123,12 +123,17 @@ def test_kernels_that_fail_give_one_warning_and_torchs_run(
 
 
 def plant_outliers(model):
-    """The first FFN activation passes 130,000, and is read by one channel of the residual."""
-    mlp = model.model.talker.code_predictor.model.layers[0].mlp
-    mlp.gate_proj.weight.data[0] *= 256
-    mlp.up_proj.weight.data[0] *= 256
+    """As massive activations arise: a channel that is always high drives one FFN unit past 130,000."""
+    talker = model.model.talker
+    predictor = talker.code_predictor
+    for table in (talker.model.codec_embedding, *predictor.model.codec_embedding):
+        table.weight.data[:, 0] += 4
+    if hasattr(predictor.small_to_mtp_projection, "bias"):
+        predictor.small_to_mtp_projection.bias.data[0] += 4
+    mlp = predictor.model.layers[0].mlp
+    mlp.gate_proj.weight.data[0, 0] = mlp.up_proj.weight.data[0, 0] = 128
     mlp.down_proj.weight.data[:, 0] /= OUTLIER
-    mlp.down_proj.weight.data[5, 0] = 1e-3
+    mlp.down_proj.weight.data[5, 0] = 1e-4
 
 
 @pytest.mark.parametrize("outliers", [False, True])

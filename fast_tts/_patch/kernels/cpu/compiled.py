@@ -157,9 +157,6 @@ class CompiledKernels(BlasKernels):
                 products.add_product(
                     out, start, x, scale, eps, matrix.words, matrix.scales, matrix.column_scales
                 )
-            if matrix.large_rows:
-                which, large = matrix.large_rows
-                out[:, start + which] += self._products(torch.from_numpy(x), [large], scale, eps)
             return
         inputs = torch.from_numpy(x)
         inputs = self.norm(inputs, torch.from_numpy(scale), eps) if len(scale) else inputs

@@ -10,7 +10,7 @@ from fast_tts._patch.kernels.cpu.products import Array
 
 NONE = np.zeros(0, np.float32)
 _TINY = 1e-30
-_LARGE_ROW = 16  # times the median. Such rows make the huge activations, which would magnify their rounding.
+_ROWS_AT_ONCE = 128  # Larger temporaries would leave holes between the weights, of 0.2 GB in all.
 
 
 class Matrix(NamedTuple):
@@ -21,7 +21,6 @@ class Matrix(NamedTuple):
     words: Array
     scales: Array
     column_scales: Array = NONE
-    large_rows: "tuple[Array, Matrix] | None" = None  # Which they are, and they themselves, unquantised.
 
 
 def in_place(weight: Tensor) -> Matrix:
@@ -34,16 +33,24 @@ def in_place(weight: Tensor) -> Matrix:
 
 def quantised(weight: Tensor) -> Matrix:
     """With a scale for each row and each column, so that a few huge weights do not coarsen the others."""
-    wide = weight.to(torch.float32, copy=True)
-    sizes = wide.abs()
-    row_sizes = sizes.mean(1, keepdim=True).clamp_(min=_TINY)
-    column_scales = sizes.div_(row_sizes).amax(0).clamp_(min=_TINY)
-    scales = torch.abs(wide.div_(column_scales), out=sizes).amax(1).clamp_(min=_TINY).div_(127)
-    words = wide.div_(scales[:, None]).round_().to(torch.int8)
-    (large,) = torch.nonzero(row_sizes[:, 0] > _LARGE_ROW * row_sizes.median(), as_tuple=True)
+    words, column_scales = (
+        torch.empty_like(weight, dtype=torch.int8),
+        weight.new_full(weight.shape[1:], _TINY).float(),
+    )
+    for rows in weight.split(_ROWS_AT_ONCE):
+        sizes = rows.float().abs()
+        torch.maximum(
+            column_scales,
+            sizes.div_(sizes.mean(1, keepdim=True).clamp_(min=_TINY)).amax(0),
+            out=column_scales,
+        )
+    scales = column_scales.new_empty(len(weight))
+    for rows, row_words, row_scales in zip(
+        *(t.split(_ROWS_AT_ONCE) for t in (weight, words, scales)), strict=True
+    ):
+        levelled = rows / column_scales
+        row_scales.copy_(levelled.abs().amax(1).clamp_(min=_TINY).div_(127))
+        row_words.copy_(levelled.div_(row_scales[:, None]).round_())
     return in_place(weight)._replace(
-        words=words.numpy(),
-        scales=scales.index_fill_(0, large, 0).numpy(),
-        column_scales=column_scales.numpy(),
-        large_rows=(large.numpy(), in_place(weight[large])) if len(large) else None,
+        words=words.numpy(), scales=scales.numpy(), column_scales=column_scales.numpy()
     )
