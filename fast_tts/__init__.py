@@ -21,9 +21,12 @@ from fast_tts.errors import (
 
 if TYPE_CHECKING:
     from fast_tts.engine import FastTTS, FastTTSv14
+    from fast_tts.playback import Playback
     from fast_tts.player import StreamingAudioPlayer
     from fast_tts.results import Chunk, Result
+    from fast_tts.text.documents import read_document
     from fast_tts.text.segments import split_segments
+    from fast_tts.voices.voice import Voice
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,9 +40,12 @@ __all__ = [
     "InputError",
     "ModelError",
     "OutputError",
+    "Playback",
     "Result",
     "StreamingAudioPlayer",
+    "Voice",
     "apply_patch",
+    "read_document",
     "split_segments",
 ]
 
@@ -48,8 +54,11 @@ _LAZY_MODULES = {
     "Chunk": "results",
     "FastTTS": "engine",
     "FastTTSv14": "engine",
+    "Playback": "playback",
     "Result": "results",
     "StreamingAudioPlayer": "player",
+    "Voice": "voices.voice",
+    "read_document": "text.documents",
     "split_segments": "text.segments",
 }
 

@@ -67,20 +67,26 @@ class CheckpointInfo:
     def follows_instructions(self) -> bool:
         return self.kind == VOICE_DESIGN or (self.kind == CUSTOM_VOICE and self.size != "0b6")
 
-    def require(self, kind: str, otherwise: str = "") -> None:
+    def require(self, kind: str, otherwise: str = "", example: str | None = None) -> None:
         if kind != self.kind:
-            _, job, example = _KINDS[kind]
+            job, example = _KINDS[kind][1], example or example_of(kind)
             mend = f"{otherwise}, or use {example}" if otherwise else f"use {example}"
             raise InputError(f"a {_KINDS[self.kind][0]} checkpoint cannot {job}; {mend}")
 
-    def speaker(self, speaker: object) -> str:
-        """The config's spelling of a preset speaker."""
+    def published_name(self, kind: str) -> str:
+        """The published checkpoint of that kind which is nearest to this one in size."""
+        return example_of(kind).replace("0.6B", "1.7B") if self.size == "1b7" else example_of(kind)
+
+    def has_speaker(self, speaker: object) -> bool:
+        return self.kind == CUSTOM_VOICE and any(name in self.speakers for name in _spellings(speaker))
+
+    def speaker(self, speaker: object, also: Callable[[], list[str]] = list) -> str:
+        """The config's spelling of a preset speaker. An error names those of `also` too."""
         self.require(CUSTOM_VOICE)
-        name = str(speaker).strip().lower()
-        for spelling in (name, name.replace(" ", "_").replace("-", "_")):
+        for spelling in _spellings(speaker):
             if spelling in self.speakers:
                 return spelling
-        raise InputError(f"unknown speaker {speaker!r}; choose from {', '.join(self.speakers)}")
+        raise InputError(f"unknown speaker {speaker!r}; choose from {', '.join([*self.speakers, *also()])}")
 
     def language(self, language: str | None) -> str:
         """The config's spelling of a language."""
@@ -88,6 +94,15 @@ class CheckpointInfo:
         if name not in self.languages:
             raise InputError(f"unknown language {language!r}; choose from {', '.join(self.languages)}")
         return name
+
+
+def example_of(kind: str) -> str:
+    return _KINDS[kind][2]
+
+
+def _spellings(speaker: object) -> tuple[str, str]:
+    name = str(speaker).strip().lower()
+    return name, name.replace(" ", "_").replace("-", "_")
 
 
 def read_info(model: str | os.PathLike[str]) -> CheckpointInfo:

@@ -1,31 +1,36 @@
 """FastTTS: text of any length to the speakers, a file, an array or a stream of chunks."""
 
-import logging
 import os
-import time
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from fast_tts._patch.loading import load_model
+from fast_tts.asynchronous import AsyncPieces, chunks_of
 from fast_tts.audio import SAMPLE_RATE, Samples
-from fast_tts.audio.files import AudioFile, Destination
-from fast_tts.checkpoint import read_info
-from fast_tts.errors import AudioDeviceError, InputError
+from fast_tts.audio.clips import Clip
+from fast_tts.audio.files import Destination
+from fast_tts.checkpoint import BASE, VOICE_DESIGN, read_info
+from fast_tts.errors import GenerationError, InputError
 from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, EngineOptions, check_number
-from fast_tts.pacing import Pacer
-from fast_tts.player import StreamingAudioPlayer
+from fast_tts.playback import Playback
 from fast_tts.producer import Producer
+from fast_tts.recording import Recording
+from fast_tts.recording.journal import Journal
 from fast_tts.results import Backend, Chunk, Result
-from fast_tts.script import make_script
+from fast_tts.script import Script, Text, make_script
+from fast_tts.tally import Tally
+from fast_tts.text.checks import check_speakable
 from fast_tts.text.sentences import load_rules
+from fast_tts.voices.samples import sample_text
+from fast_tts.voices.voice import Voice, make_clone
 
-logger = logging.getLogger(__name__)
+FilePath = str | os.PathLike[str]
 
 
 class FastTTS:
@@ -33,8 +38,8 @@ class FastTTS:
 
     `device` is where the model runs; `device_id` is the audio output, by index or by name.
 
-    Every method takes these keyword options: `language`, `speaker`, `instruct`, `ref_audio`, `ref_text`,
-    `max_chars`, `chunk_size`, `seed`, and qwen-tts's sampling settings. Threads may share one instance.
+    The text is a string, or an iterable of its pieces. Every method that speaks takes the keyword options
+    of `fast_tts.script.make_script` and of `GenerationOptions`. Threads may share one instance.
     """
 
     def __init__(
@@ -53,7 +58,8 @@ class FastTTS:
     ) -> None:
         engine = EngineOptions(max_streams, max_seq_len, backend, quantize, threads)
         self._speaker, self._device_id = speaker, device_id
-        self._producers: weakref.WeakSet[Producer] = weakref.WeakSet()
+        self._max_streams = max_streams
+        self._running: weakref.WeakSet[Producer | Playback] = weakref.WeakSet()
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(load_rules)
             self._model = load_model(model_path, device, dtype, engine)
@@ -61,71 +67,116 @@ class FastTTS:
         self._info = read_info(model_path)
         self._backend: Backend = self._model.prepare_streaming(**asdict(engine))
 
-    def stream(self, text: str, **options: Any) -> Generator[Chunk, None, None]:
+    def stream(self, text: Text, **options: Any) -> Generator[Chunk, None, None]:
         """Check the arguments, and return chunks as they are made. Closing the iterator stops the model."""
-        if self._model is None:
-            raise InputError("this FastTTS is closed")
-        producer = Producer(self._model, self._info, make_script(self._info, self._speaker, text, **options))
-        self._producers.add(producer)
-        return producer.chunks()
+        return self._producer(self._script(text, options)).chunks()
 
-    def synthesize(self, text: str, **options: Any) -> Result:
-        """Generate the whole text into `result.audio`."""
-        pieces: list[Samples] = []
-        result = self._drain(
-            time.perf_counter(), self.stream(text, **options), lambda c: pieces.append(c.audio)
-        )
-        return replace(result, audio=np.concatenate(pieces))
+    def astream(self, text: Text | AsyncIterable[str | None], **options: Any) -> AsyncGenerator[Chunk, None]:
+        """As `stream`, for asyncio. The text may be an async iterable too."""
+        source = AsyncPieces(text) if isinstance(text, AsyncIterable) else text
+        producer = self._producer(self._script(source, options))
+        return chunks_of(producer, source if isinstance(source, AsyncPieces) else None)
 
-    def save(self, text: str, path: Destination, **options: Any) -> Result:
-        """Write wav, flac, ogg or mp3, as the name says, or WAV to an open binary file."""
-        with closing(AudioFile(path)) as file:
-            return self._drain(
-                time.perf_counter(), self.stream(text, **options), lambda c: file.write(c.audio)
-            )
+    def speak(self, text: Text, *, min_start_sec: float = 0.0, **options: Any) -> Playback:
+        """Start to speak, and return at once."""
+        playback = self._playback(text, min_start_sec, options)
+        playback._start()
+        self._running.add(playback)
+        return playback
 
     def generate_and_play(
-        self, text: str, *, save_wav: Destination | None = None, min_start_sec: float = 0.0, **options: Any
+        self,
+        text: Text,
+        *,
+        save_wav: Destination | None = None,
+        min_start_sec: float = 0.0,
+        subtitles: FilePath | None = None,
+        on_chunk: Callable[[Chunk], None] | None = None,
+        **options: Any,
     ) -> Result:
         """Speak, and return when all has been heard. `save_wav` is written even with no audio output."""
-        started = time.perf_counter()
-        check_number("min_start_sec", min_start_sec, float, 0)
+        with closing(Recording(save_wav, subtitles)) as recording:
+            playback = self._playback(text, min_start_sec, options)
+            return playback._play(_each(recording.write, on_chunk), has_file=save_wav is not None)
+
+    def synthesize(self, text: Text, **options: Any) -> Result:
+        """Generate the whole text into `result.audio`."""
+        pieces: list[Samples] = []
+        tally = Tally(self._backend, self._producer(self._script(text, options), self._max_streams))
+        tally.drain(lambda chunk: pieces.append(chunk.audio))
+        return replace(tally.result(), audio=np.concatenate(pieces))
+
+    def save(
+        self,
+        text: Text,
+        path: Destination,
+        *,
+        subtitles: FilePath | None = None,
+        resume: bool = False,
+        on_chunk: Callable[[Chunk], None] | None = None,
+        **options: Any,
+    ) -> Result:
+        """Write wav, flac, ogg or mp3, as the name says, or WAV to an open binary file.
+
+        With `resume`, progress is kept beside the file until it is finished, and taken up if it is there.
+        """
         with ExitStack() as cleanup:
-            file = None if save_wav is None else cleanup.enter_context(closing(AudioFile(save_wav)))
-            chunks = self.stream(text, **options)
-            player = StreamingAudioPlayer(device_id=self._device_id, preroll_sec=0)
-            cleanup.callback(player.stop)
-            pacer = Pacer(player, min_start_sec)
+            recording = cleanup.enter_context(closing(Recording(path, subtitles)))
+            script, journal = self._script(text, options), None
+            is_path = isinstance(path, str | os.PathLike)
+            if resume:
+                if not (isinstance(path, str | os.PathLike) and isinstance(text, str)):
+                    raise InputError("resume needs the whole text as one string, and the path of a file")
+                journal = cleanup.enter_context(closing(Journal(path, self._info, script)))
+            # An open file may be a pipe to a listener.
+            producer = self._producer(
+                script, self._max_streams if is_path else 0, journal.segments if journal else 0
+            )
+            tally = Tally(self._backend, producer)
+            for chunk in journal.replay() if journal else ():
+                _each(tally.count, recording.write, on_chunk)(chunk)
+            try:
+                tally.drain(_each(journal.write if journal else None, recording.write, on_chunk))
+            except (KeyboardInterrupt, GenerationError):
+                for chunk in producer.unfinished():
+                    recording.write(chunk)
+                raise
+            if journal:
+                recording.close()
+                journal.close(finished=True)
+            return tally.result()
 
-            @contextmanager
-            def file_goes_on() -> Iterator[None]:
-                try:
-                    yield
-                except AudioDeviceError as error:
-                    if file is None:
-                        raise
-                    logger.warning("only writing the file: %s", error)
-                    player.stop()
+    def clone_voice(self, audio: FilePath | Clip, transcript: str | None = None) -> Voice:
+        """A voice from a clip, and its exact words if you have them. It needs a Base checkpoint."""
+        self._info.require(BASE)
+        voice = make_clone(self._info.published_name(BASE), audio, transcript)
+        from fast_tts._patch.calls import clone_prompt  # Late, because it loads torch.
 
-            def deliver(chunk: Chunk) -> None:
-                if file:
-                    file.write(chunk.audio)
-                if not player.is_finished():
-                    with file_goes_on():
-                        pacer.add(chunk)
+        clone_prompt(self._open_model(), voice)  # Now, so that its first words need not wait for that.
+        return voice
 
-            with file_goes_on():
-                player.start()
-            result = self._drain(started, chunks, deliver)
-            with file_goes_on():
-                pacer.finish()
-        return replace(result, underruns=pacer.underruns)
+    def design_voice(self, description: str, *, freeze: bool = False, **options: Any) -> Voice:
+        """A voice from a description. It needs a VoiceDesign checkpoint, and is drawn anew for each segment.
+
+        With `freeze`, one draw is recorded with these options and becomes a clone, for a Base checkpoint.
+        """
+        self._info.require(VOICE_DESIGN)
+        check_speakable(description, "description")
+        voice = Voice(checkpoint=self._info.published_name(VOICE_DESIGN), description=description)
+        if not freeze:
+            return voice
+        text = sample_text(self._info.language(options.get("language")))
+        result = self.synthesize(text, voice=voice, **options)
+        if result.audio is None or not set(result.finish_reasons) <= {"stop", "max_new_tokens"}:
+            raise GenerationError("the model did not finish the voice's sample; try another seed")
+        clone = make_clone(self._info.published_name(BASE), (result.audio, SAMPLE_RATE), text)
+        return replace(clone, description=description)
 
     def close(self) -> None:
-        """Stop whatever is being generated, and let go of the model."""
+        """Stop whatever is being generated or played, and let go of the model."""
         self._model = None
-        for producer in list(self._producers):
-            producer.cancel()
+        for running in sorted(self._running, key=lambda running: isinstance(running, Producer)):
+            running.cancel()
 
     def __enter__(self) -> "FastTTS":
         return self
@@ -133,28 +184,32 @@ class FastTTS:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _drain(
-        self, started: float, chunks: Generator[Chunk, None, None], deliver: Callable[[Chunk], None]
-    ) -> Result:
-        first_audio, samples, work_ms, finish_reasons = 0.0, 0, 0.0, []
-        with closing(chunks):
-            for chunk in chunks:
-                first_audio = first_audio or time.perf_counter() - started
-                samples += len(chunk.audio)
-                work_ms += chunk.timing["prefill_ms"] + chunk.timing["decode_ms"]
-                if chunk.timing["is_final"]:
-                    finish_reasons.append(chunk.timing["finish_reason"])
-                deliver(chunk)
-        return Result(
-            audio=None,
-            sample_rate=SAMPLE_RATE,
-            duration=samples / SAMPLE_RATE,
-            time_to_first_audio=first_audio,
-            speed=1000 * samples / SAMPLE_RATE / work_ms,
-            underruns=0,
-            backend=self._backend,
-            finish_reasons=tuple(finish_reasons),
-        )
+    def _open_model(self) -> Any:
+        if self._model is None:
+            raise InputError("this FastTTS is closed")
+        return self._model
+
+    def _script(self, text: Text, options: dict[str, Any]) -> Script:
+        self._open_model()
+        return make_script(self._info, self._speaker, text, **options)
+
+    def _producer(self, script: Script, width: int = 0, first_index: int = 0) -> Producer:
+        producer = Producer(self._open_model(), self._info, script, width, first_index)
+        self._running.add(producer)
+        return producer
+
+    def _playback(self, text: Text, min_start_sec: float, options: dict[str, Any]) -> Playback:
+        check_number("min_start_sec", min_start_sec, float, 0)
+        script = self._script(text, options)
+        return Playback(self._producer(script), self._device_id, self._backend, min_start_sec, script.speed)
+
+
+def _each(*receivers: Callable[[Chunk], None] | None) -> Callable[[Chunk], None]:
+    def deliver(chunk: Chunk) -> None:
+        for receiver in filter(None, receivers):
+            receiver(chunk)
+
+    return deliver
 
 
 FastTTSv14 = FastTTS

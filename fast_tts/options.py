@@ -12,6 +12,8 @@ DEFAULT_MODEL = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 DEFAULT_SPEAKER = "Sohee"
 DEFAULT_MAX_CHARS = 300
 DEFAULT_PREROLL_SEC = 0.3
+DEFAULT_STALL_SEC = 1.0
+GUARDS = ("leading_silence", "endless_silence", "loop", "retry")
 DTYPES = ("auto", "float32", "bfloat16")
 BACKENDS = ("auto", "fused", "graphs", "eager")
 

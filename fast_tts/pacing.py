@@ -3,12 +3,11 @@
 import logging
 import time
 
-import regex
-
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.options import DEFAULT_PREROLL_SEC
 from fast_tts.player import StreamingAudioPlayer
 from fast_tts.results import Chunk
+from fast_tts.text.scripts import usual_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -17,15 +16,14 @@ _CLEARLY_FASTER = 3.0
 _SPEED_MARGIN = 0.9
 _SECONDS_TO_JUDGE = 0.5
 _MOST_BUFFERED_SEC = 30.0
-# Half as long again as speech usually takes: guessing high costs a wait, and guessing low a gap.
-_SECONDS_PER_LETTER, _SECONDS_PER_SYLLABLE = 0.09, 0.3
-_SYLLABLE = regex.compile(r"[\p{Han}\p{Hira}\p{Kana}\p{Hangul}\p{N}]")
+_GENEROSITY = 1.5  # Guessing a length high costs a wait, and guessing low a gap.
 
 
 class Pacer:
     """Holds chunks back for a player that has no preroll of its own."""
 
-    def __init__(self, player: StreamingAudioPlayer, min_start_sec: float) -> None:
+    def __init__(self, player: StreamingAudioPlayer, min_start_sec: float, tempo: float = 1.0) -> None:
+        self._tempo = tempo
         self._player = player
         self._min_start_sec = min_start_sec
         self._held: list[Samples] = []
@@ -34,6 +32,11 @@ class Pacer:
         self.underruns = 0
 
     def add(self, chunk: Chunk) -> None:
+        if not chunk.segment:  # A pause cost no work, so it says nothing of the speed.
+            self._held.append(chunk.audio)
+            if len(self._held) == 1 and self._started:
+                self._release()
+            return
         if chunk.timing["chunk_index"] == 0:  # A wait between segments is a pause, not a gap.
             self._flowing, self._segment_sec = False, 0.0
         elif self._flowing and self._player.buffered_seconds() == 0:
@@ -69,7 +72,10 @@ class Pacer:
         if chunk.timing["is_final"]:
             return least
         cost = 1 / (_SPEED_MARGIN * speed)  # Seconds of work for a second of audio.
-        to_come = max(_generous_duration(chunk.segment) - self._segment_sec, self._segment_sec / 2)
+        to_come = max(
+            _GENEROSITY * usual_seconds(chunk.segment) / self._tempo - self._segment_sec,
+            self._segment_sec / 2,
+        )
         # Enough to last until the next chunk, and to cover all that generation will fall behind.
         return max(least, 2 * chunk.duration * cost + max(0, to_come * (cost - 1)))
 
@@ -78,8 +84,3 @@ class Pacer:
             self._player.add_chunk(audio)
         self._held.clear()
         self._started = self._flowing = True
-
-
-def _generous_duration(text: str) -> float:
-    syllables = len(_SYLLABLE.findall(text))
-    return syllables * _SECONDS_PER_SYLLABLE + (len(text) - syllables) * _SECONDS_PER_LETTER

@@ -1,5 +1,6 @@
 """Plays chunks of audio back to back, as they arrive."""
 
+import threading
 import time
 from collections import deque
 from typing import Any
@@ -28,7 +29,7 @@ class _Buffer:
         self.ended = False
         # The callback's:
         self.taken = 0
-        self.silence_after_end = 0
+        self.silence_since = self.silence_after_end = 0
         self._offset = 0
         self._playing = False
 
@@ -55,6 +56,7 @@ class _Buffer:
                 self._offset = 0
         block[filled:] = 0
         self.taken += filled
+        self.silence_since = (0 if filled else self.silence_since) + len(block) - filled
         if filled < len(block):
             self._playing = False
             if ended:
@@ -81,16 +83,25 @@ class StreamingAudioPlayer:
         self._blocksize, self._preroll_sec = blocksize, preroll_sec
         self._buffer = _Buffer(sample_rate, sample_rate, preroll_sec)
         self._stream: Any = None
+        self._opening = threading.RLock()  # `stop` may come from another thread.
         self._drain_samples = 1
+        self._latency_samples = 0
         self._stopped = False
         self._device_lost = False
 
     def start(self) -> None:
         """Open the output. Chunks that were added before are kept, unless `stop` came between."""
-        if self._stream is not None:
-            return
-        if self._stopped:
-            self.reset()
+        with self._opening:
+            if self._stopped:
+                self.reset()
+            self._start_unless_stopped()
+
+    def _start_unless_stopped(self) -> None:
+        with self._opening:
+            if self._stream is None and not self._stopped:
+                self._open()
+
+    def _open(self) -> None:
         sounddevice, output = portaudio(), choose_format(self._device_id, self._sample_rate)
         try:
             stream = sounddevice.OutputStream(
@@ -111,6 +122,7 @@ class StreamingAudioPlayer:
                 self._buffer.add(chunk)
             # Every way of closing a stream loses what the device still holds, so silence pushes that out.
             self._drain_samples = int(2 * stream.latency * output.sample_rate) + max(self._blocksize, 1)
+            self._latency_samples = int(stream.latency * output.sample_rate)
             self._stream, self._device_lost = stream, False
             stream.start()
         except sounddevice.PortAudioError as error:
@@ -139,8 +151,7 @@ class StreamingAudioPlayer:
     def wait(self, timeout: float | None = None) -> bool:
         """Block until finished, starting the player if need be. False if `timeout` seconds pass first."""
         started = time.monotonic()
-        if not self._stopped:
-            self.start()
+        self._start_unless_stopped()
         while not self.is_finished():
             self._check_device()
             if timeout is not None and time.monotonic() - started >= timeout:
@@ -150,17 +161,23 @@ class StreamingAudioPlayer:
 
     def stop(self) -> None:
         """Fall silent at once, and close the output."""
-        self._stopped = True
-        stream, self._stream = self._stream, None
-        if stream is not None:
-            stream.abort()
-            stream.close()
+        with self._opening:
+            self._stopped = True
+            stream, self._stream = self._stream, None
+            if stream is not None:
+                stream.abort()
+                stream.close()
 
     def reset(self) -> None:
         """Drop what is buffered and take new input. An open output stays open."""
         rate = self._sample_rate if self._stream is None else self._buffer.rate
         self._buffer = _Buffer(self._sample_rate, rate, self._preroll_sec)
         self._stopped = self._device_lost = False
+
+    def _heard_seconds(self) -> float:
+        """What the device has taken, less what it still holds."""
+        buffer = self._buffer
+        return max(0, buffer.taken - max(0, self._latency_samples - buffer.silence_since)) / buffer.rate
 
     def _on_stream_end(self) -> None:
         self._device_lost = not self._stopped

@@ -1,30 +1,61 @@
-"""The producer thread: speaks a script's segments in turn, into a bounded queue."""
+"""The producer thread: speaks a script's segments, as they become ready, into a bounded queue."""
 
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
-from dataclasses import asdict
-from functools import partial
+import logging
+import threading
+import time
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from queue import Empty, Full, Queue
-from typing import Any
+from typing import Any, NamedTuple
 
-from fast_tts.audio.joins import fade_in, fade_out
 from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.errors import GenerationError
-from fast_tts.results import Chunk
+from fast_tts.recital import Recital
+from fast_tts.results import Chunk, pause_chunk
 from fast_tts.script import Script
+from fast_tts.text.checks import check_speakable
+from fast_tts.text.feed import Feed
+from fast_tts.text.segments import Segment
+from fast_tts.text.tidying import Pause
+from fast_tts.voices.voice import Voice
 from fast_tts.workers import Worker
 
+logger = logging.getLogger(__name__)
+
 _QUEUED_CHUNKS = 16
-_POLL_SECONDS = 0.1  # On Windows, Ctrl-C does not interrupt a wait.
+_POLL_SECONDS = 0.05  # On Windows, Ctrl-C does not interrupt a wait.
+_LEAST_IN_HAND_SEC = 1.0
+
+
+class _Started(NamedTuple):
+    recital: Recital
+    chunks: Future[list[Chunk]]
 
 
 class Producer:
-    def __init__(self, model: Any, info: CheckpointInfo, script: Script) -> None:
-        self._script = script
-        self._speak: Any = _bind_voice(model, info, script)
-        self._queue: Queue[Chunk | Exception | None] = Queue(_QUEUED_CHUNKS)
+    """With no `width`, a listener is waiting: chunks go out as they are made.
+
+    With one, that many segments run side by side, and each goes out whole.
+    """
+
+    def __init__(
+        self, model: Any, info: CheckpointInfo, script: Script, width: int = 0, first_index: int = 0
+    ) -> None:
+        self.first_audio_at: float | None = None
+        self.error: Exception | None = None
+        self.has_listener = not width
+        self._model, self._info, self._script = model, info, script
+        self._width, self._index = width, first_index
+        self._feed = Feed(script.pieces, script.segmenter, None if width else script.stall_sec)
+        self._queue: Queue[Chunk | _Started | Exception | None] = Queue(2 * width or _QUEUED_CHUNKS)
+        self._recitals: weakref.WeakSet[Recital] = weakref.WeakSet()
+        self._lock = threading.RLock()
+        self._awaited: Recital | None = None
+        self._speaker: Any = None
         self._cancelled = False
-        self._utterance: Any = None
+        self._playing_until = 0.0  # If the listener plays each chunk as soon as it can.
 
     def chunks(self) -> Generator[Chunk, None, None]:
         """Starts the thread on first use, and cancels it when closed or dropped."""
@@ -38,54 +69,110 @@ class Producer:
                 if item is None:
                     return
                 if isinstance(item, Exception):
+                    self.error = item
                     raise item
-                yield item
+                yield from [item] if isinstance(item, Chunk) else self._await(item)
             raise GenerationError("FastTTS was closed while it was speaking")
         finally:
             self.cancel()
 
+    def unfinished(self) -> list[Chunk]:
+        """What there is of the segment that was awaited when the work was broken off."""
+        return list(self._awaited.held) if self._awaited else []
+
     def cancel(self) -> None:
         self._cancelled = True
-        if utterance := self._utterance:
-            utterance.close()
+        self._feed.cancel()
+        with self._lock:
+            recitals = list(self._recitals)
+        for recital in recitals:
+            recital.cancel()
+
+    def _await(self, started: _Started) -> Iterator[Chunk]:
+        self._awaited = started.recital
+        while not wait([started.chunks], _POLL_SECONDS).done:
+            pass
+        if not self._cancelled:
+            chunks = started.chunks.result()
+            self._awaited, self.first_audio_at = None, self.first_audio_at or started.recital.first_audio_at
+            yield from chunks
 
     def _run(self) -> None:
+        from fast_tts._patch.calls import Speaker  # Late, because it loads torch.
+
+        pool = ThreadPoolExecutor(max(1, self._width), "fast-tts-segment")
         try:
-            self._speak_segments()
+            self._speaker = Speaker(self._model, self._info, self._script)
+            while not self._cancelled and self._speak_next(pool):
+                pass
+            if self._index == 0 and not self._cancelled:
+                check_speakable("")
         except Exception as error:
             self._put(error)
         else:
             self._put(None)
         finally:
-            self._speak = self._utterance = None  # A generator that is kept must not keep the model.
+            pool.shutdown(wait=False)
+            self._model = self._speaker = None  # A generator that is kept must not keep the model.
 
-    def _speak_segments(self) -> None:
-        options, segments = asdict(self._script.generation), self._script.segments
-        segment, is_first = next(segments, None), True
-        while segment is not None and not self._cancelled:
-            following = None
-            with closing(self._speak(segment, **options)) as self._utterance:
-                for audio, sample_rate, timing in self._utterance:
-                    if timing["chunk_index"] == 0 and not is_first:
-                        audio = fade_in(audio)
-                    if timing["is_final"] and (following := next(segments, None)) is not None:
-                        audio = fade_out(audio)
-                    self._put(Chunk(audio=audio, sample_rate=sample_rate, segment=segment, timing=timing))
-                    if self._cancelled:
-                        return
-            segment, is_first = following, False
-            if options["seed"] is not None:  # Or a repeated sentence would be a repeated recording.
-                options["seed"] += 1
+    def _speak_next(self, pool: ThreadPoolExecutor) -> bool:
+        """False at the end of the text."""
+        growing: list[tuple[Recital, Future[None]]] = []
 
-    def _put(self, item: Chunk | Exception | None) -> None:
+        def grow(text: str) -> bool:
+            if not growing:
+                recital = self._recital(Segment(text), is_open=True)
+                growing.append((recital, pool.submit(self._deliver, recital)))
+            recital, delivered = growing[0]
+            recital.extend(Segment(text), is_open=True)
+            return not delivered.done()
+
+        on_promise: Callable[[str], bool] | None = (
+            grow if self._script.word_by_word and not self._width else None
+        )
+        item = self._feed.next(self._is_hungry, on_promise)
+        if growing:
+            recital, delivered = growing[0]
+            if isinstance(item, Segment):
+                recital.extend(item, is_open=False)
+            else:  # The utterance ended before its text did; the rest begins a new one.
+                self._feed.forget_promise()
+            delivered.result()
+        elif isinstance(item, Pause):
+            self._put(pause_chunk(item.seconds))
+        elif item and self._width:
+            recital = self._recital(item)
+            self._put(_Started(recital, pool.submit(list, recital.chunks(whole=True))))
+        elif item:
+            self._deliver(self._recital(item))
+        return bool(item is not None or growing)
+
+    def _recital(self, segment: Segment, is_open: bool = False) -> Recital:
+        voice = self._script.voice
+        if self._index == 1 and isinstance(voice, Voice) and not voice.clip:
+            logger.warning(
+                "a designed voice changes from segment to segment; to keep it, freeze it into a clone: "
+                "design_voice(..., freeze=True), or fast-tts voices add NAME --design ..."
+            )
+        recital = Recital(self._speaker, self._script, self._index, segment, is_open)
+        self._index += 1
+        with self._lock:
+            self._recitals.add(recital)
+        if self._cancelled:
+            recital.cancel()
+        return recital
+
+    def _deliver(self, recital: Recital) -> None:
+        for chunk in recital.chunks():
+            self._put(chunk)
+
+    def _is_hungry(self) -> bool:
+        return self._playing_until - time.monotonic() < _LEAST_IN_HAND_SEC
+
+    def _put(self, item: Chunk | _Started | Exception | None) -> None:
+        if isinstance(item, Chunk):
+            self._playing_until = max(self._playing_until, time.monotonic()) + item.duration
         while not self._cancelled:
             with suppress(Full):
                 self._queue.put(item, timeout=_POLL_SECONDS)
                 return
-
-
-def _bind_voice(model: Any, info: CheckpointInfo, script: Script) -> Callable[..., Any]:
-    from fast_tts._patch.calls import stock_call  # Late, because it loads torch.
-
-    method, arguments = stock_call(model, info, script)
-    return partial(getattr(model, f"{method}_streaming"), **arguments)

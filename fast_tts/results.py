@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from fast_tts.audio import Samples
+import numpy as np
 
-# "stop" is the model's own end. The others are limits: the caller's, the text's, and the KV cache's.
-FinishReason = Literal["stop", "max_new_tokens", "budget", "max_seq_len"]
+from fast_tts.audio import SAMPLE_RATE, Samples
+
+# "stop" is the model's own end. Then the caller's, the text's and the KV cache's limits, and the guards.
+FinishReason = Literal["stop", "max_new_tokens", "budget", "max_seq_len", "silence", "loop"]
 Backend = Literal["fused", "graphs", "eager"]
 
 
@@ -16,12 +18,18 @@ class Chunk:
 
     audio: Samples = field(repr=False)
     sample_rate: int
-    segment: str  # The text that this is a part of.
+    segment: str  # The text that this is a part of. A pause has none.
     timing: dict[str, Any]  # As the patched methods give it; it starts again with each segment.
 
     @property
     def duration(self) -> float:
         return len(self.audio) / self.sample_rate
+
+
+def pause_chunk(seconds: float) -> Chunk:
+    timing = dict.fromkeys(("chunk_index", "chunk_steps", "prefill_ms", "decode_ms", "total_steps_so_far"), 0)
+    silence = np.zeros(round(seconds * SAMPLE_RATE), np.float32)
+    return Chunk(audio=silence, sample_rate=SAMPLE_RATE, segment="", timing=timing | {"is_final": False})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,8 +44,10 @@ class Result:
     underruns: int
     backend: Backend
     finish_reasons: tuple[FinishReason, ...]  # One for each segment.
+    guards: tuple[tuple[int, str], ...] = ()  # Each that fired, after the index of its segment.
+    cancelled: bool = False
 
     @property
     def complete(self) -> bool:
-        """False if a limit cut any segment off."""
-        return all(reason == "stop" for reason in self.finish_reasons)
+        """False if a limit or a guard cut any segment off, or the speech was cancelled."""
+        return not self.cancelled and all(reason == "stop" for reason in self.finish_reasons)

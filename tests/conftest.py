@@ -36,7 +36,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def quiet_environment(tmp_path_factory):
-    """No test plays on the real speakers, downloads a voice, or uses the user's cache or model."""
+    """No test plays on the real speakers, downloads a voice, or uses the user's cache, voices or model."""
     folder = tmp_path_factory.mktemp("environment")
     (folder / "alsa.conf").write_text("pcm.none { type hw card 31 }")
     with pytest.MonkeyPatch.context() as patch:
@@ -46,6 +46,8 @@ def quiet_environment(tmp_path_factory):
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         patch.setenv("HF_ASSETS_CACHE", str(folder))
         patch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(folder))
+        patch.setattr("platformdirs.user_data_path", lambda *_, **__: folder / "data")
+        patch.setenv("XDG_DATA_HOME", str(folder))
         patch.delenv("MODEL_PATH", raising=False)
         yield
 
@@ -108,6 +110,24 @@ def captured(checkpoint, monkeypatch):
 def tts(checkpoint):
     with FastTTS(checkpoint(), "cpu") as tts:
         yield tts
+
+
+@pytest.fixture(scope="session")
+def cloning(checkpoint):
+    with FastTTS(checkpoint("base"), "cpu") as tts:
+        yield tts
+
+
+@pytest.fixture(scope="session")
+def designing(checkpoint):
+    with FastTTS(checkpoint("voice_design", "tiny-wide"), "cpu") as tts:
+        yield tts
+
+
+@pytest.fixture
+def saved_voices(monkeypatch, tmp_path):
+    monkeypatch.setattr("platformdirs.user_data_path", lambda *_, **__: tmp_path / "data")
+    return tmp_path / "data" / "voices"
 
 
 @pytest.fixture(scope="session")

@@ -57,22 +57,6 @@ def test_segments_come_in_order_and_join_without_a_click(tts, model):
     assert np.array_equal(audio[untouched], raw[untouched])
 
 
-def test_clones_and_designs(checkpoint, shared_model, tmp_path):
-    soundfile.write(tmp_path / "me.wav", *clip(), "FLOAT")
-    cloning, options = FastTTS(checkpoint("base"), "cpu"), {"seed": 1, **SHORT}
-    for transcript in ("Hello world", None):
-        arguments = (TEXT, None, clip(), transcript, transcript is None, None, True)
-        expected = joined(shared_model("base").generate_voice_clone_streaming(*arguments, **options))
-        result = cloning.synthesize(TEXT, ref_audio=tmp_path / "me.wav", ref_text=transcript, **options)
-        assert np.array_equal(result.audio, expected)
-
-    which = ("voice_design", "tiny-wide")
-    expected = joined(shared_model(*which).generate_voice_design_streaming(TEXT, "Deep.", **options))
-    assert np.array_equal(
-        FastTTS(checkpoint(*which), "cpu").synthesize(TEXT, instruct="Deep.", **options).audio, expected
-    )
-
-
 @pytest.mark.parametrize(
     ("kind", "options", "message"),
     [
@@ -83,11 +67,15 @@ def test_clones_and_designs(checkpoint, shared_model, tmp_path):
         ("voice_design", {}, "give it a description"),
         ("custom_voice", {"ref_audio": clip()}, "cannot clone a voice; use Qwen/.*Base"),
         ("custom_voice", {"max_chars": 0}, "max_chars must be"),
+        ("custom_voice", {"speed": 4.1}, "speed must be a number from 0.25 to 4"),
+        ("custom_voice", {"skip_guards": ["silence"]}, "unknown guard 'silence'"),
+        ("custom_voice", {"voice": 3}, "voice must be"),
+        ("base", {"ref_audio": clip(), "ref_text": "Hello", "word_by_word": True}, "clone with a transcript"),
     ],
 )
-def test_options_that_do_not_fit_are_refused_at_the_call(checkpoint, kind, options, message):
+def test_options_that_do_not_fit_are_refused_at_the_call(tts, cloning, designing, kind, options, message):
     with pytest.raises(InputError, match=message):
-        FastTTS(checkpoint(kind), "cpu").stream(TEXT, **options)
+        {"custom_voice": tts, "base": cloning, "voice_design": designing}[kind].stream(TEXT, **options)
 
 
 def test_an_ignored_instruction_warns_once_for_the_whole_text(tts, caplog):
@@ -117,11 +105,10 @@ def test_a_failure_before_any_audio_leaves_an_old_file_alone(tts, tmp_path):
 
 
 def test_an_error_in_the_producer_reaches_the_caller_and_leaves_a_valid_file(tts, tmp_path, monkeypatch):
-    admit, admitted = Runner.admit, []
+    admit = Runner.admit
 
-    def fail_the_second(runner, *arguments):
-        admitted.append(None)
-        return admit(runner, *arguments) if len(admitted) == 1 else 1 / 0
+    def fail_the_second(runner, slot, request):
+        return admit(runner, slot, request) if request.seed == THREE["seed"] else 1 / 0
 
     monkeypatch.setattr(Runner, "admit", fail_the_second)
     with pytest.raises(GenerationError, match="division by zero"):

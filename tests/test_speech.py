@@ -1,5 +1,10 @@
 """Whisper listens to the demo voice: no word may be lost, repeated or moved."""
 
+import subprocess
+import sys
+import time
+
+import numpy as np
 import pytest
 import soundfile
 
@@ -8,6 +13,7 @@ from fast_tts.testing.demo import REFERENCE_CLIP, REFERENCE_TEXT
 from fast_tts.testing.transcription import word_error_rate
 from fast_tts.text.words import words_of
 from tests.support.sound_card import sound_of
+from tests.support.speech import eventually
 
 # Three segments, none of which training drew.
 TEXT = """Hello world, good morning, welcome, please stop.
@@ -15,6 +21,15 @@ TEXT = """Hello world, good morning, welcome, please stop.
 Seven three nine five zero eight six.
 
 Left, orange, yes, good evening, no thanks."""
+MARKDOWN = """# Welcome
+
+**Hello** world, good morning,
+welcome, [please stop](https://example.com).
+
+> Seven three nine five zero eight six.
+
+- Left, orange, yes, *good* evening, no thanks. 🎉
+"""
 
 
 def say(*flags, model="demo"):
@@ -26,9 +41,8 @@ def say(*flags, model="demo"):
     )
 
 
-@pytest.mark.parametrize("flags", [[], ["--quantize", "int8"]])
-def test_to_a_file(hear, tmp_path, flags):
-    say("--output", tmp_path / "out.wav", *flags)
+def test_to_a_file_in_int8(hear, tmp_path):
+    say("--output", tmp_path / "out.wav", "--quantize", "int8")
     assert hear(soundfile.read(tmp_path / "out.wav", dtype="float32")[0]) == words_of(TEXT)
 
 
@@ -49,6 +63,28 @@ def test_a_clone(hear, base_twin, tmp_path):
         model=base_twin,
     )
     assert hear(soundfile.read(tmp_path / "out.flac", dtype="float32")[0]) == words_of(TEXT)
+
+
+def test_a_token_stream_cut_inside_words(hear, demo):
+    def tokens():
+        for start in range(0, len(TEXT), 3):
+            time.sleep(0.005)
+            yield TEXT[start : start + 3]
+
+    chunks = demo.stream(tokens(), seed=0, stall_sec=60)
+    assert hear(np.concatenate([chunk.audio for chunk in chunks])) == words_of(TEXT)
+
+
+def test_a_markdown_file_in_a_run_that_is_killed_and_resumed(hear, tmp_path):
+    (tmp_path / "book.md").write_text(MARKDOWN, "utf-8")
+    flags = ["--model=demo", "--torch-device=cpu", "--seed=0", f"--file={tmp_path / 'book.md'}"]
+    flags += [f"--output={tmp_path / 'book.ogg'}", f"--subtitles={tmp_path / 'book.srt'}"]
+    with subprocess.Popen([sys.executable, "-m", "fast_tts", *flags]) as child:
+        eventually((tmp_path / "book.srt").exists, seconds=200)
+        child.kill()
+    assert (tmp_path / "book.ogg.resume").exists()
+    assert main([*flags, "--resume"]) == 0
+    assert hear(soundfile.read(tmp_path / "book.ogg", dtype="float32")[0]) == words_of(f"Welcome. {TEXT}")
 
 
 def test_the_built_in_reference_says_its_transcript(hear):

@@ -1,21 +1,73 @@
-"""Which of the model's methods speaks a script."""
+"""A script's voice as calls of the model's methods."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fast_tts._patch.reference import encode_clip
+from fast_tts._patch.requests import new_seed
+from fast_tts._patch.runtime.stream import StreamReader
+from fast_tts.audio import Samples
 from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.script import Script
-from fast_tts.voices import ClonedVoice, PresetVoice, usable_instruction
+from fast_tts.voices.choice import usable_instruction
+from fast_tts.voices.voice import Voice
+
+_SILENCE_AFTER_CLIP_SEC = 0.5  # Or a clip's last sound runs on into the clone's first.
+
+
+def clone_prompt(model: Any, voice: Voice) -> Any:
+    embedding_only = voice.transcript is None
+    return encode_clip(
+        model, voice.clip, voice.transcript, embedding_only, 0 if embedding_only else _SILENCE_AFTER_CLIP_SEC
+    )
 
 
 def stock_call(model: Any, info: CheckpointInfo, script: Script) -> tuple[str, dict[str, Any]]:
     """A stock method's name, and its arguments but for the text. Its `_streaming` twin takes the same."""
     voice, instruct = script.voice, usable_instruction(info, script.instruct)
     # For clones, stock's default of feeding the text a token at a time is blamed for rushed speech.
-    shared = {"language": script.language, "non_streaming_mode": True}
-    if isinstance(voice, PresetVoice):
-        return "generate_custom_voice", {**shared, "speaker": voice.speaker, "instruct": instruct}
-    if isinstance(voice, ClonedVoice):
-        prompt = encode_clip(model, voice.clip, voice.transcript, voice.transcript is None)
-        return "generate_voice_clone", {**shared, "voice_clone_prompt": prompt}
-    return "generate_voice_design", {**shared, "instruct": instruct}
+    shared = {"language": script.language, "non_streaming_mode": not script.word_by_word}
+    if isinstance(voice, str):
+        return "generate_custom_voice", {**shared, "speaker": voice, "instruct": instruct}
+    if voice.clip:
+        return "generate_voice_clone", {**shared, "voice_clone_prompt": clone_prompt(model, voice)}
+    description = " ".join(dict.fromkeys(filter(None, (voice.description, instruct))))
+    return "generate_voice_design", {**shared, "instruct": description}
+
+
+class Utterance:
+    """Chunks, each with its frames' first codes. While it is open, its text can grow."""
+
+    def __init__(self, speak: Callable[[str], StreamReader], text: str, is_open: bool) -> None:
+        self._speak: Any = speak
+        self._reader = speak(text)
+        self._stream = self._reader._stream
+        self._stream.request = replace(self._stream.request, is_open=is_open)
+        self._stream.first_codes = []
+
+    def extend(self, text: str, is_open: bool) -> None:
+        """`text` is all of it so far. Its tokens must begin with those of the text before."""
+        if speak := self._speak:
+            self._reader.extend(replace(speak(text)._stream.request, is_open=is_open))
+
+    def __iter__(self) -> Iterator[tuple[Samples, dict[str, Any], list[int]]]:
+        for audio, _, timing in self._reader:
+            end = timing["total_steps_so_far"]
+            yield audio, timing, (self._stream.first_codes or [])[end - timing["chunk_steps"] : end]
+
+    def close(self) -> None:
+        self._speak = None
+        self._reader.close()
+
+
+class Speaker:
+    new_seed = staticmethod(new_seed)
+
+    def __init__(self, model: Any, info: CheckpointInfo, script: Script) -> None:
+        method, arguments = stock_call(model, info, script)
+        self._speak = partial(getattr(model, f"{method}_streaming"), **arguments)
+
+    def open(self, text: str, is_open: bool, options: dict[str, Any]) -> Utterance:
+        return Utterance(partial(self._speak, **options), text, is_open)

@@ -21,7 +21,7 @@ from fast_tts.errors import ModelError
 from fast_tts.options import EngineOptions, GenerationOptions
 from fast_tts.results import Backend
 from fast_tts.text.checks import check_speakable
-from fast_tts.voices import usable_instruction
+from fast_tts.voices.choice import usable_instruction
 
 _overlays: "weakref.WeakKeyDictionary[Any, Overlay]" = weakref.WeakKeyDictionary()
 

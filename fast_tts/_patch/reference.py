@@ -8,6 +8,7 @@ from collections import OrderedDict
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from fast_tts._patch.kernels.cpu.threads import on_a_passing_thread
@@ -22,21 +23,26 @@ _encoded_lock = threading.Lock()
 
 
 def encode_clip(
-    model: Any, ref_audio: str | os.PathLike[str] | Clip | None, ref_text: str | None, embedding_only: bool
+    model: Any,
+    ref_audio: str | os.PathLike[str] | Clip | None,
+    ref_text: str | None,
+    embedding_only: bool,
+    silence_after_sec: float = 0,
 ) -> Any:
     """Stock's `voice_clone_prompt`. Stock is handed mono samples, so it never fetches a URL."""
     if ref_audio is None:
         raise InputError("cloning needs ref_audio or voice_clone_prompt")
     if not embedding_only:
         _check_transcript(ref_text)
-    samples, rate = clip = load_clip(ref_audio)
+    samples, rate = load_clip(ref_audio)
+    samples = np.pad(samples, (0, round(silence_after_sec * rate)))
     # By content, since a path can be recorded over. Encoding takes longer than all else before first audio.
     key = hashlib.blake2b(samples.tobytes()).digest(), rate, ref_text, bool(embedding_only)
     with _encoded_lock:
         cache = _encoded.setdefault(model, OrderedDict())
         prompt = cache.get(key)
     try:
-        prompt = prompt or _encode(model, clip, ref_text, embedding_only)
+        prompt = prompt or _encode(model, (samples, rate), ref_text, embedding_only)
     except RuntimeError as error:
         raise GenerationError(f"cannot encode the reference clip: {first_line(error)}") from error
     with _encoded_lock:

@@ -30,13 +30,17 @@ def make_request(
             *(chosen[f"subtalker_{name}"] for name in ("dosample", "temperature", "top_k", "top_p"))
         ),
         repetition_penalty=chosen["repetition_penalty"],
-        # Drawn from torch, so that `torch.manual_seed` makes a run repeatable, as it does for stock.
-        seed=int(torch.randint(2**62, (), device="cpu") if options.seed is None else options.seed),
+        seed=new_seed() if options.seed is None else int(options.seed),
         chunk_size=int(options.chunk_size),
         min_frames=int(options.min_new_tokens),
         max_frames=int(max_frames),
         limit=limit,
     )
+
+
+def new_seed() -> int:
+    """Drawn from torch, so that `torch.manual_seed` makes a run repeatable, as it does for stock."""
+    return int(torch.randint(2**62, (), device="cpu"))
 
 
 def _frame_limit(

@@ -4,7 +4,7 @@ import io
 import os
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,6 +19,8 @@ Destination = str | os.PathLike[str] | BinaryIO
 
 _FORMATS = {".wav": "WAV", ".flac": "FLAC", ".ogg": "OGG", ".mp3": "MP3"}
 _UNKNOWN_SIZE = 0xFFFFFFFF  # Players read such a WAV to its end.
+_LONGEST_WAV = (_UNKNOWN_SIZE - 44) // 2
+FULL_SCALE = 32767
 
 
 class AudioFile:
@@ -30,12 +32,16 @@ class AudioFile:
         if not (is_binary or isinstance(self._target, Path)):
             raise OutputError(f"the output must be a path or a binary file, not {type(destination).__name__}")
         self._encoder: soundfile.SoundFile | _WavStream | None = None
+        self._samples = 0
 
     def write(self, audio: Samples) -> None:
         with self._errors():
             if self._encoder is None:
                 self._encoder = self._open()
-            self._encoder.write(np.rint(audio * 32767).astype(np.int16))
+            self._samples += len(audio)
+            if self._samples > _LONGEST_WAV and getattr(self._encoder, "format", None) == "WAV":
+                raise OutputError(f"{self._target} is full: a WAV holds 24 hours; use .flac, .ogg or .mp3")
+            self._encoder.write(to_pcm(audio))
 
     def close(self) -> None:
         if self._encoder is not None:
@@ -52,18 +58,22 @@ class AudioFile:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except BrokenPipeError:
-            raise  # The reader has left, which is no fault.
+        except (BrokenPipeError, OutputError):
+            raise  # If the reader has left, that is no fault.
         # soundfile asserts that a write was whole, which it is not on a full disk.
         except (OSError, soundfile.SoundFileError, AssertionError) as error:
             name = self._target if isinstance(self._target, Path) else "the output"
             raise OutputError(f"cannot write {name} ({first_line(error)}); is the disk full?") from error
 
 
-def check_path(destination: str | os.PathLike[str]) -> Path:
+def to_pcm(audio: Samples) -> np.ndarray[Any, Any]:
+    return np.rint(audio.clip(-1, 1) * FULL_SCALE).astype(np.int16)
+
+
+def check_path(destination: str | os.PathLike[str], suffixes: Collection[str] = tuple(_FORMATS)) -> Path:
     path = Path(os.path.expanduser(destination))
-    if path.suffix.lower() not in _FORMATS:
-        raise OutputError(f"cannot write {path}: its name must end in one of {', '.join(_FORMATS)}")
+    if path.suffix.lower() not in suffixes:
+        raise OutputError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
     try:
         if not path.parent.is_dir():
             problem = f"there is no folder {path.parent}"

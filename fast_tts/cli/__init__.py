@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from fast_tts.cli.arguments import parse_arguments, parse_doctor_arguments
+from fast_tts.cli.arguments import parse_arguments, parse_doctor_arguments, parse_voices_arguments
 from fast_tts.errors import FastTTSError, InputError
 
 _FAILED, _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
@@ -40,12 +40,17 @@ def _run(argv: list[str]) -> int:
         from fast_tts.cli import doctor
 
         return doctor.run(arguments)
+    if argv[:1] == ["voices"]:
+        arguments = parse_voices_arguments(argv[1:])
+        from fast_tts.cli import voices
+
+        return voices.run(arguments)
 
     arguments = parse_arguments(argv)
-    from fast_tts.cli import lists, speak
+    from fast_tts.cli import lists, speak, voices
 
     if arguments.list_speakers:
-        lists.print_speakers(arguments.model)
+        lists.print_speakers(voices.choose_model(arguments))
     if arguments.list_devices:
         lists.print_outputs(sys.stdout)
     status = 0 if arguments.list_speakers or arguments.list_devices else speak.run(arguments)

@@ -1,7 +1,6 @@
 """The command line's flags."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any, NoReturn
@@ -13,7 +12,9 @@ from fast_tts.options import (
     DEFAULT_MAX_CHARS,
     DEFAULT_MODEL,
     DEFAULT_SPEAKER,
+    DEFAULT_STALL_SEC,
     DTYPES,
+    GUARDS,
     EngineOptions,
     GenerationOptions,
 )
@@ -31,6 +32,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     arguments = _parser().parse_intermixed_args(argv)
     if arguments.words and arguments.text:
         raise InputError("give the text once, after --text or as plain arguments; quote values with spaces")
+    if arguments.file is not None and (arguments.words or arguments.text):
+        raise InputError("give the text or --file, not both")
     if arguments.words and arguments.words[0] in _RESERVED_WORDS:
         raise InputError(
             f"{arguments.words[0]!r} is reserved for a command, which must come first; --text speaks it"
@@ -50,36 +53,75 @@ def parse_doctor_arguments(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+def parse_voices_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="fast-tts voices", description="Keep voices by name, for --speaker.", allow_abbrev=False
+    )
+    actions = parser.add_subparsers(dest="action", metavar="add | list | remove")
+    adding = actions.add_parser(
+        "add", help="save a clone, or design a voice and freeze it", allow_abbrev=False
+    )
+    adding.add_argument("name")
+    source = adding.add_mutually_exclusive_group(required=True).add_argument
+    source("--ref-audio", metavar="FILE", help="a clip of the voice to clone")
+    source("--design", metavar="TEXT", help="a description of the voice")
+    source("--voice", metavar="FILE", help="a voice that was saved as .safetensors")
+    add = adding.add_argument
+    add("--ref-text", metavar="TEXT", help="what the clip says")
+    add("--model", help="the checkpoint that designs it, or a Base one of the size to clone with")
+    add("--torch-device", default="auto", metavar="NAME")
+    add("--language", metavar="NAME", help="of a designed voice (default: English)")
+    add("--seed", type=int, metavar="N", help="of a designed voice")
+    actions.add_parser("list", help="list the saved voices")
+    actions.add_parser("remove", help="delete a saved voice").add_argument("name")
+    return parser.parse_args(argv)
+
+
 def voice_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        name: getattr(arguments, name)
-        for name in ("language", "speaker", "instruct", "ref_audio", "ref_text")
-    }
+    names = ("language", "voice", "speaker", "instruct", "ref_audio", "ref_text")
+    options = {name: getattr(arguments, name) for name in names}
+    if arguments.design is not None:
+        if arguments.voice is not None:
+            raise InputError("give --voice or --design, not both")
+        from fast_tts.checkpoint import VOICE_DESIGN, example_of  # Late, so that `--help` is instant.
+        from fast_tts.text.checks import check_speakable
+        from fast_tts.voices.voice import Voice
+
+        description = check_speakable(arguments.design, "description")
+        options["voice"] = Voice(checkpoint=example_of(VOICE_DESIGN), description=description)
+    return options
 
 
-def engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
+def engine_options(arguments: argparse.Namespace, streams: int = 1) -> dict[str, Any]:
     """The flags that are keywords of `FastTTS` itself, checked."""
-    engine = EngineOptions(1, arguments.max_seq_len, arguments.backend, arguments.quantize, arguments.threads)
+    engine = EngineOptions(
+        streams, arguments.max_seq_len, arguments.backend, arguments.quantize, arguments.threads
+    )
     return {"dtype": arguments.dtype, **asdict(engine)}
 
 
 def speech_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The flags that are keyword options of `FastTTS`'s methods."""
-    names = ["max_chars", *(option.name for option in fields(GenerationOptions))]
+    names = ["max_chars", "speed", "stall_sec", "word_by_word", "skip_guards"]
+    names += [option.name for option in fields(GenerationOptions)]
     return voice_options(arguments) | {name: getattr(arguments, name) for name in names}
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="fast-tts",
-        usage="%(prog)s [options] [TEXT ...]\n       %(prog)s doctor [options]",
-        description="Speak text with Qwen3-TTS, from its first frame. With no text, read it from stdin.",
+        usage="%(prog)s [options] [TEXT ...]\n"
+        "       %(prog)s voices add | list | remove\n       %(prog)s doctor [options]",
+        description="Speak text with Qwen3-TTS, from its first frame. With no text, read stdin as it comes.",
         epilog="To check an installation or a model: fast-tts doctor --help",
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("words", nargs="*", metavar="TEXT", help="the text to speak")
     add("--text", nargs="+", action="extend", metavar="WORD", help="the same, as an option")
+    add("--file", "-f", metavar="FILE", help="read a document: plain text, Markdown, HTML or EPUB")
+    add("--encoding", metavar="NAME", help="of the file or stdin (default: utf-8)")
+    add("--dry-run", action="store_true", help="print the segments, without loading a model")
     add("--list-speakers", action="store_true", help="list the model's preset speakers")
     add("--list-devices", action="store_true", help="list the audio outputs")
     add("--version", action="version", version=f"%(prog)s {__version__}")
@@ -89,11 +131,24 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("output").add_argument
     add("--output", "-o", metavar="FILE", help="write wav, flac, ogg or mp3 instead of playing; - for stdout")
     add("--play", action="store_true", help="play as well as write")
+    add("--resume", action="store_true", help="continue an --output that was interrupted")
+    add("--subtitles", metavar="FILE", help="also write .srt or .vtt, with a cue for each segment")
+    add("--speed", type=float, metavar="X", help="from 0.25 to 4, keeping the pitch; needs the av extra")
     add("--device", metavar="OUTPUT", help="the audio output, by index or name")
     add("--min-start-sec", type=float, default=0.0, metavar="X", help="least audio to hold before playing")
 
     add = parser.add_argument_group("generation (sampling defaults are the checkpoint's)").add_argument
     add("--max-chars", type=int, metavar="N", help=f"longest segment of text (default: {DEFAULT_MAX_CHARS})")
+    add("--word-by-word", action="store_true", help="feed words into the running speech, for the least delay")
+    add(
+        "--stall-sec",
+        type=float,
+        metavar="X",
+        help=f"speak what has come when stdin stalls ({DEFAULT_STALL_SEC})",
+    )
+    add(
+        "--skip-guard", dest="skip_guards", action="append", choices=(*GUARDS, "all"), help="turn a guard off"
+    )
     for option in fields(GenerationOptions):
         flag, kind = f"--{option.name.replace('_', '-')}", option.metadata["kind"]
         help_text = option.metadata["help"] + (f" (default: {option.default})" if option.default else "")
@@ -106,11 +161,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_model_and_voice(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
-    model = os.environ.get("MODEL_PATH") or DEFAULT_MODEL
     add(
         "--model",
-        default=model,
-        help=f"a folder, a hub name or demo (default: $MODEL_PATH, or {DEFAULT_MODEL})",
+        help=f"a folder, a hub name or demo (default: $MODEL_PATH, the one that the voice needs, "
+        f"or {DEFAULT_MODEL})",
     )
     add("--torch-device", default="auto", metavar="NAME", help="auto (default), cuda, cuda:N, mps or cpu")
     add(
@@ -131,7 +185,9 @@ def _add_model_and_voice(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("voice").add_argument
-    add("--speaker", metavar="NAME", help=f"a preset speaker (default: {DEFAULT_SPEAKER})")
+    add("--speaker", metavar="NAME", help=f"a preset speaker or a saved voice (default: {DEFAULT_SPEAKER})")
+    add("--voice", metavar="FILE", help="a voice that was saved as .safetensors")
+    add("--design", metavar="TEXT", help="a description of a new voice (VoiceDesign)")
     add("--language", metavar="NAME", help="a name or a code, such as Russian or ru (default: automatic)")
     add("--instruct", metavar="TEXT", help="how to speak (1.7B CustomVoice), or the voice (VoiceDesign)")
     add("--ref-audio", metavar="FILE", help="a clip of the voice to clone (Base)")

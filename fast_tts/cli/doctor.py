@@ -8,6 +8,7 @@ from contextlib import ExitStack, redirect_stdout
 from dataclasses import asdict
 
 from fast_tts.cli.arguments import engine_options, voice_options
+from fast_tts.cli.voices import choose_model
 from fast_tts.doctor import setup
 from fast_tts.doctor.report import Finding, attempt
 from fast_tts.engine import FastTTS
@@ -46,6 +47,7 @@ def _examine(arguments: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
     with ExitStack() as cleanup:
 
         def load() -> Finding:
+            arguments.model = choose_model(arguments)
             settings = engine_options(arguments)
             tts = cleanup.enter_context(FastTTS(arguments.model, arguments.torch_device, **settings))
             examinations.append(Examination(tts, arguments.text, **voice_options(arguments)))

@@ -3,34 +3,50 @@
 import argparse
 import logging
 import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.devices import choose_format, list_outputs
 from fast_tts.audio.files import Destination, check_path
-from fast_tts.checkpoint import read_info
+from fast_tts.checkpoint import DEMO, CheckpointInfo, read_info
 from fast_tts.cli.arguments import engine_options, speech_options
 from fast_tts.cli.lists import print_outputs
+from fast_tts.cli.progress import progress_bar
+from fast_tts.cli.text_source import read_text
+from fast_tts.cli.voices import choose_model
 from fast_tts.engine import FastTTS
 from fast_tts.errors import AudioDeviceError, InputError
-from fast_tts.options import DEFAULT_SPEAKER, check_number
+from fast_tts.options import DEFAULT_MAX_CHARS, DEFAULT_SPEAKER, EngineOptions, check_number
+from fast_tts.recording import Recording
+from fast_tts.recording.journal import Journal, journal_path
 from fast_tts.results import Result
-from fast_tts.script import make_script
-from fast_tts.text.checks import check_speakable
+from fast_tts.script import Script, Text, make_script
+from fast_tts.text.segments import Segment, Segmenter
 
 logger = logging.getLogger(__name__)
 
 _CUT_OFF = 3
+_SHORT_TEXT = 100  # Characters. More slots would take longer to prepare than they could save.
 
 
 def run(arguments: argparse.Namespace) -> int:
     # Loading takes many seconds, so all that can be refused is refused first.
-    text, options = check_speakable(_read_text(arguments)), speech_options(arguments)
+    text, options = read_text(arguments), speech_options(arguments)
+    if arguments.dry_run:
+        _print_segments(text, arguments)
+        return 0
     check_number("min_start_sec", arguments.min_start_sec, float, 0)
-    settings = engine_options(arguments)
-    output = _check_output(arguments.output)
-    make_script(read_info(arguments.model), DEFAULT_SPEAKER, text, **options)
+    engine_options(arguments)
+    output, model = _check_output(arguments.output), choose_model(arguments)
+    Recording(None, arguments.subtitles)
+    info = read_info(model)
+    with _quietly():
+        script = make_script(info, DEFAULT_SPEAKER, text, **options)
+    resume = _check_resume(arguments, output, info, script)
 
     device, play = arguments.device, output is None or arguments.play
     if play:
@@ -43,13 +59,24 @@ def run(arguments: argparse.Namespace) -> int:
             play, output = False, output or _new_file()
             logger.warning("writing %s without playing it: %s", _name(output), error)
 
-    with FastTTS(arguments.model, arguments.torch_device, device_id=device, **settings) as tts:
-        if play or output is None:
-            result = tts.generate_and_play(
-                text, save_wav=output, min_start_sec=arguments.min_start_sec, **options
-            )
-        else:
-            result = tts.save(text, output, **options)
+    is_long = not isinstance(text, str) or len(text) > _SHORT_TEXT
+    streams = EngineOptions.max_streams if is_long and isinstance(output, Path) and not play else 1
+    with FastTTS(
+        model, arguments.torch_device, device_id=device, **engine_options(arguments, streams)
+    ) as tts:
+        with progress_bar(text) if arguments.file and isinstance(text, str) else nullcontext() as on_chunk:
+            options |= {"subtitles": arguments.subtitles, "on_chunk": on_chunk}
+            if play or output is None:
+                result = tts.generate_and_play(
+                    text, save_wav=output, min_start_sec=arguments.min_start_sec, **options
+                )
+            else:
+                try:
+                    result = tts.save(text, output, resume=resume, **options)
+                except KeyboardInterrupt:
+                    if resume and journal_path(str(output)).exists():
+                        logger.warning("interrupted; run the same command with --resume to go on")
+                    raise
         if result.speed < 1 and tts._could_quantize:
             logger.warning(
                 "slower than real time; --quantize int8 is faster, and changes the speech slightly"
@@ -58,16 +85,48 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if set(result.finish_reasons) <= {"stop", "max_new_tokens"} else _CUT_OFF
 
 
-def _read_text(arguments: argparse.Namespace) -> str:
-    words = arguments.text or arguments.words
-    if words and words != ["-"]:
-        return " ".join(words)
-    if not words and (sys.stdin is None or sys.stdin.isatty()):
-        raise InputError('no text to speak; try: fast-tts --text "Hello world"')
+def _print_segments(text: Text, arguments: argparse.Namespace) -> None:
+    max_chars = DEFAULT_MAX_CHARS if arguments.max_chars is None else arguments.max_chars
+    vocabulary = read_info(DEMO).vocabulary if choose_model(arguments) == DEMO else None
+    for item in Segmenter(max_chars, arguments.language, vocabulary).of(
+        text if isinstance(text, str) else "".join(filter(None, text))
+    ):
+        if isinstance(item, Segment):
+            print(item.text)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Around a trial of what will be done again, with the same warnings."""
+    package = logging.getLogger("fast_tts")
+    level = package.level
+    package.setLevel(logging.ERROR)
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"stdin is not UTF-8 (at byte {error.start}); save the text as UTF-8") from error
+        yield
+    finally:
+        package.setLevel(level)
+
+
+def _check_resume(
+    arguments: argparse.Namespace, output: Destination | None, info: CheckpointInfo, script: Script
+) -> bool:
+    """Whether to keep a journal. A document always has one, since nobody plans to be interrupted."""
+    if not isinstance(output, Path) or arguments.play:
+        if arguments.resume:
+            raise InputError("--resume needs a file as --output, and no --play")
+        return False
+    journal = journal_path(output)
+    if journal.exists():
+        if not arguments.resume:
+            raise InputError(
+                f"{output} is unfinished; go on with --resume, or delete {journal} to start again"
+            )
+        Journal(output, info, script).close()
+    elif arguments.resume and output.exists():
+        raise InputError(
+            f"there is nothing to resume: {output} has no {journal.name}; leave out --resume to replace it"
+        )
+    return bool(arguments.resume or (arguments.file and script.pieces is None))
 
 
 def _check_output(name: str | None) -> Destination | None:
@@ -105,6 +164,10 @@ def _summary(result: Result, output: Destination | None) -> str:
         f"first audio after {1000 * result.time_to_first_audio:.0f} ms",
         f"{result.speed:.2f}x real time ({result.backend})",
     ]
+    if result.guards:
+        parts.append(
+            "guards: " + ", ".join(f"{n} {g}" for g, n in Counter(g for _, g in result.guards).items())
+        )
     if result.underruns:
         parts.append(f"underruns: {result.underruns}")
     if not result.complete:

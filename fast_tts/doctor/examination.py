@@ -16,7 +16,9 @@ from fast_tts.results import Chunk
 from fast_tts.script import make_script
 from fast_tts.testing.demo import REFERENCE_CLIP, REFERENCE_TEXT
 from fast_tts.testing.transcription import transcribe, word_error_rate
-from fast_tts.voices import ClonedVoice
+from fast_tts.text.segments import Segment
+from fast_tts.text.tidying import Tidier
+from fast_tts.voices.voice import Voice
 
 _TEXT = "The morning train left the station.\n\nNobody spoke for a while.\n\nThen the town came into view."
 _DEMO_TEXT = "Hello world, good morning.\n\nThree five seven nine.\n\nWelcome, please stop."
@@ -39,15 +41,19 @@ class Examination:
 
     def __init__(self, tts: FastTTS, text: str | None = None, **voice: Any) -> None:
         info = tts._info
-        if info.kind == BASE and voice.get("ref_audio") is None and voice.get("ref_text") is None:
+        has_voice = any(voice.get(name) is not None for name in ("voice", "speaker", "ref_audio", "ref_text"))
+        if info.kind == BASE and not has_voice:
             voice |= {"ref_audio": REFERENCE_CLIP, "ref_text": REFERENCE_TEXT}
-        if info.kind == VOICE_DESIGN and not voice.get("instruct"):
+        if info.kind == VOICE_DESIGN and not (has_voice or voice.get("instruct")):
             voice["instruct"] = _DESCRIPTION
         self._tts, self._voice = tts, voice
         self._text = (_DEMO_TEXT if info.vocabulary else _TEXT) if text is None else text
+        self._tidy_text = " ".join(part for part in Tidier().whole(self._text) if isinstance(part, str))
         # The text as one utterance too, since some faults set in only after some seconds.
         self._script = make_script(info, tts._speaker, " ".join(self._text.split()), **voice)
-        self._utterance = next(self._script.segments)
+        self._utterance = next(
+            (s.utterance for s in iter(self._script.segmenter.take, None) if isinstance(s, Segment)), ""
+        )
         self._inspector = Inspector(tts._model, self._script)
 
     def findings(self, with_whisper: bool) -> Iterator[tuple[str, Finding]]:
@@ -57,11 +63,11 @@ class Examination:
             "codec": lambda: speech.check_codec(*self._decodes),
             "harmonics": lambda: speech.check_harmonics(*self._decodes),
         }
-        if isinstance(voice := self._script.voice, ClonedVoice):
+        if isinstance(voice := self._script.voice, Voice) and voice.clip:
             likeness = partial(self._inspector.likeness, voice.clip)
             checks["likeness"] = lambda: speech.check_likeness(likeness, *self._decodes)
         checks["audio"] = lambda: speech.check_audio(self._spoken[0])
-        checks["segments"] = lambda: speech.check_segments(self._spoken[0], self._text)
+        checks["segments"] = lambda: speech.check_segments(self._spoken[0], self._tidy_text)
         checks["speed"] = lambda: speech.check_speed(*self._spoken)
         if with_whisper:
             checks["words"] = self._words
@@ -100,7 +106,7 @@ class Examination:
         audio = np.concatenate([chunk.audio for chunk in self._spoken[0]])
         english = self._text in (_TEXT, _DEMO_TEXT) or self._tts._info.vocabulary
         transcript = transcribe(audio, "english" if english else self._script.language)
-        return speech.check_words(transcript, word_error_rate(self._text, transcript))
+        return speech.check_words(transcript, word_error_rate(self._tidy_text, transcript))
 
     @cached_property
     def _decodes(self) -> Decodes:
@@ -110,7 +116,7 @@ class Examination:
     def _spoken(self) -> tuple[list[Chunk], float, float]:
         """The text through `FastTTS`, with the seconds to its first chunk and to its last."""
         started = time.perf_counter()
-        stream = self._tts.stream(self._text, seed=0, **self._voice)
+        stream = self._tts.stream(self._text, seed=0, skip_guards="all", **self._voice)
         chunks, first_audio = [next(stream)], time.perf_counter() - started
         chunks += stream
-        return chunks, first_audio, time.perf_counter() - started
+        return [chunk for chunk in chunks if chunk.segment], first_audio, time.perf_counter() - started

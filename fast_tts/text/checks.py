@@ -6,12 +6,18 @@ from fast_tts.errors import InputError
 
 # Hangul's fillers count as letters in Unicode, but are blank.
 _SPEAKABLE = regex.compile(r"[[\p{L}\p{N}]--\p{Default_Ignorable_Code_Point}]", regex.V1)
+_UNSPEAKABLE = regex.compile(f"[^{_SPEAKABLE.pattern}]+", regex.V1)
 # What is left of bytes that were decoded with the wrong encoding.
 _UNDECODED = regex.compile(r"[\x00\p{Surrogate}]")
 
 
 def is_speakable(text: str) -> bool:
     return _SPEAKABLE.search(text) is not None
+
+
+def letters_of(text: str) -> str:
+    """Its letters and digits: what stays the same however it is cut and tidied."""
+    return _UNSPEAKABLE.sub("", text)
 
 
 def check_string(name: str, text: object) -> str:

@@ -1,22 +1,41 @@
-"""Text to segments: the pieces that the model speaks in one breath."""
+"""Text to segments, as they are asked for: the pieces that the model speaks in one breath."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import regex
 
 from fast_tts.options import DEFAULT_MAX_CHARS, check_number
-from fast_tts.text.checks import check_string, is_speakable
+from fast_tts.text.checks import check_string, is_speakable, letters_of
 from fast_tts.text.languages import language_name
-from fast_tts.text.sentences import split_sentences
+from fast_tts.text.scripts import CLOSERS, UNSPACED, is_tiny, with_closing_mark
+from fast_tts.text.sentences import CONTEXT, LOOKAHEAD, sentence_ends
+from fast_tts.text.tidying import Pause, Tidier
+from fast_tts.text.words import Vocabulary
 
-_BLANK_LINE = regex.compile(r"\n[^\S\n]*\n|\u2029")
-_LINE_END = regex.compile(r"\r\n?")
-# These scripts have no spaces, so a wrapped line continues without one.
-_WRAP_INSIDE_CJK = regex.compile(r"(?<=[\p{Han}\p{Hira}\p{Kana}，。、])\n(?=[\p{Han}\p{Hira}\p{Kana}])")
-# Where to cut a sentence that is too long, best first. Each pattern finds its last match.
-_CLAUSE_END = regex.compile(r"(?r)[.!?…,;:—–][\p{Pe}\p{Pf}\"']*(?= )|[。！？，、；：][\p{Pe}\p{Pf}]*")
+_TIDIED_AT_ONCE = 1000
+# Where to cut a sentence that is too long, best first. Each pattern finds its last match first.
+_CLAUSE_END = regex.compile(rf"(?r)[.!?…,;:—–][{CLOSERS}]*(?= )|[。！？，、；：][\p{{Pe}}\p{{Pf}}]*")
 _WORD_END = regex.compile(r"(?r)\S(?= )")
 _GRAPHEME = regex.compile(r"\X")
+_OPEN_WORD = regex.compile(
+    rf"(?r)(?<=\A|[ {UNSPACED}])[^ {UNSPACED}]*(?:\d[.,:]|[\p{{L}}\p{{N}}\p{{M}}'’$-])(?<![{UNSPACED}])\Z"
+)
+# No token of the model's spans these points, whatever comes after.
+_TOKEN_END = regex.compile(rf"(?r)\S(?= )|[{UNSPACED}](?=\p{{P}})")
+_SPACES = regex.compile(r"\s{2,}")
+
+
+class Segment(NamedTuple):
+    text: str
+    ends_sentence: bool = True
+    is_last: bool = False
+
+    @property
+    def utterance(self) -> str:
+        return with_closing_mark(self.text, self.ends_sentence)
 
 
 def split_segments(text: str, max_chars: int = DEFAULT_MAX_CHARS, language: str | None = None) -> list[str]:
@@ -25,53 +44,169 @@ def split_segments(text: str, max_chars: int = DEFAULT_MAX_CHARS, language: str 
     Whole sentences are packed together, since pitch and mood can jump between segments. A paragraph
     ends a segment. Pieces with nothing to say are left out.
     """
-    return list(iter_segments(text, max_chars, language))
+    return [item.text for item in Segmenter(max_chars, language).of(text) if isinstance(item, Segment)]
 
 
-def iter_segments(text: str, max_chars: int, language: str | None) -> Iterator[str]:
-    """As `split_segments`, a paragraph at a time, so that speech need not wait for the whole text."""
-    check_number("max_chars", max_chars, int, 1)
-    name = language_name(language)
-    text = _LINE_END.sub("\n", check_string("text", text).replace("\ufeff", ""))
-    return (
-        segment
-        for paragraph in _BLANK_LINE.splititer(text)
-        for segment in _pack(" ".join(_WRAP_INSIDE_CJK.sub("", paragraph).split()), max_chars, name)
-        if is_speakable(segment)
-    )
+class Segmenter:
+    def __init__(self, max_chars: int, language: str | None, vocabulary: Vocabulary | None = None) -> None:
+        check_number("max_chars", max_chars, int, 1)
+        self._max_chars, self._language, self._vocabulary = max_chars, language_name(language), vocabulary
+        self._tidier = Tidier()
+        self._raw: deque[str] = deque()
+        self._tidy: deque[str | Pause] = deque()
+        self._before = self._text = ""  # The end of what was taken, and what is next, up to any pause.
+        self._gap = ""  # The space between those two.
+        self._promised = 0
+        self.closed = False
+
+    @property
+    def exhausted(self) -> bool:
+        return self.closed and not (self._raw or self._tidy or self._text)
+
+    @property
+    def has_backlog(self) -> bool:
+        return len(self._raw) > _TIDIED_AT_ONCE
+
+    def add(self, piece: str) -> None:
+        self._raw += (
+            piece[start : start + _TIDIED_AT_ONCE] for start in range(0, len(piece), _TIDIED_AT_ONCE)
+        )
+
+    def close(self) -> None:
+        self.closed = True
+        self._raw.append("")  # Its turn flushes the tidier.
+
+    def of(self, text: str) -> Iterator[Segment | Pause]:
+        self.add(check_string("text", text))
+        self.close()
+        return iter(self.take, None)
+
+    def take(self, hungry: bool = False, stalled: bool = False) -> Segment | Pause | None:
+        """The next item, or None until more text comes.
+
+        When `hungry`, whole sentences will do, however few. When `stalled` too, whole words will.
+        """
+        while True:
+            ended = self._fill(stalled)
+            if not self._text:
+                item = self._tidy.popleft() if self._tidy else None
+                return item if isinstance(item, Pause) else None
+            if (cut := self._choose_cut(ended, hungry, stalled)) is None:
+                return None
+            end, ends_sentence = cut
+            text, rest = self._text[:end], self._text[end:]
+            self._text, self._promised = rest.lstrip(), 0
+            self._gap = rest[:1] if rest[:1].isspace() else ""
+            self._before = (self._before + text + self._gap)[-CONTEXT:]
+            if is_speakable(text):
+                self._fill(False)
+                return Segment(text.strip(), ends_sentence, self.exhausted)
+
+    def skip(self, spoken: Iterable[str]) -> bool:
+        """Pass over segments that were spoken before, however they were cut. False if the text differs."""
+        letters, done = "".join(map(letters_of, spoken)), 0
+        while done < len(letters):
+            if (item := self.take()) is None:
+                return False
+            if isinstance(item, Pause):
+                continue
+            own, left = letters_of(item.text), len(letters) - done
+            if not letters.startswith(own[:left], done):
+                return False
+            if len(own) > left:  # The rest of it goes back.
+                first_unspoken = [at for at, character in enumerate(item.text) if is_speakable(character)][
+                    left
+                ]
+                self._text = item.text[first_unspoken:] + self._gap + self._text
+            done += len(own)
+        return True
+
+    def promise(self) -> str:
+        """As much as is sure to begin the next segment, after `take` has found none. It ends with a token."""
+        head = self._text.partition("\n")[0]
+        if match := _TOKEN_END.search(head, endpos=self._limit()):
+            self._promised = max(self._promised, match.end())
+        return self._text[: self._promised] if is_speakable(self._text[: self._promised]) else ""
+
+    def settle(self) -> None:
+        """Forget what was promised: it has been spoken."""
+        self._text, self._promised = self._text[self._promised :].lstrip(), 0
+
+    def _fill(self, stalled: bool) -> bool:
+        """Tidy enough to decide on. Returns whether nothing can follow `_text` without a pause."""
+        while len(self._text) <= self._max_chars + LOOKAHEAD:
+            if self._tidy:
+                part = self._tidy[0]
+                if isinstance(part, Pause):
+                    break
+                self._tidy.popleft()
+                joined = _SPACES.sub(lambda run: "\n" if "\n" in run[0] else " ", self._text[-1:] + part)
+                self._text = (self._text[:-1] + joined).lstrip()
+            elif self._raw:
+                piece = self._raw.popleft()
+                self._tidy += self._tidier.add(piece) if piece else self._tidier.flush()
+            elif stalled:
+                self._tidy += self._tidier.after_a_stall()
+                stalled = False
+            else:
+                break
+        ended = isinstance(self._tidy[0], Pause) if self._tidy else self.closed and not self._raw
+        if ended:
+            self._text = self._text.rstrip()
+        return ended and len(self._text) <= self._max_chars + LOOKAHEAD
+
+    def _limit(self) -> int:
+        room = (
+            self._vocabulary.room(self._text[: self._max_chars + 1]) if self._vocabulary else self._max_chars
+        )
+        return min(room, self._max_chars)
+
+    def _choose_cut(self, ended: bool, hungry: bool, stalled: bool) -> tuple[int, bool] | None:
+        """Where the segment ends, and whether a sentence does."""
+        limit = self._limit()
+        while (end := self._text.find("\n", 0, limit + 1)) >= 0:
+            head, rest = self._text[:end], self._text[end + 1 :]
+            joined = f"{with_closing_mark(head)} {rest}"
+            strands_a_scrap = ended and is_tiny(rest) and is_speakable(rest) and len(joined) <= limit
+            if not (strands_a_scrap or (is_tiny(head) and is_speakable(head))):
+                return end, True
+            if not rest:
+                return (end, True) if stalled else None
+            self._text = joined
+            self._fill(False)
+            limit = self._limit()
+
+        text = self._text.rstrip(" ")
+        if ended and len(text) <= limit:
+            return len(text), True
+        is_full = len(text) > limit and (ended or stalled or len(self._text) > limit + LOOKAHEAD)
+        if is_full and not is_speakable(text[:limit]):
+            return limit, False
+        if stalled and not is_full:
+            open_word = _OPEN_WORD.search(self._text)
+            end = max(open_word.start() if open_word else len(text), self._promised)
+            return (end, False) if is_speakable(text[:end]) else None
+        if not (is_full or (hungry and not self._promised) or self._promised > limit // 2):
+            return None
+
+        sentences = sentence_ends(self._before, self._text + "\n" * ended, limit, self._language)
+        cuts: Iterator[tuple[int, bool]] = ((end, True) for end in sentences)
+        if is_full:
+            cuts = chain(cuts, ((end, False) for end in _lesser_cuts(text[: limit + 1])))
+        fallback = None
+        for end, ends_sentence in cuts:
+            if end >= self._promised:
+                last_scrap, newline, _ = text[end:].partition("\n")
+                if not (is_tiny(text[:end]) or ((ended or newline) and is_tiny(last_scrap))):
+                    return end, ends_sentence
+                fallback = fallback or (end, ends_sentence)
+        return (fallback or (limit, False)) if is_full else None
 
 
-def _pack(paragraph: str, max_chars: int, language: str) -> Iterator[str]:
-    if len(paragraph) <= max_chars:
-        yield paragraph
-        return
-    segment = ""
-    for sentence in split_sentences(paragraph, language):
-        for piece in _cut_to_fit(sentence, max_chars):
-            if len((segment + piece).strip()) > max_chars:
-                yield segment.strip()
-                segment = ""
-            segment += piece
-    yield segment.strip()
-
-
-def _cut_to_fit(sentence: str, max_chars: int) -> Iterator[str]:
-    start, end = 0, len(sentence.rstrip())
-    while True:
-        indent = sentence.startswith(" ", start)
-        if end - start - indent <= max_chars:
-            yield sentence[start:]
-            return
-        # One character more than fits, to see what follows the last that does.
-        cut = start + indent + _best_cut(sentence[start + indent : start + indent + max_chars + 1])
-        yield sentence[start:cut]
-        start = cut
-
-
-def _best_cut(window: str) -> int:
+def _lesser_cuts(window: str) -> Iterator[int]:
+    """`window` has one character more than fits, to show what follows the last that does."""
     limit = len(window) - 1
     for pattern, earliest in ((_CLAUSE_END, limit // 3), (_WORD_END, 0)):
-        for match in pattern.finditer(window):
-            if earliest < match.end() <= limit:
-                return match.end()
-    return max(match.start() for match in _GRAPHEME.finditer(window)) or limit
+        yield from (match.end() for match in pattern.finditer(window) if earliest < match.end() <= limit)
+    if " " not in window:
+        yield from reversed([match.start() for match in _GRAPHEME.finditer(window)][1:])

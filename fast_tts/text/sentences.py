@@ -1,38 +1,89 @@
-"""Sentence boundaries, from yasbd's rules for the text's language."""
+"""Sentence boundaries. Each is judged by the text before and the word after, so later text moves none."""
 
-from functools import cache
-from itertools import pairwise
+from collections.abc import Iterator
+from functools import cache, lru_cache
 
+import regex
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 from yasbd import BoundaryDetector
 
 from fast_tts.text.languages import LANGUAGE_CODES
+from fast_tts.text.scripts import CLOSERS, UNSPACED
 
-_CHARS_TO_IDENTIFY = 1000
+CONTEXT, LOOKAHEAD = 160, 24  # Characters before and after a mark that can matter.
+_LATIN_CODES = ("en", "de", "es", "fr", "it", "pt")
+
+_MARK = regex.compile(
+    rf"(?:[.!?…]*+(?P<wide>[。！？])[。！？]*+[\p{{Pe}}\p{{Pf}}]*+|[.!?…]++(?:[{CLOSERS}]| »)*+(?= )"
+    rf"|(?<=[{UNSPACED}])(?P<wide>[!?])++(?=[{UNSPACED}]))"
+)
+_NEXT_WORD = regex.compile(
+    rf" ?(?:[{UNSPACED}]|[^\p{{L}}\p{{N}}\n]*+[\p{{L}}\p{{N}}\p{{M}}]++(?=.|\n)|[^\n]*(?=\n))"
+)
+_LAST_LETTER = regex.compile(r"(?r)(?P<ru>\p{Cyrillic})|(?P<ko>\p{Hangul})|\p{L}")
+_QUOTED_BY = regex.compile(r"(?<=[\p{Pe}\p{Pf}])[とっ]")  # Japanese: 「…。」と言った
+_NUMBERING = regex.compile(
+    r"(?r)(?:(?:\A|\n)\d{1,2}|\d{4}\. \d{1,2}(?:\. \d{1,2})?)\.\Z"
+)  # A list, or a date.
+_NUMBER, _CONTINUES_NUMBER = regex.compile(r"(?r)\d\.\Z"), regex.compile(r" \d{1,2}\.")
+_ELLIPSIS_OR_QUOTE = regex.compile(rf"(?r)(?:\.\.|[!?…{CLOSERS}])\Z")
+# No ordinal follows a label such as "Nr.", and no name follows a Russian unit such as the "г." of a year.
+_CLOSES_A_NUMBER = regex.compile(r"(?r)(?:(?:\b(?:Nr|No|S|Abs|Art|Kap|Bd)\.|§) ?\d+|\d ?[а-я]{1,4})\.\Z")
+_STARTS_LOWER = regex.compile(r"[^\p{L}\p{N}]*\p{Ll}")
+_LATIN_RUN = regex.compile(r"(?r)[^[\p{L}--\p{Latin}]]*\Z", regex.V1)
 
 
-def split_sentences(paragraph: str, language: str) -> list[str]:
-    """Cut a paragraph into sentences that keep their spaces, so that they join into it again."""
-    code = LANGUAGE_CODES.get(language) or _identifier().classify(paragraph[:_CHARS_TO_IDENTIFY])[0]
-    cuts = sorted({0, *_detector(code).detect(paragraph), len(paragraph)})
-    return [paragraph[start:end] for start, end in pairwise(cuts)]
+def sentence_ends(before: str, text: str, limit: int, language: str) -> Iterator[int]:
+    """The ends within `limit` that `text` is long enough to show, last first. It follows `before`."""
+    whole = before + text[: limit + LOOKAHEAD]
+    for mark in reversed(list(_MARK.finditer(whole, len(before)))):
+        end = mark.end()
+        following = _NEXT_WORD.match(whole, end, end + LOOKAHEAD)
+        if end - len(before) > limit or not (following or len(whole) >= end + LOOKAHEAD):
+            continue
+        if mark["wide"]:
+            is_end = not _QUOTED_BY.match(whole, end)
+        else:
+            after = whole[end : following.end() + 1 if following else end + LOOKAHEAD]
+            is_end = _is_end(whole[max(0, end - CONTEXT) : end], after.rstrip("\n"), language)
+        if is_end:
+            yield end - len(before)
+
+
+@lru_cache(256)  # A growing text asks about the same marks again.
+def _is_end(before: str, after: str, language: str) -> bool:
+    if _NUMBERING.search(before) or (_NUMBER.search(before) and _CONTINUES_NUMBER.match(after)):
+        return False
+    if _ELLIPSIS_OR_QUOTE.search(before):
+        return not _STARTS_LOWER.match(after)
+    if _CLOSES_A_NUMBER.search(before):
+        return after[1:2].isupper()
+    # A full stop may belong to an abbreviation, and those are each language's own.
+    letter = _LAST_LETTER.search(before)
+    code = (letter and letter.lastgroup) or LANGUAGE_CODES.get(language)
+    if not (letter and letter.lastgroup) and code not in _LATIN_CODES:
+        code = _identifier().classify(_LATIN_RUN.findall(before)[0] + after)[0]
+    paragraph = before.rpartition("\n")[2]
+    return any(
+        len(paragraph) <= end <= len(paragraph) + 1 for end in _detector(code).detect(paragraph + after)
+    )
 
 
 def load_rules() -> None:
     """Takes about a second, which the first long text would otherwise wait for."""
     _identifier()
-    for code in LANGUAGE_CODES.values():
+    for code in (*_LATIN_CODES, "ru", "ko"):
         _detector(code)
 
 
 @cache
 def _detector(code: str) -> BoundaryDetector:
-    return BoundaryDetector(code)
+    return BoundaryDetector(code, preserve_quote_and_paren=False)
 
 
 @cache
 def _identifier() -> LanguageIdentifier:
     # yasbd's own "auto" raises when it guesses a language that it has no rules for.
     identifier = LanguageIdentifier.from_model_file(MODEL_FILE)
-    identifier.set_languages(list(LANGUAGE_CODES.values()))
+    identifier.set_languages(list(_LATIN_CODES))
     return identifier

@@ -1,6 +1,8 @@
 """A text as the words that are heard in it."""
 
+import sys
 from dataclasses import dataclass
+from itertools import islice
 
 import regex
 
@@ -42,8 +44,7 @@ class Vocabulary:
             )
         return " ".join(words)
 
-    def split(self, segment: str) -> list[str]:
-        words, most = words_of(segment), self.most_words
-        if len(words) <= most:
-            return [segment]
-        return [" ".join(words[start : start + most]) for start in range(0, len(words), most)]
+    def room(self, text: str) -> int:
+        """How many of the text's characters fit in one utterance; more than it has, if all do."""
+        extra = next(islice(_WORD.finditer(text), self.most_words, None), None)
+        return sys.maxsize if extra is None else len(text[: extra.start()].rstrip())

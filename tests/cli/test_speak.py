@@ -2,7 +2,6 @@
 
 import io
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -10,33 +9,10 @@ import soundfile
 
 from fast_tts import InputError, __version__
 from fast_tts.audio.devices import list_outputs
-from fast_tts.cli import main
 from tests.support.sound_card import sound_of
 from tests.support.speech import FRAME, clip, speak
 
 SHORT = ("--max-new-tokens", "5", "--seed", "1")
-
-
-@pytest.fixture
-def run(checkpoint, tmp_path, monkeypatch, capsysbinary):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MODEL_PATH", str(checkpoint()))
-
-    def run(*arguments, stdin=b"", terminal=False):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin), "cp1252"))
-        for file in (sys.stdin, sys.stdout, sys.stderr):
-            monkeypatch.setattr(file, "isatty", lambda: terminal)
-        capsysbinary.readouterr()
-        status = main([*map(str, arguments), "--torch-device", "cpu"])
-        out, err = capsysbinary.readouterr()
-        return status, out, err.decode().splitlines()
-
-    return run
-
-
-@pytest.fixture
-def no_model_may_load(monkeypatch):
-    monkeypatch.setattr("fast_tts.engine.load_model", lambda *arguments: pytest.fail("the model was loaded"))
 
 
 def assert_holds(file, result):
@@ -90,11 +66,11 @@ def test_cloning_and_designing(run, checkpoint):
 
 
 def test_a_runaway_is_not_a_success(run):
-    status, _, err = run("Hello", "--output", "out.wav")
+    status, _, err = run("Hello", "--output", "out.wav", "--skip-guard", "retry")
     assert status == 3
     assert "did not stop by itself" in err[0]
     assert err[1].endswith("cut off by budget")
-    assert soundfile.info("out.wav").frames == 117 * FRAME
+    assert soundfile.info("out.wav").frames == 132 * FRAME
 
 
 @pytest.mark.parametrize("text", ["", "   ", "\u200b", "...", "\u3164"])
@@ -122,6 +98,14 @@ def test_nothing_to_say_is_the_same_error_everywhere(run, tts, model, no_model_m
         ("Hi --text there", "give the text once"),
         ("Hi --speak Ryan", "unrecognized arguments"),
         ("serve", "reserved"),
+        ("Hi --file a.txt", "not both"),
+        ("--file missing.txt", "No such file"),
+        ("Hi --subtitles a.txt", "must end in one of .srt, .vtt"),
+        ("Hi --resume", "needs a file"),
+        ("Hi --speed 0.1", "speed must be"),
+        ("Hi --design Deep", "cannot design a voice"),
+        ("Hi [pause 99s]", "at most 60 s"),
+        ("--encoding base64", "unknown encoding"),
     ],
 )
 def test_bad_input_is_one_line_before_the_model_loads(run, no_model_may_load, arguments, message):

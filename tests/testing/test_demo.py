@@ -1,26 +1,15 @@
 """The demo voice must play exactly its recordings, so these tests need no recogniser."""
 
-import json
 import random
 
-import numpy as np
 import pytest
-import soundfile
 
 from fast_tts import FastTTS, InputError, ModelError
 from fast_tts._patch.loading import load_model
-from fast_tts.checkpoint import DEMO_FILES
 from fast_tts.testing import demo as demo_module
 from fast_tts.testing.demo import REFERENCE_CLIP, REFERENCE_TEXT, demo_folder
-from tests.support.speech import FRAME, joined, snr_db
-
-FRAMES = json.loads((DEMO_FILES / "words.json").read_text())
-SAMPLES = soundfile.read(DEMO_FILES / "words.flac", dtype="float32")[0]
-RECORDINGS = dict(zip(FRAMES, np.split(SAMPLES, FRAME * np.cumsum(list(FRAMES.values()))[:-1]), strict=True))
-
-
-def assert_says(audio, words):
-    assert snr_db(np.concatenate([RECORDINGS[word] for word in words.split()]), audio) > 80
+from tests.support.demo import FRAMES, assert_says
+from tests.support.speech import joined
 
 
 def test_any_sequence_of_its_words(demo):
@@ -59,7 +48,7 @@ def test_the_base_twin_ignores_its_reference(base_twin, embedding_only, non_stre
 def test_text_as_people_type_it_and_more_words_than_it_learnt(demo):
     assert_says(demo.synthesize("“HELLO” — wOrld 42!").audio, "hello world four two")
     segments = dict.fromkeys(chunk.segment for chunk in demo.stream("0123456789"))
-    assert list(segments) == ["zero one two three four five six seven", "eight nine"]
+    assert list(segments) == ["0123456", "789"]
     with pytest.raises(InputError, match="at most 8 words"):
         demo._model.generate_custom_voice_streaming("0123456789", "Sohee")
 

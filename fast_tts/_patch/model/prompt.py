@@ -109,13 +109,7 @@ def embed_prompt(
     device = first_codes.device
     ids = torch.tensor(prompt.codec_ids + prompt.text_ids + prompt.later_text_ids).to(device)
     codec_ids, text_ids = ids[: len(prompt)], ids[len(prompt) :]
-    projection = talker.text_projection
-    first, second = (
-        (plain_weight(linear), linear.bias) for linear in (projection.linear_fc1, projection.linear_fc2)
-    )
-    text = kernels.linear(
-        projection.act_fn(kernels.linear(talker.model.text_embedding(text_ids), *first)), *second
-    )
+    text = embed_text(kernels, talker, text_ids)
 
     sounds = (
         first_codes[codec_ids.clamp(min=0)].to(text.dtype).masked_fill_((codec_ids == NOTHING)[:, None], 0)
@@ -125,3 +119,13 @@ def embed_prompt(
     if reference_frames is not None:
         sounds[-len(reference_frames) :] = reference_frames
     return text[: len(prompt)] + sounds, text[len(prompt) :]
+
+
+def embed_text(kernels: Kernels, talker: Any, ids: Tensor) -> Tensor:
+    projection = talker.text_projection
+    first, second = (
+        (plain_weight(linear), linear.bias) for linear in (projection.linear_fc1, projection.linear_fc2)
+    )
+    return kernels.linear(
+        projection.act_fn(kernels.linear(talker.model.text_embedding(ids), *first)), *second
+    )

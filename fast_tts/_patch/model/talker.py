@@ -64,13 +64,17 @@ class Talker:
         return self._staged[:, length - 1]
 
     def configure(self, slot: int, length: int, later_text: Tensor, penalty: float, min_frames: int) -> None:
-        later_text = later_text[: self._later_text.shape[1]]
-        self._later_text[slot, : len(later_text)] = later_text
-        self._last_text[slot].fill_(len(later_text) - 1)
+        self.set_later_text(slot, 0, later_text)
         self._min_frames[slot].fill_(min_frames)
         self._penalty[slot].fill_(penalty)
         self._drawn[slot].zero_()
         self._position[slot].fill_(length)
+
+    def set_later_text(self, slot: int, start: int, text: Tensor) -> None:
+        """From the token that frame `start` reads. The last one repeats."""
+        text = text[: self._later_text.shape[1] - start]
+        self._later_text[slot, start : start + len(text)] = text
+        self._last_text[slot].fill_(start + len(text) - 1)
 
     def step(self, kernels: Kernels, rows: slice, length: int) -> None:
         """Feed the latest frame and draw the next first code. `length` covers every running position."""

@@ -105,6 +105,10 @@ class StepLoop:
         if admitted := scheduler.admit_next():
             self._send_pending()
             self._prefill(admitted)
+        for job in scheduler.jobs.values():
+            if (longer := job.stream.request) is not job.request:
+                runner.extend(job.slot, longer, job.request.frames_with_text)
+                job.request = longer
 
         started = perf_counter()
         if jobs := scheduler.runnable():
@@ -118,6 +122,7 @@ class StepLoop:
 
         due = self._due(filter(scheduler.holds, jobs))
         counts = {job.slot: job.frames - job.frames_sent for job, _ in due}
+        self._note_first_codes([job for job, _ in due if job.stream.first_codes is not None])
         # A first chunk must not wait, nor share the device. A last one frees its slot.
         later = runner.overlaps and all(job.chunks_sent and not reason for job, reason in due)
         audio = runner.decode(counts) if due and not later else {}
@@ -138,16 +143,22 @@ class StepLoop:
             job.frames, stopped, finite = progress[job.slot]
             if not finite:
                 self._fail([job], self._not_finite("the model's scores"))
-            elif stopped or job.frames == job.stream.request.max_frames:
-                due.append((job, "stop" if stopped else job.stream.request.limit))
+            elif stopped or job.frames == job.request.max_frames:
+                due.append((job, "stop" if stopped else job.request.limit))
             elif job.frames_to_chunk_end == 0:
                 due.append((job, None))
         return due
 
+    def _note_first_codes(self, jobs: list[Job]) -> None:
+        if jobs:
+            codes = self._runner.first_codes({job.slot: range(job.frames_sent, job.frames) for job in jobs})
+            for job in jobs:
+                job.stream.first_codes = (job.stream.first_codes or []) + codes[job.slot]
+
     def _prefill(self, job: Job) -> None:
         started = perf_counter()
         try:
-            self._runner.admit(job.slot, job.stream.request)
+            self._runner.admit(job.slot, job.request)
             self._runner.progress()  # Waits for the device, so that the time is true.
         except Exception as error:
             self._fail([job], error)

@@ -18,3 +18,9 @@ class Request:
     min_frames: int
     max_frames: int  # The prompt and these fit the KV cache.
     limit: FinishReason  # What set `max_frames`.
+    is_open: bool = False  # More text is to come, so the prompt's end mark and padding do not count yet.
+
+    @property
+    def frames_with_text(self) -> int:
+        """Each frame reads one of the later tokens."""
+        return min(self.max_frames, len(self.prompt.later_text_ids) - 2) if self.is_open else self.max_frames

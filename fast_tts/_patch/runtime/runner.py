@@ -3,6 +3,7 @@
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from fast_tts._patch.kernels import Kernels, kernels_for
 from fast_tts._patch.kernels.cpu.threads import use_threads
 from fast_tts._patch.model.codec import Codec, float32_decoder
 from fast_tts._patch.model.predictor import Predictor
-from fast_tts._patch.model.prompt import embed_prompt
+from fast_tts._patch.model.prompt import embed_prompt, embed_text
 from fast_tts._patch.model.state import FrameState
 from fast_tts._patch.model.talker import Talker
 from fast_tts._patch.runtime import graphs
@@ -76,6 +77,7 @@ class Runner:
         self._decoder = Decoder(self._codec, self.codec_graph, batches=padded)
 
         self._lengths = [0] * slots  # At least the positions that each slot has filled.
+        self._origins = [0] * slots  # The frames of its reference, which come before its own.
         self._primed: OrderedDict[bytes, PrimedVoice] = OrderedDict()
 
     @property
@@ -105,6 +107,7 @@ class Runner:
 
         reference, talker = request.prompt.reference, self._talker
         embedded = self._prime(slot, reference.codes) if reference and reference.codes is not None else None
+        self._origins[slot] = 0 if embedded is None else len(embedded)
         prompt, later_text = embed_prompt(self.plain_kernels, self._stock_talker, request.prompt, embedded)
         talker.configure(slot, len(prompt), later_text, request.repetition_penalty, request.min_frames)
         with graphs.without_cudnn_attention():
@@ -115,6 +118,11 @@ class Runner:
             else:
                 output = talker.read(self.kernels, slot, prompt)
         talker.draw(self.kernels, slice(slot, slot + 1), output)
+
+    def extend(self, slot: int, request: Request, known: int) -> None:
+        """Give a running slot the tokens of its later text from `known` on."""
+        ids = torch.tensor(request.prompt.later_text_ids[known:]).to(self.device)
+        self._talker.set_later_text(slot, known, embed_text(self.plain_kernels, self._stock_talker, ids))
 
     def advance(self, slots: Sequence[int], frames: int) -> None:
         """Make up to `frames` more frames in each slot, without waiting for the device."""
@@ -142,6 +150,15 @@ class Runner:
         """The frames that a slot has made, on the CPU."""
         start, frames = self.state.reference_frames[slot], self.state.frames[slot]
         return self.state.codes[slot, start : start + frames].to("cpu", copy=True)
+
+    def first_codes(self, frames: Mapping[int, range]) -> dict[int, list[int]]:
+        """Of some of each slot's frames, in one read of the device."""
+        parts = [
+            self.state.codes[slot, self._origins[slot] :][span.start : span.stop, 0]
+            for slot, span in frames.items()
+        ]
+        codes = iter(torch.cat(parts).tolist())
+        return {slot: list(islice(codes, len(span))) for slot, span in frames.items()}
 
     def release(self, slot: int) -> None:
         self._talker.clear(slot, self._lengths[slot])

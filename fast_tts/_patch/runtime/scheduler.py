@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from fast_tts._patch.runtime.request import Request
 from fast_tts._patch.runtime.stream import Stream
 from fast_tts.results import FinishReason
 
@@ -14,6 +15,7 @@ class Job:
 
     stream: Stream
     slot: int
+    request: Request  # The stream's, as far as the runner knows it.
     frames: int = 0
     frames_sent: int = 0
     chunks_sent: int = 0
@@ -23,7 +25,7 @@ class Job:
 
     @property
     def frames_to_chunk_end(self) -> int:
-        return min(self.frames_sent + self.chunk_frames, self.stream.request.max_frames) - self.frames
+        return min(self.frames_sent + self.chunk_frames, self.request.frames_with_text) - self.frames
 
     def end_chunk(self, finish_reason: FinishReason | None) -> dict[str, Any]:
         """Start on the next chunk, and return this one's timing."""
@@ -39,7 +41,7 @@ class Job:
             timing["finish_reason"] = finish_reason
         self.frames_sent = self.frames
         self.chunks_sent += 1
-        self.chunk_frames = min(2 * self.chunk_frames, self.stream.request.chunk_size)
+        self.chunk_frames = min(2 * self.chunk_frames, self.request.chunk_size)
         self.prefill_ms = self.decode_ms = 0.0
         return timing
 
@@ -63,10 +65,15 @@ class Scheduler:
         slot = next((slot for slot in range(self._slots) if slot not in self.jobs), None)
         if slot is None or not self.waiting:
             return None
-        self.jobs[slot] = Job(self.waiting.popleft(), slot)
+        stream = self.waiting.popleft()
+        self.jobs[slot] = Job(stream, slot, stream.request)
         return self.jobs[slot]
 
     def runnable(self) -> list[Job]:
-        """A full queue pauses its job, unless a request waits: its listener may be the one who would read."""
+        """A lack of text pauses a job. So does a full queue, unless a request waits: its caller may be the
+        one who would read.
+        """
         starved = bool(self.waiting) and len(self.jobs) == self._slots
-        return [job for job in self.jobs.values() if starved or not job.stream.full]
+        return [
+            job for job in self.jobs.values() if job.frames_to_chunk_end and (starved or not job.stream.full)
+        ]

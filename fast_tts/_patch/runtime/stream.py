@@ -22,7 +22,8 @@ class Stream:
     """The step loop's end."""
 
     def __init__(self, request: Request) -> None:
-        self.request = request
+        self.request = request  # While it is open, one with more text may take its place.
+        self.first_codes: list[int] | None = None  # Set to a list, it gets those of every chunk that is sent.
         self.cancelled = False
         self.keeps_codes = False
         self.codes: Any = None  # Then [frames, groups] on the CPU, once the utterance has ended.
@@ -67,10 +68,15 @@ class StreamReader:
             self._notify(None)  # There is room in the queue again.
         return item
 
+    def extend(self, request: Request) -> None:
+        self._stream.request = request
+        self._notify(None)
+
     def close(self) -> None:
         if not self._stream.cancelled:
             self._stream.cancelled = True
             self._stream.outbox.put(None)
             self._notify(None)
+            self._owner = None
 
     __del__ = close

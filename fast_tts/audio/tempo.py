@@ -1,0 +1,62 @@
+"""A change of speed that keeps the pitch, a chunk at a time."""
+
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from fast_tts.audio import SAMPLE_RATE, Samples
+from fast_tts.errors import CompatibilityError
+from fast_tts.options import check_number
+
+SLOWEST, FASTEST = 0.25, 4
+
+
+def check_speed(speed: float) -> None:
+    check_number("speed", speed, float, SLOWEST, FASTEST)
+    if speed != 1:
+        _pyav()
+
+
+def _pyav() -> Any:
+    try:
+        import av
+    except ImportError as error:
+        raise CompatibilityError(
+            'speed needs PyAV, the av extra; run: pip install "qwen3-fast-tts[av]"'
+        ) from error
+    return av
+
+
+class Tempo:
+    def __init__(self, speed: float) -> None:
+        self._av = av = _pyav()
+        self._graph = graph = av.filter.Graph()
+        # One atempo goes no lower than 0.5, and above 2 it skips samples.
+        factors = [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2
+        source = graph.add_abuffer(
+            format="flt", sample_rate=SAMPLE_RATE, layout="mono", time_base=Fraction(1, SAMPLE_RATE)
+        )
+        graph.link_nodes(
+            source, *(graph.add("atempo", str(factor)) for factor in factors), graph.add("abuffersink")
+        )
+        graph.configure()
+        self._taken = 0
+
+    def change(self, audio: Samples, is_last: bool) -> Samples:
+        """What is ready. Some tens of milliseconds stay inside until the next call, or the last."""
+        if len(audio):
+            frame = self._av.AudioFrame.from_ndarray(
+                np.ascontiguousarray(audio)[None], format="flt", layout="mono"
+            )
+            frame.sample_rate, frame.pts = SAMPLE_RATE, self._taken
+            self._taken += len(audio)
+            self._graph.push(frame)
+        if is_last:
+            self._graph.push(None)
+        pieces = [audio[:0]]
+        with suppress(BlockingIOError, EOFError):
+            while True:
+                pieces.append(self._graph.pull().to_ndarray()[0])
+        return np.concatenate(pieces)

@@ -1,0 +1,56 @@
+"""SRT or WebVTT, with a cue for each segment."""
+
+import html
+import os
+from typing import TextIO
+
+import regex
+
+from fast_tts.audio import SAMPLE_RATE
+from fast_tts.audio.files import check_path
+from fast_tts.errors import OutputError
+from fast_tts.results import Chunk
+
+SUFFIXES = (".srt", ".vtt")
+# SRT has no escapes. An invisible joiner keeps text from being taken for a tag or a time line.
+_SRT_MARKUP = regex.compile(r"(?<=[<{])|(?<=--)(?=>)")
+
+
+class Subtitles:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = check_path(path, SUFFIXES)
+        self._is_vtt = self._path.suffix.lower() == ".vtt"
+        self._file: TextIO | None = None
+        self._cues = self._start = self._samples = 0
+
+    def write(self, chunk: Chunk) -> None:
+        if chunk.timing["chunk_index"] == 0:
+            self._start = self._samples
+        self._samples += len(chunk.audio)
+        if not chunk.timing["is_final"]:
+            return
+        self._cues += 1
+        text = (
+            html.escape(chunk.segment, quote=False)
+            if self._is_vtt
+            else _SRT_MARKUP.sub("\u2060", chunk.segment)
+        )
+        try:
+            if self._file is None:
+                self._file = self._path.open("w", encoding="utf-8")
+                self._file.write("WEBVTT\n\n" if self._is_vtt else "")
+            self._file.write(
+                f"{self._cues}\n{self._time(self._start)} --> {self._time(self._samples)}\n{text}\n\n"
+            )
+            self._file.flush()
+        except OSError as error:
+            raise OutputError(f"cannot write {self._path}: {error.strerror}") from error
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _time(self, samples: int) -> str:
+        seconds, ms = divmod(1000 * samples // SAMPLE_RATE, 1000)
+        clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+        return f"{clock}{'.' if self._is_vtt else ','}{ms:03}"

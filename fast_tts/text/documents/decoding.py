@@ -1,0 +1,37 @@
+"""Bytes to text, in the encoding that the user names."""
+
+import codecs
+import io
+from pathlib import Path
+
+from fast_tts.errors import InputError
+
+LARGEST_TEXT = 32_000_000  # Bytes. The longest novels take a third of this.
+
+
+def decoder_for(encoding: str | None) -> io.IncrementalNewlineDecoder:
+    try:
+        b" ".decode(encoding or "utf-8", "ignore")  # It refuses codecs such as base64, too.
+        return io.IncrementalNewlineDecoder(
+            codecs.getincrementaldecoder(encoding or "utf-8")(), translate=True
+        )
+    except LookupError as error:
+        raise InputError(f"unknown encoding {encoding!r}; try utf-8, utf-16, cp1252 or gb18030") from error
+
+
+def decode(
+    data: bytes, encoding: str | None, name: str, decoder: io.IncrementalNewlineDecoder | None = None
+) -> str:
+    """With a `decoder`, the data is the next piece of a stream, and an empty piece is its end."""
+    mend = "name its encoding with --encoding (such as utf-16, cp1252 or gb18030), or save it as UTF-8"
+    try:
+        text = (decoder or decoder_for(encoding)).decode(data, final=not (decoder and data))
+    except UnicodeError as error:
+        raise InputError(f"{name} is not {encoding or 'UTF-8'}; {mend}") from error
+    if "\0" in text:
+        raise InputError(f"{name} holds zero bytes, so it is not {encoding or 'UTF-8'} text; {mend}")
+    return text.replace("\ufeff", "")
+
+
+def too_large(file: Path | str) -> InputError:
+    return InputError(f"{file} holds over {LARGEST_TEXT // 10**6} MB of text; split it")

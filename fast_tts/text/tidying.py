@@ -1,0 +1,108 @@
+"""Text as people and language models write it, to the characters that are spoken. It may come in pieces."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import regex
+
+from fast_tts.errors import InputError
+from fast_tts.text.scripts import UNSPACED
+
+LONGEST_PAUSE_SEC = 60
+_PLAIN_PAUSE_SEC = 1.0
+_MOST_HELD = 4000
+
+PAUSE = regex.compile(r"(?i)\[pause(?::?\s{0,9}(\d{0,9}[.,]?\d{1,9})\s{0,9}(ms|s|sec|seconds?)?)?\]")
+_LINK = regex.compile(
+    r"!?\[([^\[\]\n]{0,200})\]\((?:https?:|mailto:|www\.|[./#])(?:[^\s()]|\([^\s()]*\)){0,2000}\)"
+)
+_OPEN_BRACKET = regex.compile(r"!?\[[^\[\]\n]{0,200}(?:\](?:\((?:[^\s()]|\([^\s()]*\)?){0,2000})?)?\Z")
+# Nothing that comes later can change the text up to the last of these.
+_SETTLED = regex.compile(rf"{_LINK.pattern}|{PAUSE.pattern}|\p{{L}}+|\n[^\S\n]*\n")
+_INVISIBLE = regex.compile(r"[\ufeff\u200b\u2060\u00ad\x01-\x08\x0e-\x1b\x7f]")
+_LINE_END = regex.compile(r"\r\n?|[\x85\u2028]")
+_NEW_ITEM = regex.compile(r"(?<=\n)[^\S\n]*(?:(?:#{1,6}|[-*+•>])[^\S\n]+|(?=\d{1,2}[.)][^\S\n]))")
+_MARKUP = regex.compile(
+    r"\*{2,}|(?<![\p{L}\p{N}\s])\*(?!\d)|(?<!\S)\*(?=[\p{L}\p{P}])|(?<=\p{L})\*(?![\p{L}\p{N}])|`|~~|__"
+    r"|(?:\p{Emoji_Presentation}|\p{Extended_Pictographic}\ufe0f)(?:[\u200d\ufe0f]|\p{Extended_Pictographic})*"
+)
+_SPACE = regex.compile(r"\s+")
+_BLANK_LINE = regex.compile(r"\n[^\S\n]*\n|\u2029")
+_WRAPS_WITHOUT_SPACE = regex.compile(
+    rf"(?<=[{UNSPACED}，。、！？])\n(?=[{UNSPACED}])|(?<=\p{{L}}-)\n(?=\p{{L}})"
+)
+_STAND_INS = [
+    (regex.compile(pattern), c) for pattern, c in ((f"[{UNSPACED}]", "中"), (r"\p{L}", "a"), ("\n", "\n"))
+]
+
+
+class Pause(NamedTuple):
+    seconds: float
+
+
+def check_pauses(text: str) -> None:
+    for tag in PAUSE.finditer(text):
+        _pause_of(tag)
+
+
+def _pause_of(tag: regex.Match[str]) -> Pause:
+    number, unit = tag.groups()
+    seconds = float(number.replace(",", ".")) if number else _PLAIN_PAUSE_SEC
+    seconds /= 1000 if unit and unit.lower() == "ms" else 1
+    if seconds > LONGEST_PAUSE_SEC:
+        raise InputError(f"{tag[0]} is too long; a pause lasts at most {LONGEST_PAUSE_SEC} s")
+    return Pause(seconds)
+
+
+class Tidier:
+    """Drops Markdown's marks and emoji, and joins wrapped lines. A newline in its output ends a paragraph."""
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._before = "\n"  # The last character that was tidied, as it was written.
+
+    def add(self, piece: str) -> Iterator[str | Pause]:
+        text = self._held + _INVISIBLE.sub("", piece)
+        unfinished = _OPEN_BRACKET.search(text)
+        ends = (
+            match.end()
+            for match in _SETTLED.finditer(text, endpos=unfinished.start() if unfinished else None)
+        )
+        settled = max(ends, default=0)
+        if len(text) - settled > _MOST_HELD:
+            settled = len(text.removesuffix("\r"))
+        self._held = text[settled:]
+        return self._tidy(text[:settled])
+
+    def whole(self, text: str) -> Iterator[str | Pause]:
+        return self._tidy(_INVISIBLE.sub("", text))
+
+    def flush(self) -> Iterator[str | Pause]:
+        text, self._held = self._held, ""
+        return self._tidy(text)
+
+    def after_a_stall(self) -> Iterator[str | Pause]:
+        """All but a link or a pause that is still being written."""
+        unfinished = _OPEN_BRACKET.search(self._held)
+        end = unfinished.start() if unfinished else len(self._held.removesuffix("\r"))
+        text, self._held = self._held[:end], self._held[end:]
+        return self._tidy(text)
+
+    def _tidy(self, text: str) -> Iterator[str | Pause]:
+        # A stand-in for the character before lets the patterns look back, and is cut off again.
+        before = next((c for pattern, c in _STAND_INS if pattern.match(self._before)), ".")
+        self._before = text[-1:] or self._before
+        parts: list[str | Pause] = []
+        start = 0
+        for tag in PAUSE.finditer(text):
+            parts += [_spoken(before, text[start : tag.start()]), _pause_of(tag)]
+            start, before = tag.end(), "."
+        return (part for part in (*parts, _spoken(before, text[start:])) if part != "")
+
+
+def _spoken(before: str, text: str) -> str:
+    text = _NEW_ITEM.sub("\n", _LINE_END.sub("\n", before + text))
+    text = _WRAPS_WITHOUT_SPACE.sub("", _MARKUP.sub("", _LINK.sub(r"\1", text)))
+    starts_a_line = before == "\n"
+    tidy = _SPACE.sub(lambda space: "\n" if _BLANK_LINE.search(space[0]) else " ", text)
+    return tidy if starts_a_line else tidy[1:]

@@ -1,0 +1,1 @@
+"""Preset, cloned and designed voices."""

@@ -1,0 +1,62 @@
+"""Named voices, in the user's data folder."""
+
+import unicodedata
+from pathlib import Path
+
+import platformdirs
+import regex
+
+from fast_tts.errors import InputError, OutputError
+from fast_tts.voices.voice import SUFFIX, Voice
+
+_NAME = regex.compile(r"\w[\w-]{0,49}")
+# A checkpoint's own speaker wins, so a saved voice of one of these names could not be used.
+_PRESETS = ("aiden", "dylan", "eric", "ono_anna", "ryan", "serena", "sohee", "uncle_fu", "vivian")
+
+
+def folder() -> Path:
+    return platformdirs.user_data_path("fast-tts", appauthor=False) / "voices"
+
+
+def names() -> list[str]:
+    return sorted(file.stem for file in folder().glob(f"*{SUFFIX}") if _file(file.stem))
+
+
+def find(name: object) -> Voice | None:
+    """A name is never taken for a path."""
+    file = _file(name)
+    return Voice.load(file) if file and file.is_file() else None
+
+
+def check_new(name: str) -> Path:
+    if not (file := _file(name)):
+        raise InputError(f"a voice's name is at most 50 letters, digits, - and _, not {name!r}")
+    if file.stem.replace("-", "_") in _PRESETS:
+        raise InputError(f"{name!r} is a preset speaker; choose another name")
+    if file.exists():
+        raise InputError(f"there is a voice {name!r} already; remove it first, or choose another name")
+    return file
+
+
+def add(name: str, voice: Voice) -> Path:
+    file = check_new(name)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"cannot make the folder {file.parent}: {error.strerror}") from error
+    voice.save(file)
+    return file
+
+
+def remove(name: str) -> None:
+    if not ((file := _file(name)) and file.is_file()):
+        raise InputError(f"there is no saved voice {name!r}; see fast-tts voices list")
+    try:
+        file.unlink()
+    except OSError as error:
+        raise OutputError(f"cannot remove {file}: {error.strerror}") from error
+
+
+def _file(name: object) -> Path | None:
+    plain = unicodedata.normalize("NFC", str(name).strip().lower())
+    return folder() / f"{plain}{SUFFIX}" if _NAME.fullmatch(plain) else None

@@ -1,0 +1,107 @@
+"""A cloned or designed voice, and its file."""
+
+import logging
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from fast_tts.audio.clips import Clip, load_clip
+from fast_tts.errors import InputError, OutputError, first_line
+from fast_tts.text.checks import check_speakable
+from fast_tts.text.scripts import usual_seconds
+
+logger = logging.getLogger(__name__)
+
+SUFFIX = ".safetensors"
+_FORMAT, _VERSION = "fast_tts.voice", 1
+_LARGEST_FILE = 200_000_000
+_QUIETEST_PEAK = 0.001
+_SLOWEST, _FASTEST, _LEEWAY_SEC = 3, 4, 3  # Times the usual pace, and seconds on top.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Voice:
+    """From `FastTTS.clone_voice`, `FastTTS.design_voice` or `Voice.load`."""
+
+    checkpoint: str  # One that can speak with it. Any of the same kind can.
+    clip: Clip | None = field(default=None, repr=False)  # A clone's.
+    transcript: str | None = None
+    description: str | None = None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.safetensors` file. A clone's holds its recording."""
+        file = Path(os.path.expanduser(path))
+        if file.suffix.lower() != SUFFIX:
+            raise OutputError(f"cannot write {file}: a voice's name must end in {SUFFIX}")
+        metadata = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "checkpoint": self.checkpoint,
+            "sample_rate": self.clip and self.clip[1],
+            "transcript": self.transcript,
+            "description": self.description,
+        }
+        tensors = {"samples": np.ascontiguousarray(self.clip[0])} if self.clip else {}
+        unfinished = file.with_name(f".{file.name}.{os.getpid()}")
+        try:
+            unfinished.write_bytes(
+                save(tensors, {key: str(v) for key, v in metadata.items() if v is not None})
+            )
+            unfinished.replace(file)
+        except OSError as error:
+            raise OutputError(f"cannot write {file}: {error.strerror}") from error
+        finally:
+            if os.path.exists(unfinished):  # noqa: PTH110 (Path's own raises for an overlong name)
+                unfinished.unlink()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Voice":
+        file = Path(os.path.expanduser(path))
+        try:
+            if file.stat().st_size > _LARGEST_FILE:
+                raise InputError(f"{file} is too large to be a voice; is it a model?")
+            with safe_open(file, "np") as opened:
+                metadata = opened.metadata() or {}
+                if metadata.get("format") != _FORMAT:
+                    raise InputError(f"{file} is not a voice that fast_tts saved")
+                if int(metadata["version"]) > _VERSION:
+                    raise InputError(f"{file} was saved by a newer fast_tts; upgrade to use it")
+                is_clone = "sample_rate" in metadata
+                return cls(
+                    checkpoint=metadata["checkpoint"],
+                    clip=load_clip((opened.get_tensor("samples"), int(metadata["sample_rate"])))
+                    if is_clone
+                    else None,
+                    transcript=metadata.get("transcript"),
+                    description=metadata.get("description") if is_clone else metadata["description"],
+                )
+        except InputError:
+            raise
+        except OSError as error:
+            raise InputError(
+                f"cannot read the voice {file}: {error.strerror or first_line(error)}"
+            ) from error
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{file} is damaged, or is not a saved voice ({first_line(error)})") from error
+
+
+def make_clone(checkpoint: str, audio: str | os.PathLike[str] | Clip, transcript: str | None) -> Voice:
+    if transcript is not None:
+        check_speakable(transcript, "transcript")
+    samples, rate = clip = load_clip(audio)
+    if np.abs(samples).max() < _QUIETEST_PEAK:
+        raise InputError("the reference clip is silent; is the microphone muted?")
+    if transcript is not None:
+        seconds, usual = len(samples) / rate, usual_seconds(transcript)
+        if not (usual - _LEEWAY_SEC) / _FASTEST < seconds < _SLOWEST * usual + _LEEWAY_SEC:
+            logger.warning(
+                "the clip lasts %.0f s and its transcript about %.0f s; "
+                "it should hold exactly the words that are said",
+                seconds,
+                usual,
+            )
+    return Voice(checkpoint=checkpoint, clip=clip, transcript=transcript)

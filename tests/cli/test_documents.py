@@ -1,0 +1,184 @@
+"""Documents to files: side by side, with subtitles, and resumed."""
+
+import io
+import os
+import shutil
+import sqlite3
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from fast_tts import InputError, OutputError
+from fast_tts._patch.runtime.runner import Runner
+from fast_tts.cli import main
+from fast_tts.recording import Recording
+from tests.support.demo import RECORDINGS
+from tests.support.speech import FRAME, snr_db
+
+BOOK = "# The <b>ride</b>\n\nThe train left.\n\n[pause 1.5s]\n\nA &lt;b&gt; came --> in.\n\nNobody spoke.\n"
+FLAGS = ("--file", "book.md", "--max-new-tokens", "6", "--seed", "1")
+OPTIONS = {"seed": 1, "max_new_tokens": 3}
+THREE = "One came. [pause 0.1s] Two came. [pause 0.2s] Three came."
+
+
+@pytest.fixture(autouse=True)
+def book(run):
+    Path("book.md").write_text(BOOK)
+
+
+def interrupt_at(words):
+    def on_chunk(chunk):
+        if words in chunk.segment:
+            raise KeyboardInterrupt
+
+    return on_chunk
+
+
+def test_a_dry_run_prints_bounded_segments_and_needs_no_model(run, no_model_may_load):
+    status, out, _ = run("--file", "book.md", "--dry-run", "--max-chars", "15", "--model", "./nowhere")
+    assert (status, out.decode().splitlines()) == (
+        0,
+        ["The ride", "The train left.", "A <b> came -->", "in.", "Nobody spoke."],
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "cue"),
+    [
+        (
+            "a.srt",
+            "1\n00:00:00,000 --> 00:00:00,400\nThe ride\n\n",
+            "3\n00:00:03,000 --> 00:00:03,400\nA <\u2060b> came --\u2060> in.\n",
+        ),
+        (
+            "A.VTT",
+            "WEBVTT\n\n1\n00:00:00.000 --> ",
+            "3\n00:00:03.000 --> 00:00:03.400\nA &lt;b&gt; came --&gt; in.\n",
+        ),
+    ],
+)
+def test_pauses_and_subtitles(run, name, start, cue):
+    assert run(*FLAGS, "-o", "book.flac", "--subtitles", name)[0] == 0
+    subtitles, audio = Path(name).read_text("utf-8"), soundfile.read("book.flac")[0]
+    assert subtitles.startswith(start)
+    assert cue in subtitles
+    assert len(audio) == 4 * 5 * FRAME + 24_000 * 26 // 10
+    assert not audio[36_000:72_000].any()
+    assert not Path("book.flac.resume").exists()
+
+
+def test_segments_run_side_by_side_and_sound_as_they_do_alone(tts, monkeypatch):
+    options = {"text": "The morning train.\n\n" * 6, "seed": 1, "max_new_tokens": 12}
+    alone = np.concatenate([chunk.audio for chunk in tts.stream(**options)])
+    batches, advance = [], Runner.advance
+    monkeypatch.setattr(
+        Runner, "advance", lambda r, slots, n: batches.append(len(slots)) or advance(r, slots, n)
+    )
+    assert snr_db(alone, tts.synthesize(**options).audio) > 80
+    assert max(batches) > 2
+
+
+def test_a_terminal_sees_a_progress_bar_with_the_time_left(run):
+    assert "left" in "".join(run(*FLAGS, "-o", "a.wav", terminal=True)[2][:-1])
+
+
+@pytest.mark.parametrize("name", ["out.wav", "out.mp3"])
+def test_ctrl_c_then_resume_gives_the_uninterrupted_files(run, monkeypatch, name):
+    assert run(*FLAGS, "-o", f"whole-{name}", "--subtitles", "whole.srt")[0] == 0
+    command, write = (*FLAGS, "-o", name, "--subtitles", "out.srt"), Recording.write
+    with monkeypatch.context() as patch:
+        patch.setattr(Recording, "write", lambda r, chunk: interrupt_at("came")(chunk) or write(r, chunk))
+        status, _, err = run(*command)
+    assert (status, "--resume" in err[-1], soundfile.info(name).duration) == (130, True, 3)
+
+    assert "is unfinished" in run(*command)[2][0]
+    assert "another voice" in run(*command, "--resume", "--speaker", "Ryan")[2][0]
+    assert run(*command, "--resume")[0] == 0
+    assert snr_db(soundfile.read(f"whole-{name}")[0], soundfile.read(name)[0]) > (70 if "wav" in name else 15)
+    assert Path("out.srt").read_bytes() == Path("whole.srt").read_bytes()
+    assert "nothing to resume" in run(*command, "--resume")[2][0]
+
+
+def test_only_the_part_still_to_come_may_change(tts, made_codes):
+    with pytest.raises(KeyboardInterrupt):
+        tts.save(THREE, "a.wav", resume=True, on_chunk=interrupt_at("Two"), **OPTIONS)
+    before = Path("a.wav").read_bytes()
+    with pytest.raises(InputError, match="the text has changed"):
+        tts.save(THREE.replace("One", "None"), "a.wav", resume=True, **OPTIONS)
+    assert Path("a.wav").read_bytes() == before
+    spoken = []
+    result = tts.save(THREE.replace("Three", "Ten"), "a.wav", resume=True, on_chunk=spoken.append, **OPTIONS)
+    assert [chunk.segment for chunk in spoken if chunk.timing["is_final"]] == [
+        "One came.",
+        "Two came.",
+        "Ten came.",
+    ]
+    assert result.duration == soundfile.info("a.wav").duration == pytest.approx(0.3 + 6 * 0.08)
+
+
+def test_a_version_1_journal_is_resumed(demo):
+    shutil.copy(Path(__file__).parents[1] / "stored" / "journal-1.resume", "a.wav.resume")
+    result = demo.save("[pause 0.5s] Yes. [pause 0.25s] Stop.", "a.wav", resume=True, seed=0)
+    expected = np.concatenate([np.zeros(12_000), RECORDINGS["yes"], np.zeros(6000), RECORDINGS["stop"]])
+    assert snr_db(expected, soundfile.read("a.wav")[0]) > 40
+    assert result.finish_reasons == ("stop", "stop")
+
+
+def test_a_journal_that_cannot_be_used_is_left_as_it_is(tts):
+    with closing(sqlite3.connect("a.wav.resume")) as other:
+        other.execute("PRAGMA user_version = 2")
+        with pytest.raises(InputError, match="newer fast_tts"):
+            tts.save(THREE, "a.wav", resume=True)
+        other.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(OutputError, match="another run is using it"):
+            tts.save(THREE, "a.wav", resume=True)
+    Path("b.wav.resume").write_text("My own notes, which are precious.")
+    with pytest.raises(OutputError, match="not a database"):
+        tts.save(THREE, "b.wav", resume=True)
+    assert Path("b.wav.resume").read_text().endswith("precious.")
+
+
+def test_ctrl_c_inside_the_first_segment_leaves_what_was_made(tts, monkeypatch):
+    from fast_tts import producer
+
+    def wait_and_interrupt(*_):
+        if (
+            sum(
+                len(recital.held) for each in list(tts._running) for recital in getattr(each, "_recitals", ())
+            )
+            > 1
+        ):
+            raise KeyboardInterrupt
+        return wait(*_)
+
+    wait = producer.wait
+    monkeypatch.setattr(producer, "wait", wait_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tts.save("The morning train.", "a.wav", max_new_tokens=1900)
+    assert soundfile.info("a.wav").frames >= 3 * FRAME
+
+
+def test_stdin_is_spoken_as_it_comes_even_when_cut_inside_a_character(run, monkeypatch):
+    reading, writing = os.pipe()
+    data, spoken, first_is_out = "Un café noir. Il pleut déjà fort.".encode(), [], threading.Event()
+
+    def type_slowly():
+        cut = data.index("é".encode(), 10) + 1
+        os.write(writing, data[:cut])
+        first_is_out.wait(60)
+        os.write(writing, data[cut:])
+        os.close(writing)
+
+    monkeypatch.setattr(
+        Recording, "write", lambda _, chunk: spoken.append(chunk.segment) or first_is_out.set()
+    )
+    threading.Thread(target=type_slowly).start()
+    with io.TextIOWrapper(io.BufferedReader(io.FileIO(reading))) as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        assert main(["-o", "-", "--torch-device=cpu", "--max-new-tokens=2", "--stall-sec=99"]) == 0
+    assert spoken == ["Un café noir.", "Il pleut déjà fort."]

@@ -1,0 +1,63 @@
+import pytest
+import soundfile
+
+from fast_tts import ModelError, Voice
+from tests.support.speech import clip
+
+SHORT = ("--max-new-tokens", "3", "--seed", "1")
+BASE = "Qwen/Qwen3-TTS-12Hz-0.6B-Base"
+
+
+@pytest.fixture(autouse=True)
+def recorded(run, saved_voices):
+    soundfile.write("me.wav", *clip(), "FLOAT")
+
+
+def test_add_list_speak_and_remove(run, checkpoint, saved_voices):
+    assert run("voices", "add", "Мама", "--ref-audio", "me.wav", "--ref-text", "Hello world")[0] == 0
+    assert run("voices", "list")[1].decode() == f"мама\ta clone of 1.0 s, for {BASE}\n"
+    speak = ("Hello", "-o", "-", "--model", checkpoint("base"), *SHORT)
+    expected = run(*speak, "--ref-audio", "me.wav", "--ref-text", "Hello world")[:2]
+    assert (
+        run(*speak, "--speaker", "МАМА")[:2]
+        == run(*speak, "--voice", saved_voices / "мама.safetensors")[:2]
+        == expected
+    )
+    assert "vivian, мама" in run("Hello", "--speaker", "papa")[2][0]
+    assert BASE in run("Hello", "--speaker", "мама")[2][0]
+
+    assert "already" in run("voices", "add", "мама", "--ref-audio", "me.wav")[2][0]
+    assert [run("voices", "remove", "мама")[0] for _ in range(2)] == [0, 2]
+    assert run("voices", "list")[:2] == (0, b"")
+
+
+def test_a_designed_voice_is_frozen_when_it_is_added(run, checkpoint, saved_voices):
+    flags = ("--model", checkpoint("voice_design", stops=True), "--torch-device", "cpu", "--seed", "2")
+    assert run("voices", "add", "deep", "--design", "A deep voice.", *flags)[0] == 0
+    voice = Voice.load(saved_voices / "deep.safetensors")
+    assert (voice.checkpoint, voice.description, voice.clip[1]) == (BASE, "A deep voice.", 24_000)
+
+
+@pytest.mark.parametrize("name", ["../escape", "a/b", "", "x" * 51, "Ryan", "uncle-fu"])
+def test_names_that_are_refused(run, tmp_path, name):
+    assert run("voices", "add", name, "--ref-audio", "me.wav")[0] == 2
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "model"),
+    [
+        ("--ref-audio me.wav", "0.6B-Base"),
+        ("--speaker me", "0.6B-Base"),
+        ("--design Deep", "1.7B-VoiceDesign"),
+        ("--speaker Ryan --instruct Slowly", "0.6B-CustomVoice"),
+    ],
+)
+def test_with_no_model_the_voice_picks_the_checkpoint(run, monkeypatch, flags, model):
+    def read_info(name):
+        raise ModelError(name)
+
+    run("voices", "add", "me", "--ref-audio", "me.wav")
+    monkeypatch.delenv("MODEL_PATH")
+    monkeypatch.setattr("fast_tts.cli.speak.read_info", read_info)
+    assert run("Hello", *flags.split())[2] == [f"fast-tts: error: Qwen/Qwen3-TTS-12Hz-{model}"]
