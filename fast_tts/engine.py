@@ -81,7 +81,6 @@ class FastTTS:
         """Start to speak, and return at once."""
         playback = self._playback(text, min_start_sec, options)
         playback._start()
-        self._running.add(playback)
         return playback
 
     def generate_and_play(
@@ -97,7 +96,10 @@ class FastTTS:
         """Speak, and return when all has been heard. `save_wav` is written even with no audio output."""
         with closing(Recording(save_wav, subtitles)) as recording:
             playback = self._playback(text, min_start_sec, options)
-            return playback._play(_each(recording.write, on_chunk), has_file=save_wav is not None)
+            result = playback._play(_each(recording.write, on_chunk), has_file=save_wav is not None)
+        if result.cancelled:
+            raise GenerationError("FastTTS was closed while it was speaking")
+        return result
 
     def synthesize(self, text: Text, **options: Any) -> Result:
         """Generate the whole text into `result.audio`."""
@@ -140,6 +142,8 @@ class FastTTS:
             except (KeyboardInterrupt, GenerationError):
                 for chunk in producer.unfinished():
                     recording.write(chunk)
+                    if journal:
+                        journal.is_needed = True
                 raise
             if journal:
                 recording.close()
@@ -201,7 +205,11 @@ class FastTTS:
     def _playback(self, text: Text, min_start_sec: float, options: dict[str, Any]) -> Playback:
         check_number("min_start_sec", min_start_sec, float, 0)
         script = self._script(text, options)
-        return Playback(self._producer(script), self._device_id, self._backend, min_start_sec, script.speed)
+        playback = Playback(
+            self._producer(script), self._device_id, self._backend, min_start_sec, script.speed
+        )
+        self._running.add(playback)
+        return playback
 
 
 def _each(*receivers: Callable[[Chunk], None] | None) -> Callable[[Chunk], None]:

@@ -37,7 +37,9 @@ class Watch:
 
     def filter(self, audio: Samples, first_codes: Sequence[int], is_final: bool) -> Samples:
         passed = [audio[:0]]
-        for frame, code in zip(np.split(audio, len(first_codes)), first_codes, strict=True):
+        for frame, code in zip(
+            np.split(audio, len(first_codes)) if first_codes else (), first_codes, strict=True
+        ):
             silence, loop = self._runs(frame, code)
             is_lead = not self._heard and "leading_silence" in self._guards
             if is_lead and not self._silent_run and len(self._held) > self._lead:
@@ -50,7 +52,7 @@ class Watch:
             if max(silence, loop) <= _PASSED and not (is_lead and self._silent_run):
                 passed += self._held
                 self._held.clear()
-        if is_final and not self._heard and "endless_silence" in self._guards:
+        if is_final and self._held and not self._heard and "endless_silence" in self._guards:
             return self._end("silence", passed)
         return np.concatenate(passed + self._held if is_final else passed)
 

@@ -5,8 +5,9 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from queue import Empty, Full, Queue
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from fast_tts.text.feed import Feed
 from fast_tts.text.segments import Segment
 from fast_tts.text.tidying import Pause
 from fast_tts.voices.voice import Voice
-from fast_tts.workers import Worker
+from fast_tts.workers import Worker, in_background
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +52,8 @@ class Producer:
         self._feed = Feed(script.pieces, script.segmenter, None if width else script.stall_sec)
         self._queue: Queue[Chunk | _Started | Exception | None] = Queue(2 * width or _QUEUED_CHUNKS)
         self._recitals: weakref.WeakSet[Recital] = weakref.WeakSet()
+        self._places = threading.Semaphore(width)
+        self._opening_pause = 0.0
         self._lock = threading.RLock()
         self._awaited: Recital | None = None
         self._speaker: Any = None
@@ -100,10 +103,9 @@ class Producer:
     def _run(self) -> None:
         from fast_tts._patch.calls import Speaker  # Late, because it loads torch.
 
-        pool = ThreadPoolExecutor(max(1, self._width), "fast-tts-segment")
         try:
             self._speaker = Speaker(self._model, self._info, self._script)
-            while not self._cancelled and self._speak_next(pool):
+            while not self._cancelled and self._speak_next():
                 pass
             if self._index == 0 and not self._cancelled:
                 check_speakable("")
@@ -112,17 +114,18 @@ class Producer:
         else:
             self._put(None)
         finally:
-            pool.shutdown(wait=False)
             self._model = self._speaker = None  # A generator that is kept must not keep the model.
 
-    def _speak_next(self, pool: ThreadPoolExecutor) -> bool:
+    def _speak_next(self) -> bool:
         """False at the end of the text."""
         growing: list[tuple[Recital, Future[None]]] = []
 
         def grow(text: str) -> bool:
             if not growing:
                 recital = self._recital(Segment(text), is_open=True)
-                growing.append((recital, pool.submit(self._deliver, recital)))
+                growing.append(
+                    (recital, in_background("segment", partial(self._deliver, recital), self.cancel))
+                )
             recital, delivered = growing[0]
             recital.extend(Segment(text), is_open=True)
             return not delivered.done()
@@ -138,16 +141,19 @@ class Producer:
             else:  # The utterance ended before its text did; the rest begins a new one.
                 self._feed.forget_promise()
             delivered.result()
+        elif isinstance(item, Pause) and not self._index:  # Held, in case there is nothing to say after it.
+            self._opening_pause += item.seconds
         elif isinstance(item, Pause):
             self._put(pause_chunk(item.seconds))
         elif item and self._width:
-            recital = self._recital(item)
-            self._put(_Started(recital, pool.submit(list, recital.chunks(whole=True))))
+            self._start_whole(self._recital(item))
         elif item:
             self._deliver(self._recital(item))
         return bool(item is not None or growing)
 
     def _recital(self, segment: Segment, is_open: bool = False) -> Recital:
+        if self._opening_pause and not self._index:
+            self._put(pause_chunk(self._opening_pause))
         voice = self._script.voice
         if self._index == 1 and isinstance(voice, Voice) and not voice.clip:
             logger.warning(
@@ -161,6 +167,12 @@ class Producer:
         if self._cancelled:
             recital.cancel()
         return recital
+
+    def _start_whole(self, recital: Recital) -> None:
+        self._places.acquire()  # Cancelling ends those that hold one.
+        chunks = in_background("segment", partial(list, recital.chunks(whole=True)), self.cancel)
+        chunks.add_done_callback(lambda _: self._places.release())
+        self._put(_Started(recital, chunks))
 
     def _deliver(self, recital: Recital) -> None:
         for chunk in recital.chunks():

@@ -12,7 +12,7 @@ from fast_tts.errors import InputError
 from fast_tts.options import DEFAULT_MAX_CHARS, DEFAULT_STALL_SEC, GUARDS, GenerationOptions, check_number
 from fast_tts.text.checks import check_speakable, check_string
 from fast_tts.text.segments import Segmenter
-from fast_tts.text.tidying import Tidier, check_pauses
+from fast_tts.text.tidying import PAUSE, Tidier, check_pauses
 from fast_tts.voices.choice import VoiceOption, choose_voice
 from fast_tts.voices.voice import Voice
 
@@ -56,7 +56,8 @@ def make_script(
     if isinstance(text, bytes | bytearray) or not isinstance(text, Iterable):
         raise InputError(f"text must be one string, or an iterable of them, not {type(text).__name__}")
     if isinstance(text, str):
-        check_pauses(check_speakable(text))
+        check_speakable(PAUSE.sub("", text))
+        check_pauses(text)
     language = info.language(language)
     segmenter = Segmenter(DEFAULT_MAX_CHARS if max_chars is None else max_chars, language, info.vocabulary)
     if isinstance(text, str):

@@ -3,6 +3,10 @@
 import atexit
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Worker(threading.Thread):
@@ -20,6 +24,20 @@ class Worker(threading.Thread):
             super().run()
         finally:
             self.stop = None  # It may hold the last reference to a model.
+
+
+def in_background(name: str, work: Callable[[], T], stop: Callable[[], None] = lambda: None) -> Future[T]:
+    """Not an executor's thread: those are awaited before they can be stopped, and refused once main ends."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Worker(name, run, stop).start()
+    return outcome
 
 
 @atexit.register

@@ -11,6 +11,7 @@ from fast_tts import CompatibilityError, GenerationError
 from fast_tts._patch.calls import Speaker
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.guards import Watch
+from fast_tts.options import GUARDS
 from tests.support.speech import FRAME, TEXT, clip
 
 LEVELS = {
@@ -126,6 +127,10 @@ def test_a_file_gets_whole_segments_so_that_any_failure_can_be_tried_again(perfo
         perform("s" * 30 + "|error")
 
 
+def test_an_utterance_of_no_frames():
+    assert len(Watch(GUARDS, True).filter(TONE[:0], [], is_final=True)) == 0
+
+
 def test_the_guards_see_the_codes_that_the_model_drew(cloning, monkeypatch):
     seen, made, watch, release = [], [], Watch.filter, Runner.release
     monkeypatch.setattr(
@@ -145,7 +150,7 @@ def test_speed_keeps_the_pitch_and_streams(perform, speed):
     assert len(spoken.audio) / 24_000 == pytest.approx(4 / speed, rel=0.05)
     spectrum = np.abs(np.fft.rfft(spoken.audio))
     assert spectrum.argmax() * 24_000 / len(spoken.audio) == pytest.approx(200, abs=2)
-    assert len(spoken.chunks) >= 6
+    assert len(spoken.chunks) == 7
     assert perform("s", speed=speed).chunks[-1].timing["is_final"]
 
 

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 import numpy as np
 import pytest
 
-from fast_tts import InputError
+from fast_tts import FastTTS, GenerationError, InputError
 from fast_tts._patch.methods import Overlay
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.text.words import words_of
@@ -144,7 +144,7 @@ def test_word_by_word_over_several_utterances(demo):
 
     chunks = list(demo.stream(slowly(), word_by_word=True, seed=0, stall_sec=60))
     segments = [chunk.segment for chunk in chunks if chunk.timing["is_final"]]
-    assert (" ".join(segments), len(segments)) == (text, 3)
+    assert (" ".join(segments), len(segments)) == (text, 2)
 
 
 def test_astream_takes_async_pieces_and_leaves_the_loop_free(demo):
@@ -191,7 +191,7 @@ def test_cancelling_an_astream_frees_its_slot_and_its_source(tts):
     eventually(lambda: not jobs_of(tts), seconds=5)
 
 
-def test_barge_in_is_silent_within_150_ms_and_knows_what_was_heard(demo, speakers, record_property):
+def test_barge_in_is_silent_within_150_ms_and_knows_what_was_heard(demo, speakers):
     first, second = "Hello world, good morning.", "Seven three nine five zero eight six."
     lengths = [len(demo.synthesize(text, seed=0).audio) for text in (first, second)]
     with speakers.recording() as heard:
@@ -202,7 +202,7 @@ def test_barge_in_is_silent_within_150_ms_and_knows_what_was_heard(demo, speaker
         canceller.start()
         result = playback.wait(20)
     latency = (np.flatnonzero(heard()[:, 0])[-1] - at_cancel) / 24_000
-    record_property("cancel_ms", 1000 * latency)
+    print(f"silent {1000 * latency:.0f} ms after cancel()")
     assert latency < 0.15
     assert (result.cancelled, result.complete, playback.done) == (True, False, True)
     assert playback.spoken_text.startswith(first)
@@ -220,6 +220,12 @@ def test_cancel_stops_generation_within_a_chunk(tts, speakers, monkeypatch):
     assert playback.wait(20).cancelled
     eventually(lambda: not jobs_of(tts))
     assert (len(frames) - at_cancel <= 8, playback.spoken_text) == (True, "")
+
+
+def test_closing_silences_what_is_buffered(checkpoint, speakers):
+    with FastTTS(checkpoint(), "cpu") as tts, pytest.raises(GenerationError, match="closed"):
+        on_chunk = lambda chunk: chunk.segment or threading.Timer(0.3, tts.close).start()  # noqa: E731
+        tts.generate_and_play("Hello. [pause 25s]", on_chunk=on_chunk, **SHORT)
 
 
 def test_speech_that_is_not_cancelled_is_all_heard(tts, speakers):

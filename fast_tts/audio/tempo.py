@@ -11,6 +11,7 @@ from fast_tts.errors import CompatibilityError
 from fast_tts.options import check_number
 
 SLOWEST, FASTEST = 0.25, 4
+_PUSHED_AT_ONCE = 480  # A filter holds back about as much as it was last given.
 
 
 def check_speed(speed: float) -> None:
@@ -46,12 +47,11 @@ class Tempo:
 
     def change(self, audio: Samples, is_last: bool) -> Samples:
         """What is ready. Some tens of milliseconds stay inside until the next call, or the last."""
-        if len(audio):
-            frame = self._av.AudioFrame.from_ndarray(
-                np.ascontiguousarray(audio)[None], format="flt", layout="mono"
-            )
+        for start in range(0, len(audio), _PUSHED_AT_ONCE):
+            piece = np.ascontiguousarray(audio[start : start + _PUSHED_AT_ONCE])
+            frame = self._av.AudioFrame.from_ndarray(piece[None], format="flt", layout="mono")
             frame.sample_rate, frame.pts = SAMPLE_RATE, self._taken
-            self._taken += len(audio)
+            self._taken += len(piece)
             self._graph.push(frame)
         if is_last:
             self._graph.push(None)

@@ -87,7 +87,7 @@ class Journal:
 
     def close(self, finished: bool = False) -> None:
         self._database.close()
-        if finished or not self.segments:
+        if finished or not (self.segments or self.is_needed):
             self._path.unlink(missing_ok=True)
 
     def _open(self, script: Script) -> None:
@@ -98,6 +98,7 @@ class Journal:
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > _VERSION:
             raise InputError(f"{self._path} was written by a newer fast_tts; upgrade to resume it")
+        self.is_needed = version != 0  # Even with no segment, it marks the output as unfinished.
         if version == 0:
             database.executescript(_SCHEMA)
         start_again = f"delete {self._path} to start again"

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 
 from fast_tts.text.checks import check_string
 from fast_tts.text.segments import Segment, Segmenter
 from fast_tts.text.tidying import Pause
 
 _POLL_SECONDS = 0.02
+_STALLS_TO_GIVE_UP = 3  # By then the last word is taken to be whole.
 
 
 class Feed:
@@ -34,10 +35,12 @@ class Feed:
         with self._changed:
             self._start()
             while not self._cancelled:
-                hungry = stalled = False
+                hungry, stalls = False, 0.0
                 if self._stall_sec is not None and is_hungry():
-                    hungry, stalled = True, time.monotonic() - self._arrived_at >= self._stall_sec
-                item = self._segmenter.take(hungry and not on_promise, stalled)
+                    hungry, stalls = True, (time.monotonic() - self._arrived_at) / max(self._stall_sec, 1e-9)
+                item = self._segmenter.take(
+                    hungry and not on_promise, stalls >= 1, stalls >= _STALLS_TO_GIVE_UP
+                )
                 self._changed.notify_all()
                 if item is not None:
                     return item
@@ -77,6 +80,8 @@ class Feed:
                     if piece:
                         self._arrived_at = time.monotonic()
                         self._changed.notify_all()
+            if isinstance(source, Generator):  # So that it hangs up on its LLM.
+                source.close()
         except Exception as error:
             self._error = error
         finally:

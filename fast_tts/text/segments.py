@@ -81,17 +81,22 @@ class Segmenter:
         self.close()
         return iter(self.take, None)
 
-    def take(self, hungry: bool = False, stalled: bool = False) -> Segment | Pause | None:
+    def take(
+        self, hungry: bool = False, stalled: bool = False, given_up: bool = False
+    ) -> Segment | Pause | None:
         """The next item, or None until more text comes.
 
         When `hungry`, whole sentences will do, however few. When `stalled` too, whole words will.
+        When `given_up` on as well, all that has come is taken.
         """
+        if given_up and not self._raw:
+            self._tidy += self._tidier.flush()
         while True:
             ended = self._fill(stalled)
             if not self._text:
                 item = self._tidy.popleft() if self._tidy else None
                 return item if isinstance(item, Pause) else None
-            if (cut := self._choose_cut(ended, hungry, stalled)) is None:
+            if (cut := self._choose_cut(ended or (given_up and not self._raw), hungry, stalled)) is None:
                 return None
             end, ends_sentence = cut
             text, rest = self._text[:end], self._text[end:]
@@ -114,9 +119,11 @@ class Segmenter:
             if not letters.startswith(own[:left], done):
                 return False
             if len(own) > left:  # The rest of it goes back.
-                first_unspoken = [at for at, character in enumerate(item.text) if is_speakable(character)][
-                    left
-                ]
+                spoken_at = [at for at, character in enumerate(item.text) if is_speakable(character)]
+                # From the start of the word, with any sign or quotation mark.
+                first_unspoken = (
+                    item.text.rfind(" ", spoken_at[left - 1], spoken_at[left]) + 1 or spoken_at[left]
+                )
                 self._text = item.text[first_unspoken:] + self._gap + self._text
             done += len(own)
         return True
@@ -168,7 +175,7 @@ class Segmenter:
             head, rest = self._text[:end], self._text[end + 1 :]
             joined = f"{with_closing_mark(head)} {rest}"
             strands_a_scrap = ended and is_tiny(rest) and is_speakable(rest) and len(joined) <= limit
-            if not (strands_a_scrap or (is_tiny(head) and is_speakable(head))):
+            if not (is_speakable(head) and (strands_a_scrap or is_tiny(head))):
                 return end, True
             if not rest:
                 return (end, True) if stalled else None

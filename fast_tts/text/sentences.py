@@ -27,7 +27,7 @@ _NUMBERING = regex.compile(
 )  # A list, or a date.
 _NUMBER, _CONTINUES_NUMBER = regex.compile(r"(?r)\d\.\Z"), regex.compile(r" \d{1,2}\.")
 _ELLIPSIS_OR_QUOTE = regex.compile(rf"(?r)(?:\.\.|[!?…{CLOSERS}])\Z")
-# No ordinal follows a label such as "Nr.", and no name follows a Russian unit such as the "г." of a year.
+# No ordinal follows a label such as "Nr.", and no name follows a Russian unit, such as a year's.
 _CLOSES_A_NUMBER = regex.compile(r"(?r)(?:(?:\b(?:Nr|No|S|Abs|Art|Kap|Bd)\.|§) ?\d+|\d ?[а-я]{1,4})\.\Z")
 _STARTS_LOWER = regex.compile(r"[^\p{L}\p{N}]*\p{Ll}")
 _LATIN_RUN = regex.compile(r"(?r)[^[\p{L}--\p{Latin}]]*\Z", regex.V1)

@@ -12,27 +12,40 @@ LONGEST_PAUSE_SEC = 60
 _PLAIN_PAUSE_SEC = 1.0
 _MOST_HELD = 4000
 
-PAUSE = regex.compile(r"(?i)\[pause(?::?\s{0,9}(\d{0,9}[.,]?\d{1,9})\s{0,9}(ms|s|sec|seconds?)?)?\]")
+PAUSE = regex.compile(r"(?i:\[pause(?::?\s{0,9}(\d{0,9}[.,]?\d{1,9})\s{0,9}(ms|s|sec|seconds?)?)?\])")
+_NO_PAUSE = rf"!?(?!{PAUSE.pattern})"
 _LINK = regex.compile(
-    r"!?\[([^\[\]\n]{0,200})\]\((?:https?:|mailto:|www\.|[./#])(?:[^\s()]|\([^\s()]*\)){0,2000}\)"
+    _NO_PAUSE + r"\[(?P<label>[^\[\]\n]{0,200})\]\((?=[^\s()]*[./:#])(?:[^\s()]|\([^\s()]*\)){1,2000}\)"
 )
-_OPEN_BRACKET = regex.compile(r"!?\[[^\[\]\n]{0,200}(?:\](?:\((?:[^\s()]|\([^\s()]*\)?){0,2000})?)?\Z")
+# A link, a pause or a code fence that is still being written.
+_OPEN_BRACKET = regex.compile(
+    _NO_PAUSE + r"\[[^\[\]\n]{0,200}(?:\](?:\((?:[^\s()]|\([^\s()]*\)?){0,2000})?)?\Z|```\p{L}{0,20}\Z"
+)
 # Nothing that comes later can change the text up to the last of these.
 _SETTLED = regex.compile(rf"{_LINK.pattern}|{PAUSE.pattern}|\p{{L}}+|\n[^\S\n]*\n")
 _INVISIBLE = regex.compile(r"[\ufeff\u200b\u2060\u00ad\x01-\x08\x0e-\x1b\x7f]")
 _LINE_END = regex.compile(r"\r\n?|[\x85\u2028]")
-_NEW_ITEM = regex.compile(r"(?<=\n)[^\S\n]*(?:(?:#{1,6}|[-*+•>])[^\S\n]+|(?=\d{1,2}[.)][^\S\n]))")
-_MARKUP = regex.compile(
-    r"\*{2,}|(?<![\p{L}\p{N}\s])\*(?!\d)|(?<!\S)\*(?=[\p{L}\p{P}])|(?<=\p{L})\*(?![\p{L}\p{N}])|`|~~|__"
-    r"|(?:\p{Emoji_Presentation}|\p{Extended_Pictographic}\ufe0f)(?:[\u200d\ufe0f]|\p{Extended_Pictographic})*"
+_OWN_LINE = regex.compile(r"(?<=\n)[^\S\n]*(?:#{1,6}[^\S\n]|\|)[^\n]*+")  # A heading, or a table's row.
+_NEW_ITEM = regex.compile(
+    r"(?<=\n)[^\S\n]*(?:(?:#{1,6}|[-*+•>])[^\S\n]+|\||```\p{L}*|(?=\d{1,2}[.)][^\S\n]))"
 )
+_SPACED = rf"(?<=[\p{{L}}\p{{N}})])(?<![{UNSPACED}])"
+_EMOJI = r"(?:\p{Emoji_Presentation}|\p{ExtPict}\ufe0f)(?:[\u200d\ufe0f]|\p{ExtPict})*+"
+_EMOJI_BETWEEN_WORDS = regex.compile(rf"{_SPACED}{_EMOJI}(?=[\p{{L}}\p{{N}}])")
+_MARKUP = regex.compile(
+    rf"(?:{_SPACED}\*\*\d|(?<=\))\*[\p{{L}}(])(*SKIP)(*FAIL)|{_EMOJI}"  # A power or a product stays.
+    r"|\*{2,}|(?<![\p{L}\p{N}\s])\*(?!\d)|(?<!\S)\*(?=[\p{L}\p{P}])|(?<=\p{L})\*(?![\p{L}\p{N}(])"
+    r"|`|~~|__|(?<!\S)_(?=\p{L})|(?<=\S)_(?![\p{L}\p{N}])"
+)
+_CELL_END = regex.compile(r"[^\S\n]+\|(?=\s)")
 _SPACE = regex.compile(r"\s+")
 _BLANK_LINE = regex.compile(r"\n[^\S\n]*\n|\u2029")
 _WRAPS_WITHOUT_SPACE = regex.compile(
     rf"(?<=[{UNSPACED}，。、！？])\n(?=[{UNSPACED}])|(?<=\p{{L}}-)\n(?=\p{{L}})"
 )
 _STAND_INS = [
-    (regex.compile(pattern), c) for pattern, c in ((f"[{UNSPACED}]", "中"), (r"\p{L}", "a"), ("\n", "\n"))
+    (regex.compile(pattern), c)
+    for pattern, c in ((f"[{UNSPACED}]", "中"), (r"\p{L}", "a"), ("\n", "\n"), (r"\)", ")"))
 ]
 
 
@@ -60,6 +73,7 @@ class Tidier:
     def __init__(self) -> None:
         self._held = ""
         self._before = "\n"  # The last character that was tidied, as it was written.
+        self._in_own_line = False
 
     def add(self, piece: str) -> Iterator[str | Pause]:
         text = self._held + _INVISIBLE.sub("", piece)
@@ -92,6 +106,7 @@ class Tidier:
         # A stand-in for the character before lets the patterns look back, and is cut off again.
         before = next((c for pattern, c in _STAND_INS if pattern.match(self._before)), ".")
         self._before = text[-1:] or self._before
+        text = self._end_own_lines(before, _LINE_END.sub("\n", text))
         parts: list[str | Pause] = []
         start = 0
         for tag in PAUSE.finditer(text):
@@ -99,10 +114,18 @@ class Tidier:
             start, before = tag.end(), "."
         return (part for part in (*parts, _spoken(before, text[start:])) if part != "")
 
+    def _end_own_lines(self, before: str, text: str) -> str:
+        """Follow each heading and row with a blank line."""
+        start = "\n|" if self._in_own_line else before
+        last = list(_OWN_LINE.finditer(start + text))[-1:]
+        self._in_own_line = bool(last) and last[0].end() == len(start + text)
+        whole = start + text
+        return _OWN_LINE.sub(lambda line: line[0] + "\n" * (line.end() < len(whole)), whole)[len(start) :]
+
 
 def _spoken(before: str, text: str) -> str:
-    text = _NEW_ITEM.sub("\n", _LINE_END.sub("\n", before + text))
-    text = _WRAPS_WITHOUT_SPACE.sub("", _MARKUP.sub("", _LINK.sub(r"\1", text)))
+    text = _CELL_END.sub(",", _WRAPS_WITHOUT_SPACE.sub("", _NEW_ITEM.sub("\n", before + text)))
+    text = _LINK.sub(r"\g<label>", _MARKUP.sub("", _EMOJI_BETWEEN_WORDS.sub(" ", text)))
     starts_a_line = before == "\n"
     tidy = _SPACE.sub(lambda space: "\n" if _BLANK_LINE.search(space[0]) else " ", text)
     return tidy if starts_a_line else tidy[1:]

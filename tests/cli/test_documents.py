@@ -159,8 +159,17 @@ def test_ctrl_c_inside_the_first_segment_leaves_what_was_made(tts, monkeypatch):
     wait = producer.wait
     monkeypatch.setattr(producer, "wait", wait_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
-        tts.save("The morning train.", "a.wav", max_new_tokens=1900)
+        tts.save("The morning train.", "a.wav", max_new_tokens=1900, resume=True)
+    assert Path("a.wav.resume").exists()
     assert soundfile.info("a.wav").frames >= 3 * FRAME
+
+
+@pytest.mark.parametrize("text", ["[pause 1s]", ["[pause 1s]"]])
+def test_only_a_pause_leaves_an_old_file_alone(tts, text):
+    Path("a.wav").write_bytes(b"precious")
+    with pytest.raises(InputError, match="nothing to say"):
+        tts.save(text, "a.wav")
+    assert Path("a.wav").read_bytes() == b"precious"
 
 
 def test_stdin_is_spoken_as_it_comes_even_when_cut_inside_a_character(run, monkeypatch):

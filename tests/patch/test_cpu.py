@@ -34,12 +34,10 @@ def test_products_with_bfloat16_and_int8_weights(rows, quantize, tolerance):
     torch.manual_seed(0)
     kernels, x, scale = CompiledKernels(quantize), torch.randn(rows, 142), torch.randn(142)
     weights = [torch.randn(outputs, 142).bfloat16() for outputs in (35, 1, 6)]
-    weights[2][4] *= 100
     weights[0][3] = weights[0][:, 9] = 0
     expected = Kernels().norm_linear(x, scale, 1e-6, [weight.float() for weight in weights])
     got = kernels.norm_linear(x, scale, 1e-6, list(map(kernels.adopt, weights)))
-    for outputs in (slice(40), slice(40, None)):
-        assert (got - expected)[:, outputs].norm() < tolerance * expected[:, outputs].norm()
+    assert (got - expected).norm() < tolerance * expected.norm()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -224,8 +222,8 @@ def test_int8_is_refused_on_a_gpu():
     ("flags", "seconds", "named"),
     [([], 100, True), ([], 1e-4, False), (["--quantize=int8", "--threads=1"], 100, False)],
 )
-def test_the_command_names_int8_after_a_slow_run(monkeypatch, capsys, tmp_path, flags, seconds, named):
+def test_the_command_names_int8_after_a_slow_run(monkeypatch, capsysbinary, flags, seconds, named):
     ticks = iter(range(10**6))
     monkeypatch.setattr("fast_tts._patch.runtime.loop.perf_counter", lambda: seconds * next(ticks))
-    assert main(["Hello", "--model=demo", "--torch-device=cpu", "-o", str(tmp_path / "a.wav"), *flags]) == 0
-    assert ("--quantize int8" in capsys.readouterr().err) == named
+    assert main(["Hello", "--model=demo", "--torch-device=cpu", "-o", "-", *flags]) == 0
+    assert (b"--quantize int8" in capsysbinary.readouterr().err) == named

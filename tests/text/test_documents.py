@@ -48,12 +48,11 @@ def write_epub(path, chapters, extra=()):
         f'<item id="c{n}" href="{href}" media-type="application/xhtml+xml"/>'
         for n, href in enumerate(chapters)
     )
-    spine = (
-        '<itemref idref="nav"/><itemref idref="c1"/><itemref idref="c2" linear="no"/><itemref idref="c0"/>'
-    )
+    spine = '<itemref idref="nav"/><itemref idref="c1"/>'
+    spine += '<itemref idref="c2" linear="no"/><itemref idref="c0"/>'
     files = {
-        "META-INF/container.xml": '<container xmlns="urn:oasis:names:tc:opendocument:xmlns:container"><rootfiles>'
-        '<rootfile full-path="book/package.opf"/></rootfiles></container>',
+        "META-INF/container.xml": '<container xmlns="urn:oasis:names:tc:opendocument:xmlns:container">'
+        '<rootfiles><rootfile full-path="book/package.opf"/></rootfiles></container>',
         "book/package.opf": f'<package xmlns="http://www.idpf.org/2007/opf"><manifest>{items}'
         f'<item id="nav" href="nav.xhtml" properties="nav"/></manifest><spine>{spine}</spine></package>',
         **dict(chapters.values()),
@@ -119,6 +118,21 @@ def test_markdown(tmp_path, caplog):
         *("1999. That was the year.", 0.4, "Buy milk", 0.4, "Name, Age", 0.4, "Ann, 31", 1.0, "7. The end"),
     ]
     assert caplog.messages == ["fenced code is not spoken (blocks: 1)"]
+
+
+def test_a_tag_that_is_named_or_left_open_hides_nothing_after_it(tmp_path):
+    (tmp_path / "a.md").write_text("Add a <script> tag to List<String>, <b>now</b>.\n\nThen go.")
+    assert spoken(tmp_path / "a.md") == ["Add a <script> tag to List<String>, now.", 0.4, "Then go."]
+    (tmp_path / "a.html").write_text("<p>One page<span epub:type='pagebreak'>12</p><p>Then go.</p>")
+    assert spoken(tmp_path / "a.html") == ["One page", 0.4, "Then go."]
+
+
+@pytest.mark.parametrize(
+    "lines", [["第二章 开始", "\u3000\u3000他走了。"], ["Chapter two", "He walked on and on. " * 9 + "Yes."]]
+)
+def test_a_paragraph_to_a_line(tmp_path, lines):
+    (tmp_path / "a.txt").write_text("\n".join(lines), "utf-8")
+    assert spoken(tmp_path / "a.txt") == [lines[0], 0.4, lines[1].strip()]
 
 
 def test_epub(tmp_path):

@@ -107,6 +107,16 @@ def test_a_stall_flushes_whole_words_and_loses_nothing(text, flushed, utterance)
     [
         ("**Готово** 🎉 [отчёт](https://example.com)", ["Готово отчёт"]),
         ("Fine.\n\n🎉 ❤️\n\n---\n\nNext.", ["Fine.", "Next."]),
+        (
+            "2**10, x**2, (a+b)*c, f*(g). Go✅now, _really_, my_name",
+            ["2**10, x**2, (a+b)*c, f*(g). Go now, really, my_name"],
+        ),
+        (
+            "# Title here\nSee [the docs](docs/api.md):\n```python\nrun it\n```",
+            ["Title here", "See the docs:", "run it"],
+        ),
+        ("| Name | Age |\n|---|---|\n| Ann | 31 |\nThat is all", ["Name, Age,", "Ann, 31,", "That is all"]),
+        ("价格是**100**元", ["价格是100元"]),
         ("**注意：**不要", ["注意：不要"]),
         (
             "# Plan\n- *Buy* `milk`\n1. Pay 2*3 or 2 * 3\nin\n1999. Done",
@@ -125,6 +135,15 @@ def test_what_is_spoken_of_marked_up_text_however_it_is_cut(text, items):
     assert whole == items
     if not text.endswith("Ok"):  # Live, the paragraph before it has gone by then.
         assert arriving(text, hungry=False) == items
+
+
+@pytest.mark.parametrize("text", ["Yes", "It is 42.", "He left [and never came back. It was sad."])
+def test_a_source_that_is_given_up_on_is_spoken_to_its_last_character(text):
+    segmenter = Segmenter(300, None)
+    segmenter.add(text)
+    early = segmenter.take(True, True)
+    assert " ".join(item.text for item in (early, segmenter.take(True, True, True)) if item) == text
+    assert [item.text for item in segmenter.of(" And more.")] == ["And more."]
 
 
 def test_a_tiny_sentence_joins_a_neighbour():
@@ -169,7 +188,18 @@ def test_the_same_segments_however_the_input_is_cut():
         "🎉",
         "[",
     ]
-    pieces += ["[a link](https://a.b/c)", "[pause 1s]", "$3.50", "-", "\ufeff", "*"]
+    pieces += [
+        "[a link](https://a.b/c)",
+        "word[pause 1s]",
+        "$3.50",
+        "-",
+        "\ufeff",
+        "*",
+        "\n# ",
+        " | ",
+        "\n```py\n",
+        "_",
+    ]
     for _ in range(250):
         text = "".join(rng.choices(pieces, k=rng.randint(1, 50))) + " The end."
         limit = rng.choice([9, 40, 300])
@@ -192,10 +222,10 @@ def test_the_work_on_a_megabyte_is_done_as_it_is_asked_for_and_in_proportion(mon
 
 
 def test_skipping_what_was_spoken_however_it_was_cut():
-    text = "One came. [pause 1s] Two came, and three. [pause 2s] Four came."
+    text = "One came. [pause 1s] Two came, $3 more. [pause 2s] Four came."
     for spoken, rest in [
-        (["One came."], [Pause(1), "Two came, and three.", Pause(2), "Four came."]),
-        (["One", "came. Two came,"], ["and three.", Pause(2), "Four came."]),
+        (["One came."], [Pause(1), "Two came, $3 more.", Pause(2), "Four came."]),
+        (["One", "came. Two came,"], ["$3 more.", Pause(2), "Four came."]),
         (["One went."], None),
         ([text, "And more."], None),
     ]:

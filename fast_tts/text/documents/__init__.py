@@ -12,12 +12,14 @@ from fast_tts.text.checks import check_speakable, is_speakable
 from fast_tts.text.documents.decoding import LARGEST_TEXT, decode, too_large
 from fast_tts.text.documents.epub import epub_blocks
 from fast_tts.text.documents.markup import Block, html_blocks, markdown_blocks
-from fast_tts.text.scripts import is_tiny
+from fast_tts.text.scripts import is_tiny, usual_seconds
 from fast_tts.text.tidying import PAUSE
 
 _AFTER_PARAGRAPH, _BEFORE_HEADING, _AFTER_HEADING = 0.4, 1.0, 0.7
 _NOT_TEXT = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".mobi", ".azw3", ".pages")
-_BLANK_LINES = regex.compile(r"\n\s*\n")
+_BLANK_LINE = regex.compile(r"\n[^\S\n]*\n")
+_PARAGRAPH_END = regex.compile(r"\n\s*\n|\n(?=\u3000)")  # Chinese and Japanese indent with a wide space.
+_WRAPPED_SEC = 10  # No wrapped line takes longer to say.
 _ENDS_IN_PAUSE = regex.compile(rf"(?r){PAUSE.pattern}\Z")
 
 
@@ -47,7 +49,14 @@ def _blocks(text: str, kind: str) -> list[Block]:
         return markdown_blocks(text)
     if kind in (".html", ".htm", ".xhtml"):
         return html_blocks(text)
-    return [Block(paragraph.strip()) for paragraph in _BLANK_LINES.split(text)]
+    # With no blank line, and lines too long to have been wrapped, each line is a paragraph.
+    by_line = not _BLANK_LINE.search(text.strip()) and any(
+        usual_seconds(line) > _WRAPPED_SEC for line in text.split("\n", 200)[:200]
+    )
+    return [
+        Block(paragraph.strip())
+        for paragraph in (text.split("\n") if by_line else _PARAGRAPH_END.split(text))
+    ]
 
 
 def _with_pauses(blocks: Iterable[Block]) -> Iterator[str]:

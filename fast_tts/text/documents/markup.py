@@ -20,6 +20,10 @@ _UNSPOKEN = {"script", "style", "svg", "template", "title"}
 _RUBY = {"rt", "rp"}  # The readings above Chinese characters. Their end tags may be left out.
 _UNSPOKEN_ROLES = regex.compile(r"\b(?:noteref|pagebreak)\b")
 _FRONT_MATTER = regex.compile(r"\A\s*---[^\S\n]*\n(?=[\w-]+:).*?\n(?:---|\.\.\.)[^\S\n]*\n", regex.DOTALL)
+_FORMATTING = regex.compile(
+    r"(?i)<!--|</?(?:a|abbr|b|br|code|del|details|div|em|font|i|img|ins|kbd|mark|p|rp|rt|ruby|s|small|span"
+    r"|strong|sub|summary|sup|u)[\s/>]"
+)
 _FOOTNOTE_MARK = regex.compile(r"\[\^[\w-]+\]:?")
 _CHECKBOX = regex.compile(r"\A\[[ xX]\] ")
 _WRAP = regex.compile(r"\s*\n\s*")
@@ -35,6 +39,9 @@ def markdown_blocks(text: str) -> list[Block]:
     markdown = MarkdownIt("commonmark").enable(["table", "strikethrough"]).disable("code")
     tokens = markdown.parse(_FOOTNOTE_MARK.sub("", _FRONT_MATTER.sub("", text)))
     prose = [token for token in tokens if token.type != "fence"]
+    for child in (child for token in prose for child in token.children or ()):
+        if child.type == "html_inline" and not _FORMATTING.match(child.content):  # As in "a <script> tag".
+            child.type = "text"
     if skipped := len(tokens) - len(prose):
         logger.warning("fenced code is not spoken (blocks: %d)", skipped)
     return html_blocks(markdown.renderer.render(prose, markdown.options, {}))
@@ -98,3 +105,5 @@ class _HtmlReader(HTMLParser):
             self.blocks.append(Block(self._number + text, self._in_heading))
             self._number = ""
         self._parts.clear()
+        if self._unspoken_until in ("a", "span"):  # It was never closed.
+            self._unspoken_until = None

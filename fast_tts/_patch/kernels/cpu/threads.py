@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
+
+from fast_tts.workers import in_background
 
 T = TypeVar("T")
 _setting = threading.Lock()
@@ -16,8 +17,7 @@ def on_a_passing_thread(work: Callable[[], T]) -> T:
 
     While there are more pooled threads than cores, OpenMP lets them sleep between products.
     """
-    with ThreadPoolExecutor(1, "fast-tts-passing") as thread:
-        return thread.submit(work).result()
+    return in_background("passing", work).result()
 
 
 def use_threads(count: int) -> None:
