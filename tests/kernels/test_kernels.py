@@ -205,8 +205,9 @@ def test_convolution(faster, taps, dilation, channels, outputs, samples_per_fram
         x = padded(3, frames * samples_per_frame, channels)
         residual = padded(*x.shape[:2], outputs) if adds else None
         expected = PLAIN.convolve(x, conv, Tails(expected_memory, counts, frames), residual)
+        adopted = kernels.adopt_convolution(conv, 80, 640)
         for got, wanted in zip(
-            kernels.convolve(x, kernels.adopt_convolution(conv, 64), Tails(memory, counts, frames), residual),
+            kernels.convolve(x, adopted, Tails(memory, counts, frames), residual),
             expected,
             strict=True,
         ):

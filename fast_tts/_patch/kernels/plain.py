@@ -37,8 +37,8 @@ class Kernels:
         """A weight in the form that these kernels read best. With `exact`, it is never quantised."""
         return weight
 
-    def adopt_convolution(self, conv: Convolution, samples: int) -> Convolution:
-        """The same for a convolution, which will mostly be given `samples` at a time."""
+    def adopt_convolution(self, conv: Convolution, fewest: int, most: int) -> Convolution:
+        """The same for a convolution, which will be given from `fewest` to `most` samples at a time."""
         return conv
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:

@@ -19,8 +19,8 @@ Stage = Callable[[Kernels, Signal, Tails], Signal]
 class Convolutions:
     """Builds stages from stock's layers, in the order of the signal, and lays out their tails."""
 
-    def __init__(self, kernels: Kernels, usual_frames: int) -> None:
-        self._kernels, self._usual_frames = kernels, usual_frames
+    def __init__(self, kernels: Kernels, most_frames: int) -> None:
+        self._kernels, self._most_frames = kernels, most_frames
         self._lookback = 0.0
         self.samples_per_frame = 1
         self.tail_size = 0
@@ -65,7 +65,9 @@ class Convolutions:
         return conv
 
     def _adopted(self, conv: Convolution) -> Convolution:
-        return self._kernels.adopt_convolution(conv, self._usual_frames * self.samples_per_frame)
+        return self._kernels.adopt_convolution(
+            conv, self.samples_per_frame, self._most_frames * self.samples_per_frame
+        )
 
     def _upsampler(self, stock: Any, snake: Any = None) -> Stage:
         """A transposed convolution is a plain one whose output channels hold `stride` samples each."""

@@ -1,5 +1,7 @@
 """All of a model's decoding state on its device. One thread at a time may use it."""
 
+import ctypes
+import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
@@ -65,10 +67,12 @@ class Runner:
         self._codec = Codec(
             float32_decoder(stock.speech_tokenizer.model, self.device), self.kernels, self.state.codes
         )
-        if self.device.type == "cuda":  # The codec's weights as they were read, before the caches take more.
-            torch.cuda.empty_cache()
+        _release_freed_memory(
+            self.device
+        )  # The codec's weights as they were read, before the caches take more.
         self._talker = Talker(talker, self.kernels, self.state)
         self._predictor = Predictor(talker, self.kernels, self.state)
+        _release_freed_memory(self.device)
         padded, bound = self.runs_ahead, self._with_kernels
         self.prefill_graph = graphs.PrefillGraph(bound(self._talker.read_staged), self._talker.longest_staged)
         self.predictor_graph = graphs.PredictorGraph(bound(self._predictor.step), slots, padded)
@@ -186,3 +190,10 @@ class Runner:
         if len(self._primed) > _PRIMED_VOICES:
             self._primed.popitem(last=False)
         return voice.embedded
+
+
+def _release_freed_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+    elif sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc would keep 0.3 GB of holes.

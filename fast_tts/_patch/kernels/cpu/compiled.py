@@ -106,16 +106,21 @@ class CompiledKernels(BlasKernels):
         embedding = torch.empty(len(code), 1, 0) if table is None else F.embedding(code, table).float()
         return Draw(code, torch.from_numpy(best), embedding)
 
-    def adopt_convolution(self, conv: Convolution, samples: int) -> Convolution:
+    def adopt_convolution(self, conv: Convolution, fewest: int, most: int) -> Convolution:
         """oneDNN would otherwise lay the weight out anew for every chunk."""
-        if not torch.backends.mkldnn.is_available():
+        if most <= _MOST_ROWS or not torch.backends.mkldnn.is_available():
             return conv
-        shape = [1, conv.weight.shape[2], 1, samples + conv.reach]
-        kernel = conv.weight[:, None].permute(0, 3, 1, 2)
-        packed = torch.ops.mkldnn._reorder_convolution_weight(
-            kernel, [0, 0], [1, 1], [1, conv.dilation], 1, shape
+        mkldnn, kernel = torch.ops.mkldnn, conv.weight[:, None].permute(0, 3, 1, 2)
+        short, long = (
+            mkldnn._reorder_convolution_weight(
+                kernel, [0, 0], [1, 1], [1, conv.dilation], 1, [1, kernel.shape[1], 1, samples + conv.reach]
+            )
+            for samples in (fewest, most)
         )
-        return conv._replace(weight=conv.weight.to("meta"), packed=packed)
+        # From one of its layouts to another takes a hundred times as long as the convolution.
+        if not mkldnn._get_mkldnn_serialized_md(short).equal(mkldnn._get_mkldnn_serialized_md(long)):
+            return conv
+        return conv._replace(weight=conv.weight.to("meta"), packed=long)
 
     def unpadded_convolve(self, x: Tensor, conv: Convolution) -> Tensor:
         if conv.packed is None:

@@ -41,7 +41,7 @@ def check(dtype: torch.dtype, quantize: bool) -> None:
         conv = Convolution(normal(24, 3, 16) / 8, normal(24), 2, 0, Snake(normal(24), normal(24)))
         tails = Tails(normal(1, 64), torch.tensor([[1]]), 1)
         signal = kernels.convolve(
-            normal(1, 9, 16), kernels.adopt_convolution(conv, 9), tails, normal(1, 9, 24)
+            normal(1, 9, 16), kernels.adopt_convolution(conv, 99, 99), tails, normal(1, 9, 24)
         )
         rule = SamplingRule(*(torch.tensor([[value]] * 3) for value in (0.9, 20, 0.9)))
         noise = Noise(torch.arange(3), -torch.ones(3), torch.arange(3), 1, 99)
