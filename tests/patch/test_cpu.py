@@ -91,13 +91,18 @@ def test_a_float32_checkpoint_is_not_rounded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "dtype"), [(1.5, torch.float32), (1.1, torch.bfloat16), (0.5, torch.bfloat16)]
+    ("seconds", "dtype"),
+    [
+        (lambda now: 1.5, torch.float32),
+        (lambda now: 1.1, torch.bfloat16),
+        (lambda now: 3 if now < 60 else 0.5, torch.bfloat16),  # A busy spell at the start.
+    ],
 )
 def test_float32_is_chosen_where_it_is_clearly_faster(checkpoint, monkeypatch, seconds, dtype):
     clock = [0.0]
 
     def linear(kernels, x, weight):
-        clock[0] += seconds if weight.dtype == torch.bfloat16 else 1
+        clock[0] += seconds(clock[0]) if weight.dtype == torch.bfloat16 else 1
 
     cpu.compiled_kernels_work(torch.bfloat16)
     monkeypatch.setattr(trials, "_TIMED_WEIGHTS", 5000)

@@ -11,8 +11,8 @@ from fast_tts._patch.kernels.noise import Noise
 from fast_tts._patch.kernels.operands import AttentionPass, Convolution, SamplingRule, Snake, Tails
 from fast_tts._patch.kernels.plain import Kernels
 
-_TIMED_WEIGHTS, _TIMED_RUNS = 40_000_000, 3
-# float32 doubles the memory, and a short trial is noisy, so it has to win clearly.
+_TIMED_WEIGHTS, _TIMED_RUNS = 40_000_000, 12
+# float32 doubles the memory, and a short trial is noisy, so it has to win clearly, and every time.
 _CLEARLY_FASTER = 1.2
 
 
@@ -57,11 +57,12 @@ def float32_is_faster(weights: Sequence[Tensor]) -> bool:
     kernels, narrow = CompiledKernels(), list[Tensor]()
     while sum(weight.numel() for weight in narrow) < _TIMED_WEIGHTS:
         narrow.append(weights[len(narrow)])
-    candidates, times = (narrow, [weight.float() for weight in narrow]), [float("inf")] * 2
-    for _ in range(_TIMED_RUNS):
-        for index, candidate in enumerate(candidates):
-            started = perf_counter()
-            for weight in candidate:
-                kernels.linear(weight[:1], weight)
-            times[index] = min(times[index], perf_counter() - started)
-    return times[0] > _CLEARLY_FASTER * times[1]
+    wide = [weight.float() for weight in narrow]
+
+    def seconds(candidate: Sequence[Tensor]) -> float:
+        started = perf_counter()
+        for weight in candidate:
+            kernels.linear(weight[:1], weight)
+        return perf_counter() - started
+
+    return all(seconds(narrow) > _CLEARLY_FASTER * seconds(wide) for _ in range(_TIMED_RUNS))

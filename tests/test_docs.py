@@ -1,0 +1,68 @@
+"""The manual's examples, run as they are written. Tiny checkpoints answer to the published names."""
+
+import io
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import soundfile
+import torch
+
+from fast_tts import checkpoint as checkpoints
+from fast_tts.cli import main
+from tests.support.speech import clip
+
+DOCS = Path(__file__).parents[1] / "docs"
+KINDS = {"CustomVoice": "custom_voice", "Base": "base", "VoiceDesign": "voice_design"}
+
+
+@pytest.fixture(autouse=True)
+def at_home(checkpoint, monkeypatch, tmp_path, saved_voices):
+    local_folder = checkpoints._local_folder
+
+    def tiny_folder(name):
+        is_published = str(name).startswith("Qwen/")
+        return checkpoint(KINDS[name.rpartition("-")[2]], stops=True) if is_published else local_folder(name)
+
+    monkeypatch.setattr(checkpoints, "_local_folder", tiny_folder)
+    monkeypatch.chdir(tmp_path)
+    soundfile.write("me.wav", *clip())
+    Path("book.md").write_text("# Dawn\n\nThe train left.\n")
+    torch.manual_seed(0)
+
+
+def run_examples(page, monkeypatch):
+    names = {}
+    for language, code in re.findall(
+        r"```(python|sh)\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL
+    ):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.splitlines():
+            monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"Once upon a time.")))
+            command, *arguments = shlex.split(line.rpartition("| ")[2])
+            assert (command, main(arguments)) == ("fast-tts", 0)
+    return names
+
+
+def test_live_text(speakers, monkeypatch):
+    playback = run_examples("live.md", monkeypatch)["playback"]
+    assert playback.wait(20)
+    assert "Your train leaves at nine. It is on time.".startswith(playback.spoken_text)
+
+
+def test_documents(monkeypatch, capsys):
+    pytest.importorskip("av", reason="needs the av extra")
+    run_examples("documents.md", monkeypatch)
+    assert capsys.readouterr().out == "Dawn\nThe train left.\n"
+    assert all(soundfile.info(name).duration > 0.7 for name in ("book.mp3", "book.flac"))
+    assert all("The train left." in Path(name).read_text() for name in ("book.srt", "book.vtt"))
+
+
+def test_voices(monkeypatch, saved_voices):
+    run_examples("voices.md", monkeypatch)
+    assert [file.stem for file in saved_voices.iterdir()] == ["narrator"]
+    assert all(soundfile.info(name).frames for name in ("hello.wav", "story.wav"))
