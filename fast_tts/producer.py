@@ -170,7 +170,9 @@ class Producer:
 
     def _start_whole(self, recital: Recital) -> None:
         self._places.acquire()  # Cancelling ends those that hold one.
-        chunks = in_background("segment", partial(list, recital.chunks(whole=True)), self.cancel)
+        chunks: Future[list[Chunk]] = in_background(
+            "segment", partial(list, recital.chunks(whole=True)), self.cancel
+        )
         chunks.add_done_callback(lambda _: self._places.release())
         self._put(_Started(recital, chunks))
 
