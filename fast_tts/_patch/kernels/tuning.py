@@ -31,10 +31,10 @@ class Tuning:
     draw_warps: int = _choice("frame", 8, 4, 16)
     attention_programs: int = _choice("batch", 512, 256, 1024)
     few_rows: Tile = _choice("batch", Tile(16, 16, 256), Tile(16, 16, 512), Tile(16, 32, 256))
-    many_rows: Tile = _choice("prefill", Tile(32, 32, 256), Tile(32, 16, 256), Tile(64, 32, 128))
+    many_rows: Tile = _choice("prefill", Tile(32, 32, 256, warps=8), Tile(32, 16, 256), Tile(64, 32, 128))
     most_rows: int = _choice("prefill", 128, 32, 512)  # Past this a product is bound by arithmetic: cuBLAS.
     short_samples: int = _choice("codec", 128, 32, 512)
     short_signal: Tile = _choice("codec", Tile(16, 16, 256), Tile(16, 32, 256), Tile(32, 32, 128))
-    long_signal: Tile = _choice("codec", Tile(64, 32, 128), Tile(64, 64, 128), Tile(128, 32, 128, warps=8))
+    long_signal: Tile = _choice("codec", Tile(64, 32, 128, warps=8), Tile(64, 32, 64), Tile(64, 64, 128))
     # Three TF32 products keep float32's precision, on tensor cores.
     float32_product: str = _choice("codec", "tf32x3", "ieee")
