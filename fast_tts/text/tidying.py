@@ -23,7 +23,9 @@ _OPEN_BRACKET = regex.compile(
 )
 # Nothing that comes later can change the text up to the last of these.
 _SETTLED = regex.compile(rf"{_LINK.pattern}|{PAUSE.pattern}|\p{{L}}+|\n[^\S\n]*\n")
-_INVISIBLE = regex.compile(r"[\ufeff\u200b\u2060\u00ad\x01-\x08\x0e-\x1b\x7f]")
+_CSI = r"\x1b\[[0-9;:?]{0,40}"  # How a terminal's codes for colours and the cursor begin.
+_OPEN_ESCAPE = regex.compile(rf"(?:{_CSI}|\x1b)\Z")
+_INVISIBLE = regex.compile(rf"{_CSI}[@-~]|[\ufeff\u200b\u2060\u00ad\x01-\x08\x0e-\x1b\x7f]")
 _LINE_END = regex.compile(r"\r\n?|[\x85\u2028]")
 _OWN_LINE = regex.compile(r"(?<=\n)[^\S\n]*(?:#{1,6}[^\S\n]|\|)[^\n]*+")  # A heading, or a table's row.
 _NEW_ITEM = regex.compile(
@@ -71,11 +73,12 @@ class Tidier:
     """Drops Markdown's marks and emoji, and joins wrapped lines. A newline in its output ends a paragraph."""
 
     def __init__(self) -> None:
-        self._held = ""
+        self._held = self._open_escape = ""
         self._before = "\n"  # The last character that was tidied, as it was written.
         self._in_own_line = False
 
     def add(self, piece: str) -> Iterator[str | Pause]:
+        piece, self._open_escape = _split_open_escape(self._open_escape + piece)
         text = self._held + _INVISIBLE.sub("", piece)
         unfinished = _OPEN_BRACKET.search(text)
         ends = (
@@ -92,7 +95,8 @@ class Tidier:
         return self._tidy(_INVISIBLE.sub("", text))
 
     def flush(self) -> Iterator[str | Pause]:
-        text, self._held = self._held, ""
+        text = self._held + _INVISIBLE.sub("", self._open_escape)
+        self._held = self._open_escape = ""
         return self._tidy(text)
 
     def after_a_stall(self) -> Iterator[str | Pause]:
@@ -121,6 +125,11 @@ class Tidier:
         self._in_own_line = bool(last) and last[0].end() == len(start + text)
         whole = start + text
         return _OWN_LINE.sub(lambda line: line[0] + "\n" * (line.end() < len(whole)), whole)[len(start) :]
+
+
+def _split_open_escape(text: str) -> tuple[str, str]:
+    escape = _OPEN_ESCAPE.search(text)
+    return (text[: escape.start()], escape[0]) if escape else (text, "")
 
 
 def _spoken(before: str, text: str) -> str:

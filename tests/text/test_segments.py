@@ -116,6 +116,7 @@ def test_a_stall_flushes_whole_words_and_loses_nothing(text, flushed, utterance)
             ["Title here", "See the docs:", "run it"],
         ),
         ("| Name | Age |\n|---|---|\n| Ann | 31 |\nThat is all", ["Name, Age,", "Ann, 31,", "That is all"]),
+        ("\x1b[?25l\x1b[1;32mAll\x1b[0m is \x1b[38;5;9mwell\x1b[K", ["All is well"]),
         ("价格是**100**元", ["价格是100元"]),
         ("**注意：**不要", ["注意：不要"]),
         (
