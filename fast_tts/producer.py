@@ -160,7 +160,7 @@ class Producer:
                 "a designed voice changes from segment to segment; to keep it, freeze it into a clone: "
                 "design_voice(..., freeze=True), or fast-tts voices add NAME --design ..."
             )
-        recital = Recital(self._speaker, self._script, self._index, segment, is_open)
+        recital = Recital(self._speaker, self._script, self._index, segment, is_open, self._playing_until)
         self._index += 1
         with self._lock:
             self._recitals.add(recital)

@@ -31,12 +31,13 @@ class Recital:
     """`speaker` is a `_patch.calls.Speaker`. An open segment is still growing, until `extend` closes it."""
 
     def __init__(
-        self, speaker: Any, script: Script, index: int, segment: Segment, is_open: bool = False
+        self, speaker: Any, script: Script, index: int, segment: Segment, is_open: bool, playing_until: float
     ) -> None:
         self.held: list[Chunk] = []
         self.first_audio_at: float | None = None
         self._speaker, self._script, self._index = speaker, script, index
         self._segment, self._is_open = segment, is_open
+        self._playing_until = playing_until
         self._utterance: Any = None
         self._cancelled = False
         self._lock = threading.Lock()
@@ -86,7 +87,9 @@ class Recital:
         script, options = self._script, asdict(self._script.generation)
         options["seed"] = self._seed + attempt * _RETRY_SEED_STEP
         with self._lock:
-            self._utterance = utterance = self._speaker.open(self._text(), self._is_open, options)
+            self._utterance = utterance = self._speaker.open(
+                self._text(), self._is_open, options, self._playing_until
+            )
         if self._cancelled:
             return
         watch, tempo = (

@@ -7,7 +7,7 @@ import soundfile
 import torch
 from safetensors.numpy import save_file
 
-from fast_tts import InputError, OutputError, Voice
+from fast_tts import FastTTS, InputError, OutputError, Voice
 from tests.support.speech import FRAME, TEXT, clip, joined, snr_db
 
 SHORT = {"seed": 1, "max_new_tokens": 5}
@@ -34,6 +34,17 @@ def test_a_clone_gets_its_whole_text_first_and_speaks_the_same_from_its_file(
         {"ref_audio": tmp_path / "me.wav", "ref_text": transcript},
     ):
         assert snr_db(expected, cloning.synthesize(TEXT, **options, **SHORT).audio) > 80
+
+
+def test_a_clip_that_is_recorded_over_is_a_new_voice(cloning, checkpoint, tmp_path):
+    def speak_as(tts, seed):
+        soundfile.write(tmp_path / "me.wav", *clip(seed=seed))
+        return tts.synthesize(TEXT, ref_audio=tmp_path / "me.wav", ref_text="Hello world", **SHORT).audio
+
+    first, second = speak_as(cloning, 11), speak_as(cloning, 12)
+    assert snr_db(first, second) < 20
+    with FastTTS(checkpoint("base"), "cpu") as fresh:
+        assert snr_db(speak_as(fresh, 12), second) > 80
 
 
 @pytest.mark.parametrize(

@@ -40,12 +40,20 @@ def stock_call(model: Any, info: CheckpointInfo, script: Script) -> tuple[str, d
 class Utterance:
     """Chunks, each with its frames' first codes. While it is open, its text can grow."""
 
-    def __init__(self, speak: Callable[[str], StreamReader], text: str, is_open: bool) -> None:
+    def __init__(
+        self,
+        speak: Callable[[str], StreamReader],
+        text: str,
+        is_open: bool,
+        playing_until: float,
+        speed: float,
+    ) -> None:
         self._speak: Any = speak
         self._reader = speak(text)
         self._stream = self._reader._stream
         self._stream.request = replace(self._stream.request, is_open=is_open)
         self._stream.first_codes = []
+        self._stream.playing_until, self._stream.speed = playing_until, speed
 
     def extend(self, text: str, is_open: bool) -> None:
         """`text` is all of it so far. Its tokens must begin with those of the text before."""
@@ -68,6 +76,8 @@ class Speaker:
     def __init__(self, model: Any, info: CheckpointInfo, script: Script) -> None:
         method, arguments = stock_call(model, info, script)
         self._speak = partial(getattr(model, f"{method}_streaming"), **arguments)
+        self._speed = script.speed
 
-    def open(self, text: str, is_open: bool, options: dict[str, Any]) -> Utterance:
-        return Utterance(partial(self._speak, **options), text, is_open)
+    def open(self, text: str, is_open: bool, options: dict[str, Any], playing_until: float) -> Utterance:
+        """`playing_until` is when the listener will have heard the earlier segments."""
+        return Utterance(partial(self._speak, **options), text, is_open, playing_until, self._speed)

@@ -20,6 +20,7 @@ from fast_tts.text.checks import check_speakable
 _CACHED_CLIPS = 8
 _encoded: "weakref.WeakKeyDictionary[Any, OrderedDict[object, Any]]" = weakref.WeakKeyDictionary()
 _encoded_lock = threading.Lock()
+_one_at_a_time = threading.Lock()  # Or a burst of clips would take the device's memory from those who speak.
 
 
 def encode_clip(
@@ -41,10 +42,7 @@ def encode_clip(
     with _encoded_lock:
         cache = _encoded.setdefault(model, OrderedDict())
         prompt = cache.get(key)
-    try:
-        prompt = prompt or _encode(model, (samples, rate), ref_text, embedding_only)
-    except RuntimeError as error:
-        raise GenerationError(f"cannot encode the reference clip: {first_line(error)}") from error
+    prompt = prompt or _encode(model, (samples, rate), ref_text, embedding_only)
     with _encoded_lock:
         cache[key] = prompt
         cache.move_to_end(key)
@@ -55,7 +53,11 @@ def encode_clip(
 
 def _encode(model: Any, *arguments: Any) -> Any:
     encode = partial(model.create_voice_clone_prompt, *arguments)
-    return on_a_passing_thread(encode) if model.model.talker.device.type == "cpu" else encode()
+    try:
+        with _one_at_a_time:
+            return on_a_passing_thread(encode) if model.model.talker.device.type == "cpu" else encode()
+    except RuntimeError as error:
+        raise GenerationError(f"cannot encode the reference clip: {first_line(error)}") from error
 
 
 def read_clone_prompt(model: Any, prompt: Any, ref_text: str | None) -> Reference:

@@ -72,7 +72,7 @@ def test_a_clone_whose_codec_loses_its_reference_after_the_first_chunk(checkpoin
     def decode_and_forget(runner, frames):
         audio = decode(runner, frames)
         if runner.state.frames[0] == 1:  # Only the attention's window, so that nothing clicks.
-            runner._codec._cache[0, :, : runner.state.reference_frames[0]] = 0
+            runner._codec._memory.cache[0, :, : runner.state.reference_frames[0]] = 0
         return audio
 
     monkeypatch.setattr(Runner, "decode", decode_and_forget)

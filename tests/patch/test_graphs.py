@@ -236,7 +236,11 @@ def test_every_step_stays_on_a_second_gpu(shared_model, dtype):
         runner.release(1)
 
     parts = (runner._talker, runner._talker.sampler, runner._predictor, runner._codec)
-    held = [*runner.state, *(value for part in parts for value in vars(part).values())]
+    held = [
+        *runner.state,
+        *runner._codec._memory,
+        *(value for part in parts for value in vars(part).values()),
+    ]
     assert {value.device for value in held if isinstance(value, torch.Tensor)} == {device}
     assert runner._codec.audio.dtype == torch.float32
 

@@ -40,7 +40,9 @@ def launches_of(size, dtype, tuning):
     config["talker_config"]["code_predictor_config"]["num_hidden_layers"] = 1
     runner = weightless_runner(config, configs.codec_config(size), dtype, EngineOptions(max_streams=4))
     runner.codes = lambda slot: torch.zeros(1)
-    runner.decode = lambda frames: runner.codec_graph(list(frames), max(frames.values())) or {0: np.zeros(1)}
+    runner.decode = lambda frames: (
+        runner.codec_graph(range(len(frames)), max(frames.values())) or {0: np.zeros(1)}
+    )
     launches = []
     runner.kernels = FusedKernels(tuning, lambda *arguments, **options: launches.append((arguments, options)))
 
@@ -54,7 +56,7 @@ def launches_of(size, dtype, tuning):
             request = warmup.probe_request(length)
             runner.admit(slot, replace(request, prompt=replace(request.prompt, reference=reference)))
             runner.advance([slot], 1)
-            runner.decode({slot: 2**slot})
+            runner.decode(dict.fromkeys(range(slot + 1), 2**slot))
     return launches[:checked], launches[checked:]
 
 

@@ -1,7 +1,10 @@
 """The codec's decoder, with state: codes to samples, a chunk at a time, in float32."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import torch
@@ -15,13 +18,24 @@ from fast_tts._patch.model.transformer import Transformer
 from fast_tts._patch.model.vocoder import Convolutions
 from fast_tts.errors import ModelError
 
-MAX_FRAMES = 8  # in one step
+MAX_FRAMES, MAX_ROWS = 8, 16  # in one step, which is bound by arithmetic by then
 # Codecs that nobody else can have changed. Their file is read again, so that their own pages stay unread.
 as_in_their_file: "WeakSet[Any]" = WeakSet()
 
 
+class _Memory(NamedTuple):
+    """All that a slot carries between steps. Zeros are the start of an utterance."""
+
+    cache: Tensor
+    tails: Tensor
+    position: Tensor
+
+
 class Codec:
-    """Reads each slot's `codes` from where it left off."""
+    """Reads each slot's `codes` from where it left off.
+
+    Few slots end a chunk at the same frame, so a step gathers those into its rows, wherever they lie.
+    """
 
     def __init__(self, stock: Any, kernels: Kernels, codes: Tensor) -> None:
         slots, max_seq_len, groups = codes.shape
@@ -47,40 +61,61 @@ class Codec:
         # The cache is a ring, with room for a step's padding beyond the window, in SDPA's blocks of 16.
         self._window: int = stock.config.sliding_window
         self._ring = -(-(self._window + MAX_FRAMES) // 16) * 16
-        self._cache = self._transformer.new_cache(slots, self._ring)
-        self._tails = torch.zeros(slots, convolutions.tail_size, device=device)
-        self._position = torch.zeros(slots, 1, dtype=torch.long, device=device)
+        self._memory = _Memory(
+            cache=self._transformer.new_cache(slots, self._ring),
+            tails=torch.zeros(slots, convolutions.tail_size, device=device),
+            position=torch.zeros(slots, 1, dtype=torch.long, device=device),
+        )
 
-        self.counts = torch.zeros_like(self._position)  # Input: the frames that each slot is to decode.
-        self.audio = torch.zeros(slots, MAX_FRAMES * self.samples_per_frame, device=device)  # Output.
+        self.rows: int = min(slots, MAX_ROWS)
+        self._slots = torch.arange(self.rows, device=device)
+        self._counts = torch.zeros(self.rows, 1, dtype=torch.long, device=device)
+        self.audio = torch.zeros(self.rows, MAX_FRAMES * self.samples_per_frame, device=device)  # Output.
 
     def memory(self, slot: int) -> list[Tensor]:
-        """All that a slot carries between steps. Zeros are the start of an utterance."""
-        return [self._cache[slot], self._tails[slot], self._position[slot], self.counts[slot]]
+        return [tensor[slot] for tensor in self._memory]
+
+    def select(self, counts: Mapping[int, int]) -> None:
+        """Give the next step's first rows to these slots, each for so many frames."""
+        # Padding is other slots with no frames, so that no slot is written back twice.
+        others = (slot for slot in range(len(self._codes)) if slot not in counts)
+        slots = [*counts, *islice(others, self.rows - len(counts))]
+        for target, values in ((self._slots, slots), (self._counts, [[counts.get(s, 0)] for s in slots])):
+            target.copy_(torch.tensor(values), non_blocking=target.is_cuda)
 
     def step(self, kernels: Kernels, rows: slice, frames: int) -> None:
-        """Decode `counts` frames of each row, padded to `frames`, into `audio`."""
-        tails = Tails(self._tails[rows], self.counts[rows], frames)
-        samples = self._vocoder(kernels, self._latents(kernels, rows, tails), tails)[:, :, 0]
+        """Decode the selected frames of each row, padded to `frames`, into `audio`."""
+        with self._gathered(rows) as memory:
+            tails = Tails(memory.tails, self._counts[rows], frames)
+            samples = self._vocoder(kernels, self._latents(kernels, rows, memory, tails), tails)[:, :, 0]
         # The clamp would turn an infinity into a valid sample; this keeps it visible, as NaN.
         self.audio[rows, : samples.shape[1]] = samples.clamp(-1, 1).add_(samples * 0)
 
     def skip(self, kernels: Kernels, rows: slice, frames: int) -> None:
         """As `step`, without the costly vocoder, whose tails are right again after `lookback_frames`."""
-        self._latents(kernels, rows, Tails(self._tails[rows], self.counts[rows], frames))
+        with self._gathered(rows) as memory:
+            self._latents(kernels, rows, memory, Tails(memory.tails, self._counts[rows], frames))
 
-    def _latents(self, kernels: Kernels, rows: slice, tails: Tails) -> Tensor:
-        transformer, codes, position = self._transformer, self._codes[rows], self._position[rows]
+    @contextmanager
+    def _gathered(self, rows: slice) -> Iterator[_Memory]:
+        slots = self._slots[rows]
+        gathered = _Memory(*(tensor.index_select(0, slots) for tensor in self._memory))
+        yield gathered
+        for tensor, changed in zip(self._memory, gathered, strict=True):
+            tensor.index_copy_(0, slots, changed)
+
+    def _latents(self, kernels: Kernels, rows: slice, memory: _Memory, tails: Tails) -> Tensor:
+        transformer, position = self._transformer, memory.position
         shared = transformer.plan(position[:, 0], tails.frames, self._ring, window=self._window)
-        index = shared.positions.clamp(max=codes.shape[1] - 1)[:, :, None].expand(-1, -1, codes.shape[2])
-        vectors = F.embedding(codes.gather(1, index) + self._codebook_starts, self._codebooks)
+        codes = self._codes[self._slots[rows, None], shared.positions.clamp(max=self._codes.shape[1] - 1)]
+        vectors = F.embedding(codes + self._codebook_starts, self._codebooks)
         x = kernels.linear(torch.cat([vectors[:, :, 0], vectors[:, :, 1:].sum(2)], -1), self._codebook_output)
         x = kernels.linear(
             kernels.convolve(x, self._pre_conv, tails).raw, self._input.weight, self._input.bias
         )
 
         x = kernels.norm(
-            transformer.run_(kernels, x, self._cache[rows], shared), transformer.final_norm, transformer.eps
+            transformer.run_(kernels, x, memory.cache, shared), transformer.final_norm, transformer.eps
         )
         position.add_(tails.counts)
         return kernels.linear(x, self._output.weight, self._output.bias)

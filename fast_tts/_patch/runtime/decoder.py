@@ -9,11 +9,25 @@ from torch import Tensor
 
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.model.codec import MAX_FRAMES, Codec
-from fast_tts._patch.runtime.graphs import CodecGraph, upload
+from fast_tts._patch.runtime.graphs import CodecGraph
 from fast_tts.audio import Samples
 
 # Waits for each slot's samples.
 PendingAudio = Callable[[], dict[int, Samples]]
+
+_FEW_ROWS = 4  # Up to these, padding costs less than another step.
+
+
+def batches_of(counts: Mapping[int, int], most_rows: int) -> Iterator[dict[int, int]]:
+    """Padding costs as much as real frames, so batches are of like lengths, and fill their graphs."""
+    lengths: dict[int, list[int]] = {}
+    for slot, count in counts.items():
+        lengths.setdefault((count - 1).bit_length(), []).append(slot)
+    for slots in lengths.values():
+        while slots:
+            rows = min(most_rows, max(_FEW_ROWS, 1 << (len(slots).bit_length() - 1)))
+            yield {slot: counts[slot] for slot in slots[:rows]}
+            del slots[:rows]
 
 
 class Decoder:
@@ -28,10 +42,8 @@ class Decoder:
 
     def start(self, frames: Mapping[int, int]) -> PendingAudio:
         """Begin to decode each slot's next so many frames."""
-        # Padding would cost a CPU as much as real frames.
-        groups = [frames] if self._batches else [{slot: count} for slot, count in frames.items()]
         with self._on_stream():
-            pieces = {slot: parts for group in groups for slot, parts in self._run(group).items()}
+            pieces = self._run(frames)
             samples = torch.cat([part for parts in pieces.values() for part in parts])
             samples = samples.to("cpu", non_blocking=self.stream is not None)
             copied = None if self.stream is None else torch.get_device_module(self._device).Event()
@@ -55,8 +67,8 @@ class Decoder:
         skipped = max(0, frames - codec.lookback_frames)
         with self._on_stream():
             for start in range(0, skipped, MAX_FRAMES):
-                upload(codec.counts, {slot: min(skipped - start, MAX_FRAMES)})
-                codec.skip(kernels, slice(slot, slot + 1), MAX_FRAMES)
+                codec.select({slot: min(skipped - start, MAX_FRAMES)})
+                codec.skip(kernels, slice(0, 1), MAX_FRAMES)
             self._run({slot: frames - skipped})
             return [tensor.clone() for tensor in codec.memory(slot)]
 
@@ -72,13 +84,15 @@ class Decoder:
 
     def _run(self, frames: Mapping[int, int]) -> dict[int, list[Tensor]]:
         codec = self._codec
-        pieces = {slot: [codec.audio[slot, :0]] for slot in frames}
+        pieces = {slot: [codec.audio[0, :0]] for slot in frames}
         for start in range(0, max(frames.values()), MAX_FRAMES):
             counts = {slot: min(count - start, MAX_FRAMES) for slot, count in frames.items() if count > start}
-            upload(codec.counts, counts)
-            self._graph(list(counts), max(counts.values()))
-            for slot, count in counts.items():
-                pieces[slot].append(codec.audio[slot, : count * codec.samples_per_frame].clone())
+            for batch in batches_of(counts, codec.rows if self._batches else 1):
+                codec.select(batch)
+                self._graph(range(len(batch)), max(batch.values()))
+                audio = codec.audio[: len(batch)].clone()
+                for row, (slot, count) in enumerate(batch.items()):
+                    pieces[slot].append(audio[row, : count * codec.samples_per_frame])
         return pieces
 
     @contextmanager

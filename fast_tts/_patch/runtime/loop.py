@@ -27,6 +27,7 @@ from fast_tts.workers import Worker
 logger = logging.getLogger(__name__)
 
 Timing = dict[str, Any]
+Due = list[tuple[Job, FinishReason | None]]  # Jobs that have a chunk to send, and why they end, if they do.
 
 _FRAMES_AHEAD = 32  # However large the chunks, cancellations and new requests are seen this often.
 _LIMIT_WARNINGS = {
@@ -50,6 +51,10 @@ class StepLoop:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def busy_slots(self) -> int:
+        return len(self._scheduler.jobs)
 
     def notify(self, stream: Stream | None) -> None:
         """Submit a stream, or with None make the loop look at its streams again."""
@@ -110,35 +115,42 @@ class StepLoop:
                 runner.extend(job.slot, longer, job.request.frames_with_text)
                 job.request = longer
 
-        started = perf_counter()
-        if jobs := scheduler.runnable():
-            frames = (
-                min(_FRAMES_AHEAD, *(job.frames_to_chunk_end for job in jobs)) if runner.runs_ahead else 1
-            )
-            runner.advance([job.slot for job in jobs], frames)
-        self._send_pending()
+        started, jobs = perf_counter(), scheduler.runnable()
         if not jobs:
+            self._send_pending()
             return admitted is not None
+        frames = min(_FRAMES_AHEAD, *(job.frames_to_chunk_end for job in jobs)) if runner.runs_ahead else 1
+        runner.advance([job.slot for job in jobs], frames)
+        self._send_pending()
 
         due = self._due(filter(scheduler.holds, jobs))
-        counts = {job.slot: job.frames - job.frames_sent for job, _ in due}
-        self._note_first_codes([job for job, _ in due if job.stream.first_codes is not None])
-        # A first chunk must not wait, nor share the device. A last one frees its slot.
-        later = runner.overlaps and all(job.chunks_sent and not reason for job, reason in due)
-        audio = runner.decode(counts) if due and not later else {}
+        self._decode(due, started)
+        seconds, ended = perf_counter() - started, {job.slot for job, _ in due}
         for job in jobs:
-            job.decode_ms += 1000 * (perf_counter() - started)
-        chunks = [(job, job.end_chunk(reason)) for job, reason in due]
-        if chunks and later:
-            self._pending = chunks, runner.start_decode(counts)
-        else:
-            self._send(chunks, audio)
+            job.decode_ms += 0 if job.slot in ended else 1000 * seconds
+        scheduler.note_frames(frames, seconds)
         return True
 
-    def _due(self, jobs: Iterable[Job]) -> list[tuple[Job, FinishReason | None]]:
-        """Wait for the device. Returns the jobs that have a chunk to send, and why they end, if they do."""
+    def _decode(self, due: Due, started: float) -> None:
+        runner = self._runner
+        self._note_first_codes([job for job, _ in due])
+        now: Due = []
+        later: Due = []
+        for job, reason in sorted(due, key=lambda entry: entry[0].stream.playing_until):
+            # A first chunk must not wait, nor share the device. A last one frees its slot.
+            (later if runner.overlaps and job.chunks_sent and not reason else now).append((job, reason))
+        # A CPU decodes one slot at a time, so the most urgent need not wait for the others.
+        for group in filter(None, [now] if runner.runs_ahead else ([entry] for entry in now)):
+            audio = runner.decode(_unsent_frames(group))
+            self._send(_end_chunks(group, started), audio)
+        if later:
+            wait = runner.start_decode(_unsent_frames(later))
+            self._pending = _end_chunks(later, started), wait
+
+    def _due(self, jobs: Iterable[Job]) -> Due:
+        """Wait for the device."""
         progress = self._runner.progress()
-        due: list[tuple[Job, FinishReason | None]] = []
+        due: Due = []
         for job in jobs:
             job.frames, stopped, finite = progress[job.slot]
             if not finite:
@@ -150,10 +162,10 @@ class StepLoop:
         return due
 
     def _note_first_codes(self, jobs: list[Job]) -> None:
-        if jobs:
-            codes = self._runner.first_codes({job.slot: range(job.frames_sent, job.frames) for job in jobs})
-            for job in jobs:
-                job.stream.first_codes = (job.stream.first_codes or []) + codes[job.slot]
+        lists = {job.slot: job.stream.first_codes for job in jobs if job.stream.first_codes is not None}
+        if spans := {job.slot: range(job.frames_sent, job.frames) for job in jobs if job.slot in lists}:
+            for slot, codes in self._runner.first_codes(spans).items():
+                lists[slot] += codes
 
     def _prefill(self, job: Job) -> None:
         started = perf_counter()
@@ -163,6 +175,7 @@ class StepLoop:
         except Exception as error:
             self._fail([job], error)
         job.prefill_ms = 1000 * (perf_counter() - started)
+        self._scheduler.note_prefill(job.request, job.prefill_ms / 1000)
 
     def _send_pending(self) -> None:
         pending, self._pending = self._pending, None
@@ -183,6 +196,7 @@ class StepLoop:
                 if job.stream.keeps_codes:
                     job.stream.codes = self._runner.codes(job.slot)
                 self._release(job)
+            self._scheduler.note_sent(job.stream, timing["chunk_steps"])
             job.stream.outbox.put((audio[job.slot], SAMPLE_RATE, timing))
 
     def _release(self, job: Job) -> None:
@@ -201,6 +215,16 @@ class StepLoop:
                 f"NaN in {where}: float16 overflows in this model; use bfloat16 or float32"
             )
         return GenerationError(f"NaN in {where}: the checkpoint is probably damaged; download it again")
+
+
+def _unsent_frames(due: Due) -> dict[int, int]:
+    return {job.slot: job.frames - job.frames_sent for job, _ in due}
+
+
+def _end_chunks(due: Due, started: float) -> list[tuple[Job, Timing]]:
+    for job, _ in due:
+        job.decode_ms += 1000 * (perf_counter() - started)
+    return [(job, job.end_chunk(reason)) for job, reason in due]
 
 
 def _closed_error() -> GenerationError:

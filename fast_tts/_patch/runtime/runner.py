@@ -1,7 +1,5 @@
 """All of a model's decoding state on its device. One thread at a time may use it."""
 
-import ctypes
-import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +20,7 @@ from fast_tts._patch.model.state import FrameState
 from fast_tts._patch.model.talker import Talker
 from fast_tts._patch.runtime import graphs
 from fast_tts._patch.runtime.decoder import Decoder, PendingAudio
+from fast_tts._patch.runtime.memory import release_freed_memory
 from fast_tts._patch.runtime.request import Request
 from fast_tts.audio import Samples
 from fast_tts.errors import ModelError
@@ -67,17 +66,15 @@ class Runner:
         self._codec = Codec(
             float32_decoder(stock.speech_tokenizer.model, self.device), self.kernels, self.state.codes
         )
-        _release_freed_memory(
-            self.device
-        )  # The codec's weights as they were read, before the caches take more.
+        release_freed_memory(self.device)  # The codec's weights as they were read, before the caches.
         self._talker = Talker(talker, self.kernels, self.state)
         self._predictor = Predictor(talker, self.kernels, self.state)
-        _release_freed_memory(self.device)
+        release_freed_memory(self.device)
         padded, bound = self.runs_ahead, self._with_kernels
         self.prefill_graph = graphs.PrefillGraph(bound(self._talker.read_staged), self._talker.longest_staged)
         self.predictor_graph = graphs.PredictorGraph(bound(self._predictor.step), slots, padded)
         self.talker_graph = graphs.TalkerGraph(bound(self._talker.step), slots, padded, max_seq_len)
-        self.codec_graph = graphs.CodecGraph(bound(self._codec.step), slots, padded)
+        self.codec_graph = graphs.CodecGraph(bound(self._codec.step), self._codec.rows, padded)
         self._decoder = Decoder(self._codec, self.codec_graph, batches=padded)
 
         self._lengths = [0] * slots  # At least the positions that each slot has filled.
@@ -90,6 +87,7 @@ class Runner:
         return self._decoder.stream is not None
 
     def capture_graphs(self) -> None:
+        self._codec.select({})  # So that warming up decodes nothing.
         graphs.capture([self.prefill_graph, self.predictor_graph, self.talker_graph], self.device)
         self._decoder.stream = graphs.capture([self.codec_graph], self.device)
 
@@ -190,10 +188,3 @@ class Runner:
         if len(self._primed) > _PRIMED_VOICES:
             self._primed.popitem(last=False)
         return voice.embedded
-
-
-def _release_freed_memory(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-    elif sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)  # glibc would keep 0.3 GB of holes.

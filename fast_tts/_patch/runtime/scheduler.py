@@ -1,12 +1,19 @@
 """Who waits, who has a slot, and who may advance. No tensors."""
 
-from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 from fast_tts._patch.runtime.request import Request
 from fast_tts._patch.runtime.stream import Stream
 from fast_tts.results import FinishReason
+
+_FRAME_SEC = 0.08
+_NEWCOMER_SEC = 3.0  # A request with no audio yet ranks as if it had this much in hand.
+_PATIENCE_SEC = 2.0  # The longest that a free slot is kept from a request.
+_SHORT_PROMPT = 64  # A shorter one is read no faster.
+_SMOOTHING = 0.25
 
 
 @dataclass
@@ -47,25 +54,46 @@ class Job:
 
 
 class Scheduler:
-    def __init__(self, slots: int) -> None:
-        self._slots = slots
-        self.waiting: deque[Stream] = deque()
+    """Serves first whoever is nearest to running dry."""
+
+    def __init__(self, slots: int, clock: Callable[[], float] = monotonic) -> None:
+        self._slots, self._clock = slots, clock
+        self._frame_sec = self._position_sec = 0.0  # What a frame, and a position of a prompt, have taken.
+        self._held_back_at: float | None = None
+        self.waiting: list[Stream] = []
         self.jobs: dict[int, Job] = {}
+
+    def note_frames(self, frames: int, seconds: float) -> None:
+        self._frame_sec = _smoothed(self._frame_sec, seconds / frames)
+
+    def note_prefill(self, request: Request, seconds: float) -> None:
+        self._position_sec = _smoothed(self._position_sec, seconds / _positions(request))
+
+    def note_sent(self, stream: Stream, frames: int) -> None:
+        stream.playing_until = max(stream.playing_until, self._clock()) + frames * _FRAME_SEC / stream.speed
 
     def holds(self, job: Job) -> bool:
         return self.jobs.get(job.slot) is job
 
     def cancelled(self) -> list[Job]:
         """Forget cancelled streams that wait, and return the jobs of those that have a slot."""
-        self.waiting = deque(stream for stream in self.waiting if not stream.cancelled)
+        self.waiting = [stream for stream in self.waiting if not stream.cancelled]
         return [job for job in self.jobs.values() if job.stream.cancelled]
 
     def admit_next(self) -> Job | None:
         # The lowest free slot, because a batch covers every slot up to the highest in use.
         slot = next((slot for slot in range(self._slots) if slot not in self.jobs), None)
         if slot is None or not self.waiting:
+            self._held_back_at = None
             return None
-        stream = self.waiting.popleft()
+        now = self._clock()
+        stream = min(self.waiting, key=lambda stream: _runs_dry_at(stream, now))
+        if self._would_starve_another(stream, now):
+            self._held_back_at = self._held_back_at or now
+            if now - self._held_back_at < _PATIENCE_SEC:
+                return None
+        self._held_back_at = None
+        self.waiting.remove(stream)
         self.jobs[slot] = Job(stream, slot, stream.request)
         return self.jobs[slot]
 
@@ -77,3 +105,26 @@ class Scheduler:
         return [
             job for job in self.jobs.values() if job.frames_to_chunk_end and (starved or not job.stream.full)
         ]
+
+    def _would_starve_another(self, stream: Stream, now: float) -> bool:
+        """Whether its prefill would make late the next chunk of one who is nearer to running dry."""
+        if self._frame_sec >= _FRAME_SEC:  # Slower than real time, waiting puts nobody ahead.
+            return False
+        resumes_at = now + self._position_sec * _positions(stream.request)
+        return any(
+            _runs_dry_at(job.stream, now)
+            < min(_runs_dry_at(stream, now), resumes_at + job.frames_to_chunk_end * self._frame_sec)
+            for job in self.runnable()
+        )
+
+
+def _runs_dry_at(stream: Stream, now: float) -> float:
+    return stream.playing_until or now + _NEWCOMER_SEC
+
+
+def _positions(request: Request) -> int:
+    return max(_SHORT_PROMPT, len(request.prompt))
+
+
+def _smoothed(earlier: float, latest: float) -> float:
+    return earlier + _SMOOTHING * (latest - earlier) if earlier else latest

@@ -24,6 +24,8 @@ class Stream:
     def __init__(self, request: Request) -> None:
         self.request = request  # While it is open, one with more text may take its place.
         self.first_codes: list[int] | None = None  # Set to a list, it gets those of every chunk that is sent.
+        # When a listener who plays at once, at this speed, runs dry. Zero until there is audio.
+        self.playing_until, self.speed = 0.0, 1.0
         self.cancelled = False
         self.keeps_codes = False
         self.codes: Any = None  # Then [frames, groups] on the CPU, once the utterance has ended.

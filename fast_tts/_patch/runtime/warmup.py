@@ -10,7 +10,7 @@ from torch import Tensor
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.kernels.checked import CheckedKernels
 from fast_tts._patch.kernels.tuning import Tuning
-from fast_tts._patch.model.codec import MAX_FRAMES
+from fast_tts._patch.model.codec import MAX_FRAMES, MAX_ROWS
 from fast_tts._patch.model.prompt import Prompt
 from fast_tts._patch.model.sampling import Sampling
 from fast_tts._patch.runtime import graphs
@@ -114,6 +114,7 @@ def _probe(runner: Runner, prompt_length: int, brief: bool = False) -> tuple[Ten
     request = probe_request(prompt_length)
     sizes = [1] if brief else graphs.doublings(1, runner.options.max_streams)
     slots, audio = [], [np.zeros(0, np.float32)]
+    widest = range(min(sizes[-1], MAX_ROWS))  # of the codec's batches
     try:
         for size in sizes:
             slots.append(size - 1)
@@ -124,7 +125,8 @@ def _probe(runner: Runner, prompt_length: int, brief: bool = False) -> tuple[Ten
         if not brief:  # A second replay shows what a graph has baked in.
             runner.advance([0], 1)
             audio += runner.decode({0: 1}).values()
+            audio += runner.decode(dict.fromkeys(widest, MAX_FRAMES)).values() if len(widest) > 1 else ()
         return torch.cat([runner.codes(slot) for slot in slots]), np.concatenate(audio)
     finally:
-        for slot in slots:
+        for slot in {*slots, *widest}:
             runner.release(slot)

@@ -1,0 +1,146 @@
+"""Who is served first, on a clock that the test sets; and the codec's batches."""
+
+import json
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from fast_tts._patch.methods import Overlay
+from fast_tts._patch.model.codec import Codec
+from fast_tts._patch.runtime import memory
+from fast_tts._patch.runtime.decoder import batches_of
+from fast_tts._patch.runtime.scheduler import Scheduler
+from fast_tts._patch.runtime.stream import Stream
+from fast_tts._patch.runtime.warmup import probe_request
+from fast_tts.testing import configs
+from tests.support.speech import eventually, joined, snr_db, speak
+
+
+@pytest.fixture
+def clock():
+    return SimpleNamespace(now=100.0)
+
+
+def waiting(scheduler, playing_until=0.0, positions=10):
+    stream = Stream(probe_request(positions))
+    stream.playing_until = playing_until
+    scheduler.waiting.append(stream)
+    return stream
+
+
+def one_playing(clock, frame_sec=0.02):
+    """It has 80 ms in hand, and a short prefill takes 10 ms."""
+    scheduler = Scheduler(2, lambda: clock.now)
+    scheduler.note_frames(1, frame_sec)
+    scheduler.note_prefill(probe_request(64), 0.01)
+    playing = waiting(scheduler)
+    scheduler.admit_next()
+    scheduler.note_sent(playing, 1)
+    return scheduler, playing
+
+
+def test_a_free_slot_goes_to_whoever_is_nearest_to_running_dry(clock):
+    scheduler = Scheduler(1, lambda: clock.now)
+    first, well_ahead, second, soon_dry, dry = (waiting(scheduler, t) for t in (0, 130, 0, 101, 99))
+    for expected in (dry, soon_dry, first, second, well_ahead):
+        assert scheduler.admit_next().stream is expected
+        scheduler.jobs.clear()
+
+
+def test_a_long_prefill_waits_until_those_who_play_have_enough_in_hand(clock):
+    scheduler, playing = one_playing(clock)
+    long = waiting(scheduler, positions=1280)  # 200 ms
+    assert scheduler.admit_next() is None
+    scheduler.note_sent(playing, 1)
+    assert scheduler.admit_next() is None
+    scheduler.note_sent(playing, 1)
+    assert scheduler.admit_next().stream is long
+
+
+def test_a_listener_at_four_times_the_speed_has_a_quarter_as_much_in_hand(clock):
+    scheduler, playing = one_playing(clock)
+    playing.speed = 4
+    scheduler.note_sent(playing, 4)
+    assert playing.playing_until == pytest.approx(100.16)
+
+
+@pytest.mark.parametrize(
+    ("frame_sec", "positions", "playing_until"),
+    [(0.02, 10, 0), (0.3, 1280, 0), (0.02, 1280, 100.01)],
+    ids=["it is short", "all run dry anyway", "it is nearer to running dry"],
+)
+def test_a_prefill_does_not_wait_if(clock, frame_sec, positions, playing_until):
+    scheduler, _ = one_playing(clock, frame_sec)
+    stream = waiting(scheduler, playing_until, positions)
+    assert scheduler.admit_next().stream is stream
+
+
+def test_no_request_is_held_back_for_ever(clock):
+    scheduler, _ = one_playing(clock)
+    long = waiting(scheduler, positions=1280)
+    assert scheduler.admit_next() is None
+    clock.now += 2.1
+    assert scheduler.admit_next().stream is long
+
+
+def test_a_later_segment_tells_the_scheduler_what_its_listener_has_in_hand(tts, monkeypatch):
+    admitted, admit_next = [], Scheduler.admit_next
+
+    def note(scheduler):
+        if job := admit_next(scheduler):
+            admitted.append((job.stream.playing_until > 0, job.stream.speed))
+        return job
+
+    monkeypatch.setattr(Scheduler, "admit_next", note)
+    list(tts.stream("The first paragraph.\n\nThe second paragraph.", max_new_tokens=6, speed=2))
+    assert admitted == [(False, 2), (True, 2)]
+
+
+def test_the_codec_batches_like_lengths_and_fills_its_graphs():
+    counts = dict.fromkeys(range(27), 8) | {40: 1, 41: 5, 42: 2, 43: 1}
+    batches = list(batches_of(counts, 16))
+    assert [list(batch.values()) for batch in batches] == [[8] * 16, [8] * 8, [8, 8, 8, 5], [1, 1], [2]]
+    assert {slot: count for batch in batches for slot, count in batch.items()} == counts
+
+
+def test_a_chunk_in_the_highest_slot_costs_the_codec_one_row(captured, model, monkeypatch):
+    batched, rows = captured(max_streams=3), []
+    paused = [speak(batched, frames=100, chunk_size=1, seed=seed) for seed in range(2)]
+    heard = [next(stream) for stream in paused]
+    loop = Overlay.of(batched).loop()
+    eventually(lambda: all(stream._stream.full for stream in paused) and loop._pending is None)
+    with monkeypatch.context() as patch:
+        select = Codec.select
+        patch.setattr(Codec, "select", lambda codec, counts: rows.append(counts) or select(codec, counts))
+        last = joined(speak(batched, frames=7, seed=2))
+    assert rows == [{2: 1}, {2: 2}, {2: 4}]
+    assert snr_db(joined(speak(model, frames=7, seed=2)), last) > 80
+    rest = [next(paused[1]) for _ in range(9)]
+    assert snr_db(joined(speak(model, frames=10, seed=1)), joined([heard[1], *rest])) > 80
+
+
+def test_streams_beyond_the_codecs_widest_batch(shared_model, captured, monkeypatch):
+    monkeypatch.setattr("fast_tts._patch.model.codec.MAX_ROWS", 2)
+    batched = captured(max_streams=5)
+    with ThreadPoolExecutor(5) as pool:
+        together = list(pool.map(lambda seed: joined(speak(batched, frames=12, seed=seed)), range(5)))
+    for seed, audio in enumerate(together):
+        assert snr_db(joined(speak(shared_model(), frames=12, seed=seed)), audio) > 80
+
+
+@pytest.mark.parametrize(
+    ("device", "free_gb", "streams"),
+    [("cuda", 79, 64), ("cuda", 23, 32), ("cuda", 5.7, 4), ("cuda", 1, 1), ("cpu", 20, 8), ("cpu", 5, 2)],
+)
+def test_the_default_number_of_streams_fits_the_memory(tmp_path, monkeypatch, device, free_gb, streams):
+    config = configs.model_config("custom_voice", "0.6B", defaultdict(int, pad=0))
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "speech_tokenizer").mkdir()
+    for folder, size in ((tmp_path, 1.81e9), (tmp_path / "speech_tokenizer", 0.68e9)):
+        with (folder / "model.safetensors").open("wb") as file:
+            file.truncate(int(size))  # Sparse.
+    monkeypatch.setattr(memory, "free_memory", lambda device: free_gb * 1e9)
+    assert memory.streams_that_fit(tmp_path, torch.device(device), torch.bfloat16, 2048) == streams
