@@ -20,8 +20,9 @@ import torch
 from fast_tts import FastTTS, FastTTSError, apply_patch
 from fast_tts._patch.loading import choose_device, choose_dtype, describe_device, load_model
 from fast_tts._patch.runtime.warmup import AUTOMATIC
-from fast_tts.audio import SAMPLE_RATE
+from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.options import BACKENDS
+from fast_tts.testing.crowd import measure_crowd
 from fast_tts.testing.measuring import FRAME_MS, argument_parser, checkpoint_folder, conditions
 
 # Speaks at most so many frames, as chunks whose first item is the audio.
@@ -169,6 +170,28 @@ def measure_lengths(quantize: str | None, folder: Path, arguments: argparse.Name
     return results
 
 
+def measure_streams(variant: dict[str, Any], folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Through `FastTTS`, as the server speaks: one client, and then a full batch."""
+    settings = {"dtype": arguments.dtype, "threads": arguments.threads, "max_streams": arguments.streams}
+    options = {"language": arguments.language, "chunk_size": arguments.chunk_size}
+    name, results = ", ".join(variant.values()) or "default", {}
+    with (
+        peak_memory(choose_device(arguments.torch_device)) as peak,
+        FastTTS(folder, arguments.torch_device, arguments.speaker, **settings, **variant) as tts,
+    ):
+
+        def speak(frames: int, seed: int) -> Iterator[Samples]:
+            chunks = tts.stream(arguments.text, max_new_tokens=frames + 1, seed=seed, **options)
+            return (chunk.audio for chunk in chunks)
+
+        list(speak(min(_WARM_UP_FRAMES, arguments.frames), 0))
+        for clients in sorted({1, arguments.streams}):
+            row = measure_crowd(partial(speak, arguments.frames), clients, arguments.runs)
+            results[f"{name}, {clients}"] = row | {"backend": tts._backend, "peak_memory_gb": peak() / 1e9}
+    alone = results[f"{name}, 1"]["audio_per_second"]
+    return {key: row | {"against_one": row["audio_per_second"] / alone} for key, row in results.items()}
+
+
 def engines_for(device: torch.device) -> dict[str, Loader]:
     engines: dict[str, Loader] = {"fast_tts": load_ours}
     if device.type == "cuda":
@@ -207,10 +230,21 @@ def compare_lengths(folder: Path, device: torch.device, arguments: argparse.Name
     return results
 
 
+def compare_streams(folder: Path, device: torch.device, arguments: argparse.Namespace) -> dict[str, Any]:
+    results: dict[str, Any] = isolated(measure_streams, {}, folder, arguments)
+    if faster := {"cpu": {"quantize": "int8"}, "cuda": {"backend": "fused"}}.get(device.type):
+        try:
+            results |= isolated(measure_streams, faster, folder, arguments)
+        except Exception as error:
+            print(f"{faster} failed, and is left out: {error!r}", file=sys.stderr)
+    return results
+
+
 def benchmark(arguments: argparse.Namespace) -> dict[str, Any]:
     device = choose_device(arguments.torch_device)
     with checkpoint_folder(arguments) as folder:
-        results = (compare_lengths if arguments.lengths else compare_engines)(folder, device, arguments)
+        compare = compare_lengths if arguments.lengths else compare_engines
+        results = (compare_streams if arguments.streams else compare)(folder, device, arguments)
     dtype = choose_dtype(arguments.dtype, device)
     return {
         "conditions": conditions(arguments, describe_device(device), dtype) | {"runs": arguments.runs},
@@ -218,8 +252,20 @@ def benchmark(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def print_streams(report: dict[str, Any]) -> None:
+    print(
+        "\n| Streams | Audio a second | Against one | First audio, p50 and p95 | Late chunks | Peak memory |"
+    )
+    print("| --- " * 6 + "|")
+    for name, row in report["engines"].items():
+        print(
+            f"| {name} ({row['backend']}) | {row['audio_per_second']:.2f} s | {row['against_one']:.2f}x "
+            f"| {row['first_audio_p50_ms']:,.0f} and {row['first_audio_p95_ms']:,.0f} ms "
+            f"| {row['underruns']} of {row['chunks']} | {row['peak_memory_gb']:.2f} GB |"
+        )
+
+
 def print_table(report: dict[str, Any]) -> None:
-    print("; ".join(f"{name}: {value}" for name, value in report["conditions"].items()))
     print("\n| Engine | Frames | First audio | A frame | Real time | Peak memory | Against stock |")
     print("| --- " * 7 + "|")
     for name, row in report["engines"].items():
@@ -234,12 +280,14 @@ def print_table(report: dict[str, Any]) -> None:
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argument_parser(__doc__)
     parser.add_argument("--runs", type=int, default=3, help="timed runs, of which the median counts (3)")
-    parser.add_argument(
-        "--lengths", action="store_true", help="compare short and long texts instead of engines"
-    )
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--lengths", action="store_true", help="compare short and long texts instead of engines")
+    instead("--streams", type=int, metavar="N", help="compare N clients at once with one instead")
     arguments = parser.parse_args(argv)
     if min(arguments.runs, arguments.frames) < 1:
         parser.error("--runs and --frames must be 1 or more")
+    if arguments.streams is not None and (arguments.streams < 1 or arguments.frames < 2):
+        parser.error("--streams must be 1 or more, with --frames 2 or more")
     return arguments
 
 
@@ -252,7 +300,8 @@ def main(argv: list[str] | None = None) -> None:
     if arguments.json:
         print(json.dumps(report, indent=2))
     else:
-        print_table(report)
+        print("; ".join(f"{name}: {value}" for name, value in report["conditions"].items()))
+        (print_streams if arguments.streams else print_table)(report)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 import json
 import os
+import time
 from argparse import Namespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -12,6 +14,7 @@ from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.kernels.tuning import Tuning
 from fast_tts._patch.runtime import warmup
 from fast_tts.options import EngineOptions
+from fast_tts.testing import crowd
 from tests.support.replay import pretend_cuda
 
 TINY = ["--synthetic", "tiny", "--frames", "5", "--torch-device", "cpu"]
@@ -84,6 +87,36 @@ def test_the_benchmark_of_lengths(capsys, one_process):
     table = capsys.readouterr().out
     assert "| default, the text (eager) | 2 |" in table
     assert "| int8, ten times (eager) | 20 |" in table
+
+
+def test_the_benchmark_of_streams(capsys, one_process):
+    bench_sdpa.main([*TINY, "--streams", "3", "--runs", "2"])
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[4:]]
+    assert [row[0] for row in rows] == [
+        f"| {name}, {n} (eager)" for name in ("default", "int8") for n in (1, 3)
+    ]
+    assert (rows[0][2], rows[0][4].partition(" of ")[2]) == ("1.00x", "6")
+
+
+def test_a_crowd_counts_audio_and_late_chunks_and_ends_on_an_error(monkeypatch):
+    clock = Namespace(now=1.0)
+    monkeypatch.setattr(crowd, "perf_counter", lambda: clock.now)
+
+    def speak(seed):
+        for index, wait in enumerate((0.25, 0.5, 2.5)):
+            time.sleep(0.2 * (index == 1))  # For the count to begin.
+            clock.now += wait
+            yield np.zeros(24_000)
+
+    assert crowd.measure_crowd(speak, 1, 2) == {
+        "audio_per_second": 5 / 6.25,
+        "first_audio_p50_ms": 250,
+        "first_audio_p95_ms": 250,
+        "underruns": 2,
+        "chunks": 6,
+    }
+    with pytest.raises(ZeroDivisionError):
+        crowd.measure_crowd(lambda seed: [np.zeros(int(1 / (seed - 1)) ** 2)], 3, 2)
 
 
 def test_the_profile(capsys, tmp_path):

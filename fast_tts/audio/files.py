@@ -70,6 +70,12 @@ def to_pcm(audio: Samples) -> np.ndarray[Any, Any]:
     return np.rint(audio.clip(-1, 1) * FULL_SCALE).astype(np.int16)
 
 
+def wav_header(size: int = _UNKNOWN_SIZE) -> bytes:
+    mono_pcm16 = struct.pack("<HHIIHH", 1, 1, SAMPLE_RATE, 2 * SAMPLE_RATE, 2, 16)
+    riff = struct.pack("<4sI8sI", b"RIFF", min(size + 36, _UNKNOWN_SIZE), b"WAVEfmt ", len(mono_pcm16))
+    return riff + mono_pcm16 + struct.pack("<4sI", b"data", size)
+
+
 def check_path(destination: str | os.PathLike[str], suffixes: Collection[str] = tuple(_FORMATS)) -> Path:
     path = Path(os.path.expanduser(destination))
     if path.suffix.lower() not in suffixes:
@@ -95,7 +101,7 @@ class _WavStream:
         self._file = file
         self._start = file.tell() if _can_rewind(file) else None
         self._size = 0
-        self._write_header(_UNKNOWN_SIZE)
+        file.write(wav_header())
 
     def write(self, pcm: np.ndarray[Any, Any]) -> None:
         self._size += pcm.nbytes
@@ -105,14 +111,9 @@ class _WavStream:
     def close(self) -> None:
         if self._start is not None:
             self._file.seek(self._start)
-            self._write_header(min(self._size, _UNKNOWN_SIZE))
+            self._file.write(wav_header(min(self._size, _UNKNOWN_SIZE)))
             self._file.seek(self._size, os.SEEK_CUR)
             self._file.flush()
-
-    def _write_header(self, size: int) -> None:
-        mono_pcm16 = struct.pack("<HHIIHH", 1, 1, SAMPLE_RATE, 2 * SAMPLE_RATE, 2, 16)
-        riff = struct.pack("<4sI8sI", b"RIFF", min(size + 36, _UNKNOWN_SIZE), b"WAVEfmt ", len(mono_pcm16))
-        self._file.write(riff + mono_pcm16 + struct.pack("<4sI", b"data", size))
 
 
 def _can_rewind(file: BinaryIO) -> bool:

@@ -6,7 +6,12 @@ import os
 import sys
 from collections.abc import Sequence
 
-from fast_tts.cli.arguments import parse_arguments, parse_doctor_arguments, parse_voices_arguments
+from fast_tts.cli.arguments import (
+    parse_arguments,
+    parse_doctor_arguments,
+    parse_serve_arguments,
+    parse_voices_arguments,
+)
 from fast_tts.errors import FastTTSError, InputError
 
 _FAILED, _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
@@ -40,6 +45,11 @@ def _run(argv: list[str]) -> int:
         from fast_tts.cli import doctor
 
         return doctor.run(arguments)
+    if argv[:1] == ["serve"]:
+        arguments = parse_serve_arguments(argv[1:])
+        from fast_tts.cli import serve
+
+        return serve.run(arguments)
     if argv[:1] == ["voices"]:
         arguments = parse_voices_arguments(argv[1:])
         from fast_tts.cli import voices

@@ -18,9 +18,9 @@ from fast_tts.options import (
     EngineOptions,
     GenerationOptions,
 )
+from fast_tts.server.settings import API_KEY_VARIABLE, Settings
 
-# Kept free, so that a command of that name never changes what an existing script does.
-_RESERVED_WORDS = ("doctor", "serve", "voices")
+_COMMANDS = ("doctor", "serve", "voices")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,7 +34,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         raise InputError("give the text once, after --text or as plain arguments; quote values with spaces")
     if arguments.file is not None and (arguments.words or arguments.text):
         raise InputError("give the text or --file, not both")
-    if arguments.words and arguments.words[0] in _RESERVED_WORDS:
+    if arguments.words and arguments.words[0] in _COMMANDS:
         raise InputError(
             f"{arguments.words[0]!r} is reserved for a command, which must come first; --text speaks it"
         )
@@ -49,7 +49,40 @@ def parse_doctor_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add("--transcribe", action="store_true", help="also check the words, with Whisper (a 290 MB download)")
     add("--text", help="what to say (default: three short sentences)")
     add("--device", metavar="OUTPUT", help="an audio output that must work, by index or name")
-    _add_model_and_voice(parser)
+    _add_model(parser)
+    _add_voice(parser)
+    return parser.parse_args(argv)
+
+
+def parse_serve_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    description = "Serve OpenAI's speech API, a WebSocket for live text, and a page to try them."
+    parser = _Parser(prog="fast-tts serve", description=description, allow_abbrev=False)
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in (%(default)s)")
+    add("--port", type=int, default=8000, help="0 takes any free one (%(default)s)")
+    add("--max-streams", type=int, metavar="N", help="in one batch (default: what fits the memory)")
+    add("--speaker", metavar="NAME", help="a preset or saved voice that answers to OpenAI's names")
+    add("--language", metavar="NAME", help="of a request that names none (default: automatic)")
+    _add_model(parser)
+
+    add = parser.add_argument_group("access").add_argument
+    add("--api-key", metavar="KEY", help=f"that clients must send (default: ${API_KEY_VARIABLE}, or none)")
+    add(
+        "--allow-host", action="append", metavar="NAME", help="a public name of this server, if it has no key"
+    )
+    add(
+        "--ref-audio-host", action="append", metavar="HOST[:PORT]", help="where ref_audio may be fetched from"
+    )
+
+    add = parser.add_argument_group("limits").add_argument
+    for name, kind, help_text in (
+        ("max_text_chars", int, "in a request or an utterance"),
+        ("max_upload_mb", float, "in a body, a message or a fetched clip"),
+        ("max_queue", int, "requests beyond --max-streams"),
+        ("timeout_sec", float, "for a client that stops sending or reading"),
+    ):
+        flag, default = f"--{name.replace('_', '-')}", getattr(Settings, name)
+        add(flag, type=kind, default=default, metavar="N", help=f"{help_text} ({default})")
     return parser.parse_args(argv)
 
 
@@ -111,7 +144,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="fast-tts",
         usage="%(prog)s [options] [TEXT ...]\n"
-        "       %(prog)s voices add | list | remove\n       %(prog)s doctor [options]",
+        "       %(prog)s voices add | list | remove\n"
+        "       %(prog)s serve [options]\n       %(prog)s doctor [options]",
         description="Speak text with Qwen3-TTS, from its first frame. With no text, read stdin as it comes.",
         epilog="To check an installation or a model: fast-tts doctor --help",
         allow_abbrev=False,
@@ -126,7 +160,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--list-devices", action="store_true", help="list the audio outputs")
     add("--version", action="version", version=f"%(prog)s {__version__}")
 
-    _add_model_and_voice(parser)
+    _add_model(parser)
+    _add_voice(parser)
 
     add = parser.add_argument_group("output").add_argument
     add("--output", "-o", metavar="FILE", help="write wav, flac, ogg or mp3 instead of playing; - for stdout")
@@ -159,7 +194,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_model_and_voice(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
     add(
         "--model",
@@ -184,6 +219,8 @@ def _add_model_and_voice(parser: argparse.ArgumentParser) -> None:
         help="room for prompt and frames (%(default)s)",
     )
 
+
+def _add_voice(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("voice").add_argument
     add("--speaker", metavar="NAME", help=f"a preset speaker or a saved voice (default: {DEFAULT_SPEAKER})")
     add("--voice", metavar="FILE", help="a voice that was saved as .safetensors")

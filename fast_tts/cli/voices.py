@@ -29,11 +29,17 @@ def run(arguments: argparse.Namespace) -> int:
 
 def choose_model(arguments: argparse.Namespace) -> str:
     """The one that was named, or else one that can speak with the voice."""
-    if named := arguments.model or os.environ.get("MODEL_PATH"):
-        return named
-    if arguments.ref_audio is not None or arguments.design is not None:
+    named = arguments.model or os.environ.get("MODEL_PATH")
+    if not named and (arguments.ref_audio is not None or arguments.design is not None):
         return example_of(VOICE_DESIGN if arguments.ref_audio is None else BASE)
-    voice = arguments.speaker if arguments.voice is None else open_voice(arguments.voice)
+    return model_for(
+        named, arguments.speaker if named or arguments.voice is None else open_voice(arguments.voice)
+    )
+
+
+def model_for(named: str | None, voice: Voice | str | None) -> str:
+    if named := named or os.environ.get("MODEL_PATH"):
+        return named
     voice = library.find(voice) if isinstance(voice, str) else voice
     return voice.checkpoint if voice else DEFAULT_MODEL
 

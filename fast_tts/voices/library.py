@@ -22,6 +22,11 @@ def names() -> list[str]:
     return sorted(file.stem for file in folder().glob(f"*{SUFFIX}") if _file(file.stem))
 
 
+def has(name: object) -> bool:
+    file = _file(name)
+    return file is not None and file.is_file()
+
+
 def find(name: object) -> Voice | None:
     """A name is never taken for a path."""
     file = _file(name)

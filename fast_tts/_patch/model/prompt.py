@@ -88,6 +88,9 @@ class PromptBuilder:
         later = [*words[len(sounds) :], pad]
         return Prompt(text_ids, codec_ids + sounds, later, len(spoken), reference, speaker_position)
 
+    def count_tokens(self, text: str) -> int:
+        return len(self._encode(text))
+
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(_LEADING_NEWLINES.sub("", text)).ids
 

@@ -1,0 +1,80 @@
+"""`fast-tts serve`: listen, load, and at a signal finish what is being spoken."""
+
+import argparse
+import ipaddress
+import logging
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from importlib.util import find_spec
+
+from fast_tts.cli.voices import model_for
+from fast_tts.errors import CompatibilityError, FastTTSError
+from fast_tts.server.settings import API_KEY_VARIABLE, Settings
+
+logger = logging.getLogger(__name__)
+
+_EXTRA = ("av", "fastapi", "httpx", "prometheus_client", "uvicorn", "websockets")
+_POLL_SECONDS = 0.05
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if missing := [name for name in _EXTRA if find_spec(name) is None]:
+        raise CompatibilityError(
+            f'the server needs {", ".join(missing)}; in the project\'s folder, run: pip install ".[server]"'
+        )
+    from fast_tts.server.listener import Listener, bind
+    from fast_tts.server.service import Service
+
+    given = {setting.name: getattr(arguments, setting.name) for setting in fields(Settings)}
+    given["model"] = model_for(arguments.model, arguments.speaker)
+    settings = Settings(**{name: value for name, value in given.items() if value is not None})
+    service = Service(settings)
+    with bind(arguments.host, arguments.port) as bound, _logging_requests():
+        host, port = bound.getsockname()[:2]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        if settings.api_key is None and not ipaddress.ip_address(host).is_loopback:
+            logger.warning("anyone who can reach this port can use the server; set %s", API_KEY_VARIABLE)
+        listener, signals = Listener(service, bound), list[int]()
+
+        def wait_until(condition: Callable[[], object]) -> None:
+            while listener.is_alive and not condition():
+                time.sleep(_POLL_SECONDS)
+
+        try:
+            _say(f"listening on {url}; loading {service.model_id}")
+            service.load()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda number, _: signals.append(number))
+            service.state = "ready"
+            _say(f"ready at {url} ({service.streams} streams, {service.backend}); the base URL is {url}/v1")
+            wait_until(lambda: signals)
+            service.state = "draining"
+            if service.in_flight:
+                _say(f"finishing {service.in_flight} requests; press Ctrl-C again to stop at once")
+            wait_until(lambda: not service.in_flight or len(signals) > 1)
+        finally:
+            was_broken_off = service.in_flight > 0 and len(signals) > 1
+            listener.stop(at_once=len(signals) != 1)
+    if not signals:
+        raise FastTTSError("the HTTP server stopped by itself; its log is above")
+    return 128 + signals[-1] if was_broken_off else 0
+
+
+def _say(message: str) -> None:
+    print(f"fast-tts: {message}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _logging_requests() -> Iterator[None]:
+    handler, server_log = logging.StreamHandler(), logging.getLogger("uvicorn")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    logging.getLogger("uvicorn.access").setLevel(logging.INFO)
+    server_log.addHandler(handler)
+    try:
+        yield
+    finally:
+        server_log.removeHandler(handler)

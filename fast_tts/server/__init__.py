@@ -1,0 +1,1 @@
+"""HTTP and WebSocket, as a thin layer over `FastTTS`. Only `settings` works without the `server` extra."""

@@ -1,0 +1,61 @@
+"""The same app on Ray Serve: `serve run fast_tts.server.cluster:build model=... replicas=2`."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import ray
+from pydantic import TypeAdapter
+from ray import serve
+
+from fast_tts._patch import serving
+from fast_tts.errors import InputError
+from fast_tts.options import check_number
+from fast_tts.server.app import create_app
+from fast_tts.server.service import Service
+from fast_tts.server.settings import Settings
+
+__all__ = ["build"]
+
+_LISTS = ("allow_host", "ref_audio_host")
+_MOST_STREAMS = 64  # that a replica chooses by itself
+_DRAIN_SEC = 300
+
+
+def build(arguments: Mapping[str, Any]) -> serve.Application:
+    """`replicas` is by default one for each GPU. The other arguments are the flags of `fast-tts serve`."""
+    given = {name.replace("-", "_"): value for name, value in arguments.items()}
+    replicas = TypeAdapter(int | None).validate_python(given.pop("replicas", None))
+    known = [setting.name for setting in fields(Settings)]
+    if unknown := sorted(set(given) - set(known)):
+        raise InputError(f"unknown argument {unknown[0]!r}; choose from replicas, {', '.join(known)}")
+    given |= {name: given[name].split(",") for name in _LISTS if isinstance(given.get(name), str)}
+    settings = TypeAdapter(Settings).validate_python(given)
+
+    gpus = 0 if settings.torch_device == "cpu" else _count_gpus()
+    replicas = max(gpus, 1) if replicas is None else replicas
+    check_number("replicas", replicas, int, 1)
+    on_gpus = gpus > 0 or settings.torch_device.startswith("cuda")
+
+    def load() -> Any:
+        service = Service(settings)
+        service.load()
+        service.state = "ready"
+        return create_app(service)
+
+    # Ray's default of five would cap the batch. An open WebSocket counts as a request there.
+    capacity = (settings.max_streams or _MOST_STREAMS) + settings.max_queue
+    deployment = serve.deployment(
+        serve.ingress(load)(),
+        name="fast_tts",
+        num_replicas=replicas,
+        ray_actor_options={"num_gpus": int(on_gpus), "num_cpus": settings.threads or 1},
+        max_ongoing_requests=2 * capacity + 1,
+        graceful_shutdown_timeout_s=_DRAIN_SEC,
+    )
+    return deployment.bind()
+
+
+def _count_gpus() -> int:
+    """`serve run` builds an application before it connects, and then only this machine's are known."""
+    return int(ray.cluster_resources().get("GPU", 0)) if ray.is_initialized() else serving.local_gpus()

@@ -1,0 +1,143 @@
+"""The model behind every route: loading it, who may use it, and a client's choices as its options."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from fast_tts._patch import serving
+from fast_tts.audio import SAMPLE_RATE
+from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, read_info
+from fast_tts.engine import FastTTS
+from fast_tts.errors import InputError
+from fast_tts.server.failures import CANCELLED, Failure, bad_value, failure_of
+from fast_tts.server.messages import Manner, TaskType
+from fast_tts.server.metrics import Metrics
+from fast_tts.server.settings import Settings
+from fast_tts.server.speech import Speech
+from fast_tts.server.uploads import read_clip
+from fast_tts.server.voices import Voices
+from fast_tts.voices.voice import make_clone
+
+_KINDS: dict[TaskType, str] = {"CustomVoice": CUSTOM_VOICE, "Base": BASE, "VoiceDesign": VOICE_DESIGN}
+
+
+class Service:
+    """Creating it checks the settings against the checkpoint's config. `load` reads the weights."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.info = read_info(settings.model)
+        self.info.language(settings.language)
+        self.voices = Voices(self.info, settings.speaker)
+        folder = Path(settings.model).expanduser()
+        self.model_id = folder.resolve().name if folder.is_dir() else settings.model
+        self.task_type = next(name for name, kind in _KINDS.items() if kind == self.info.kind)
+        self.created = int(time.time())
+        self.state: Literal["loading", "ready", "draining"] = "loading"
+        self.streams = self.in_flight = self.sockets = 0
+        self.metrics = Metrics()
+        self.metrics.in_flight.set_function(lambda: self.in_flight)
+
+    @property
+    def capacity(self) -> int:
+        return self.streams + self.settings.max_queue
+
+    def load(self) -> None:
+        """Whoever calls it makes the state "ready"."""
+        settings = self.settings
+        model, device, dtype = settings.model, settings.torch_device, settings.dtype
+        self.streams = settings.max_streams or serving.default_streams(
+            model, device, dtype, settings.engine(1)
+        )
+        self.tts = FastTTS(model, device, dtype=dtype, **asdict(settings.engine(self.streams)))
+        self._warm_up()
+        self.metrics.slots.set(self.streams)
+        self.metrics.busy_slots.set_function(lambda: serving.busy_slots(self.tts._model))
+        self.backend = self.tts._backend
+
+    def check_ready(self) -> None:
+        if self.state != "ready":
+            reason = "still loading its model" if self.state == "loading" else "shutting down"
+            raise Failure(503, self.state, f"the server is {reason}")
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Around all of a request, which it counts. Whatever goes wrong inside leaves as a `Failure`."""
+        outcome = "cancelled"
+        self.in_flight += 1  # Before the state is read, so that draining either sees it or refuses it.
+        try:
+            self.check_ready()
+            if self.in_flight > self.capacity:
+                raise Failure(429, "queue_full", f"the server has {self.capacity} requests; try again soon")
+            yield
+            outcome = "complete"
+        except Exception as error:
+            failure = failure_of(error)
+            outcome = {CANCELLED: "cancelled", 500: "failed"}.get(failure.status, "refused")
+            raise failure from None
+        finally:
+            self.in_flight -= 1
+            self.metrics.requests.labels(outcome).inc()
+
+    def check_length(self, param: str, characters: int) -> None:
+        if characters > (limit := self.settings.max_text_chars):
+            raise Failure(413, "text_too_long", f"{param} is longer than {limit} characters", param)
+
+    async def options(self, manner: Manner) -> dict[str, Any]:
+        """The keywords for `FastTTS`."""
+        self.check_length("instructions", len(manner.instructions))
+        self.check_length("ref_text", len(manner.ref_text))
+        with _blaming("language"):
+            language = self.info.language(manner.language or self.settings.language)
+        with _blaming("task_type"):
+            self.info.require(_KINDS[manner.task_type or self.task_type])
+        if manner.ref_audio:  # OpenAI's clients must send a voice too, so that is passed over.
+            with _blaming("ref_audio"):
+                self.info.require(BASE)
+                clip = await read_clip(manner.ref_audio, self.settings)
+                transcript = None if manner.x_vector_only_mode else manner.ref_text.strip() or None
+                voice: Any = await asyncio.to_thread(make_clone, self.model_id, clip, transcript)
+        elif manner.ref_text.strip():
+            raise bad_value("ref_text", "a transcript needs its reference clip (ref_audio)")
+        else:
+            voice = await asyncio.to_thread(self.voices.find, manner.voice, manner.instructions)
+        return {
+            "speaker" if isinstance(voice, str) else "voice": voice,  # Only `voice` could name a file.
+            "language": language,
+            "instruct": manner.instructions,
+            **manner.model_dump(include={"speed", "seed", "max_new_tokens"}),
+        }
+
+    async def speak(self, text: str | AsyncIterable[str], options: dict[str, Any]) -> Speech:
+        return Speech(await asyncio.to_thread(self.tts.astream, text, **options), self.metrics)
+
+    def count_tokens(self, text: str) -> int:
+        return serving.count_tokens(self.tts._model, text)
+
+    def _warm_up(self) -> None:
+        """A first utterance pays for lazy imports, and a first clip for librosa's compiler."""
+        options: dict[str, Any] = {"max_new_tokens": 2, "skip_guards": "all", "speed": 1.1}
+        if self.info.kind == BASE:
+            noise = np.random.default_rng(0).uniform(-0.1, 0.1, SAMPLE_RATE)
+            options |= {"ref_audio": (noise, SAMPLE_RATE), "ref_text": "Well."}
+        else:
+            voice = self.voices.find("", "")
+            options["speaker" if isinstance(voice, str) else "voice"] = voice
+        with suppress(InputError):  # max_seq_len may be too small for it.
+            self.tts.synthesize(
+                self.info.vocabulary.words[0] if self.info.vocabulary else "Hello.", **options
+            )
+
+
+@contextmanager
+def _blaming(param: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise bad_value(param, str(error)) from error

@@ -1,0 +1,98 @@
+"""`/v1/audio/speech/stream`: reads a connection's messages, and speaks its utterances in order."""
+
+import asyncio
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from starlette.types import Message
+from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
+
+from fast_tts.audio.encoders import Format
+from fast_tts.server.failures import Failure, bad_value, failure_of
+from fast_tts.server.messages import Envelope, Manner, TextPiece
+from fast_tts.server.service import Service
+from fast_tts.server.tasks import first_of
+from fast_tts.server.turn import Turn, error_event, text_frame
+
+_MOST_TURNS = 32  # that one connection may have unfinished
+_CLOSE_CODES = {413: 1009, 429: 1013, 500: 1011, 503: 1013}  # Or else 1008.
+
+
+class Session:
+    def __init__(self, service: Service, socket: WebSocket) -> None:
+        self._service, self._socket = service, socket
+        self._manner: tuple[Format, dict[str, Any]] | None = None
+        self._indices = count()
+        self._open: Turn | None = None  # The one that text is added to.
+        self._unfinished: set[Turn] = set()
+        self._queue: asyncio.Queue[Turn | None] = asyncio.Queue()
+        self._is_closing = False
+
+    async def run(self) -> None:
+        service, code = self._service, 1000
+        await self._socket.accept()
+        service.sockets += 1
+        try:
+            service.check_ready()
+            if service.sockets > service.capacity:
+                raise Failure(429, "queue_full", f"the server has {service.capacity} WebSockets open")
+            await first_of(self._listen(), self._speak_each())
+        except Exception as error:  # To go on would be to speak another text, or in another voice.
+            failure = failure_of(error)
+            await self._send(text_frame(error_event(failure)))
+            code = _CLOSE_CODES.get(failure.status, 1008)
+        finally:
+            service.sockets -= 1
+        await self._send({"type": "websocket.close", "code": code})
+
+    async def _listen(self) -> None:
+        while (message := await self._socket.receive())["type"] != "websocket.disconnect":
+            if (text := message.get("text")) is None:
+                raise bad_value(None, "send JSON in text frames")
+            kind = Envelope.model_validate_json(text).type
+            if kind == "input.cancel":
+                for turn in self._unfinished:
+                    turn.cancel()
+                self._open = None
+            elif not self._is_closing:
+                await self._take(kind, text)
+
+    async def _take(self, kind: str, text: str) -> None:
+        if kind == "session.config":
+            if self._open:
+                raise bad_value("type", "send session.config before an utterance's text, or after input.done")
+            await self._configure(Manner.model_validate_json(text))
+        elif kind == "input.text":
+            piece = TextPiece.model_validate_json(text).text
+            (self._open or await self._begin()).add(piece)
+        elif self._open or kind == "input.done":
+            (self._open or await self._begin()).end()
+            self._open = None
+        if kind == "session.close":
+            self._is_closing = True
+            self._queue.put_nowait(None)
+
+    async def _configure(self, manner: Manner) -> tuple[Format, dict[str, Any]]:
+        self._manner = manner.response_format, await self._service.options(manner)
+        return self._manner
+
+    async def _begin(self) -> Turn:
+        if len(self._unfinished) >= _MOST_TURNS:
+            raise Failure(429, "queue_full", f"at most {_MOST_TURNS} utterances may wait on one connection")
+        kind, options = self._manner or await self._configure(Manner())
+        self._open = Turn(self._service, self._send, next(self._indices), kind, options)
+        self._unfinished.add(self._open)
+        self._queue.put_nowait(self._open)
+        return self._open
+
+    async def _speak_each(self) -> None:
+        while turn := await self._queue.get():
+            await turn.speak()
+            self._unfinished.remove(turn)
+
+    async def _send(self, message: Message) -> None:
+        """A client that has left is the listener's to notice."""
+        if self._socket.application_state == self._socket.client_state == WebSocketState.CONNECTED:
+            with suppress(WebSocketDisconnect):
+                await self._socket.send(message)

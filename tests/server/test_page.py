@@ -1,0 +1,144 @@
+"""The page, in headless Chromium."""
+
+import re
+import shutil
+from itertools import pairwise
+
+import pytest
+import soundfile
+from playwright.sync_api import expect, sync_playwright
+
+from fast_tts._patch.runtime.runner import Runner
+from fast_tts.testing.demo import REFERENCE_CLIP, REFERENCE_TEXT
+from tests.conftest import skip_outside_ci
+from tests.support.demo import RECORDINGS
+from tests.support.server import is_same, serving
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+]
+# Notes each piece of audio that is handed to the output: when it starts and ends, in samples.
+SPY = """window.played = [];
+const start = AudioBufferSourceNode.prototype.start;
+AudioBufferSourceNode.prototype.start = function (when) {
+  window.output = this.context;
+  played.push([Math.round(when * 24000), Math.round(when * 24000) + this.buffer.length]);
+  start.call(this, when);
+};"""
+PAINTED = """() => {
+  const canvas = document.querySelector("canvas");
+  const { data } = canvas.getContext("2d").getImageData(0, Math.round(canvas.height * 0.45), canvas.width, 1);
+  return data.filter((value, index) => index % 4 == 3 && value).length / canvas.width;
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        skip_outside_ci("the page's tests need chromium")
+    expect.set_options(timeout=60_000)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=OFFLINE) as opened,
+    ):
+        yield opened
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        page, errors = context.new_page(), []
+        page.on("pageerror", errors.append)
+        page.add_init_script(SPY)
+        yield page
+    assert errors == []
+
+
+def download(page):
+    with page.expect_download() as started:
+        page.get_by_role("button", name="Download").click()
+    samples, rate = soundfile.read(started.value.path(), dtype="int16")
+    assert rate == 24_000
+    return started.value.suggested_filename, samples.tobytes()
+
+
+def test_type_hear_see_and_download(page, demo_server):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(demo_server.url)
+    expect(page.locator("#words")).to_contain_text("hello")
+    page.get_by_label("Text").fill("Hello world")
+    page.get_by_label("Voice").select_option("nova")
+    page.get_by_role("button", name="Speak").click()
+    expect(page.get_by_role("status")).to_have_text("Done.")
+
+    expect(page.locator("#first-audio")).to_have_text(re.compile(r"\d+ ms"))
+    assert 0.05 < page.evaluate(PAINTED) < 0.66  # Words, with silence between them.
+    samples = len(RECORDINGS["hello"]) + len(RECORDINGS["world"])
+    played = page.evaluate("played")
+    assert len(played) > 1
+    assert sum(end - start for start, end in played) == samples
+    assert all(earlier[1] <= later[0] for earlier, later in pairwise(played))
+    assert page.evaluate("output.currentTime * 24000") >= played[-1][1]
+    name, audio = download(page)
+    assert name == "speech.wav"
+    assert is_same(audio, demo_server.service.tts.synthesize("Hello world").audio)
+    assert all(url.removeprefix("blob:").startswith(demo_server.url) for url in asked)
+
+
+def test_stop_silences_and_frees_the_slot_and_a_broken_response_says_so(page, server, monkeypatch):
+    page.goto(server.url)
+    page.get_by_label("Text").fill("A long paragraph that a random model never ends.\n\n" * 50)
+    page.get_by_role("button", name="Speak").click()
+    expect(page.get_by_role("status")).to_have_text("Speaking…")
+    page.get_by_role("button", name="Stop").click()
+    expect(page.get_by_role("status")).to_have_text("Stopped.")
+    server.wait_until_idle()
+    assert page.evaluate("output.state") == "closed"
+    assert download(page)[0] == "speech-unfinished.wav"
+
+    page.get_by_role("button", name="Speak").click()
+    expect(page.get_by_role("status")).to_have_text("Speaking…")
+    monkeypatch.setattr(Runner, "advance", lambda *_: 1 / 0)
+    expect(page.get_by_role("status")).to_have_text("The speech was broken off.")
+
+
+def test_a_key_and_an_uploaded_clip(page, base_twin):
+    with serving(base_twin, max_streams=1, api_key="s3cret") as locked:
+        page.goto(locked.url)
+        page.get_by_label("API key").fill("s3cret")
+        page.get_by_label("Text").fill("One two")
+        page.get_by_label("Clip", exact=True).set_input_files(REFERENCE_CLIP)
+        page.get_by_label("What the clip says").fill(REFERENCE_TEXT)
+        with page.expect_request("**/speech") as request:
+            page.get_by_role("button", name="Speak").click()
+        expect(page.get_by_role("status")).to_have_text("Done.")
+        assert request.value.post_data_json["ref_text"] == REFERENCE_TEXT
+        clone = {"ref_audio": REFERENCE_CLIP, "ref_text": REFERENCE_TEXT}
+        assert is_same(download(page)[1], locked.service.tts.synthesize("One two", **clone).audio)
+
+
+def test_text_stays_text(page, demo_server, monkeypatch):
+    markup = "<img src=x onerror=alert(1)>"
+    monkeypatch.setattr(demo_server.service.voices, "names", lambda with_saved: [markup])
+    page.goto(demo_server.url)
+    page.get_by_label("Voice").select_option(label=markup)
+    page.get_by_role("button", name="Speak").click()
+    expect(page.get_by_role("status")).to_contain_text(f"unknown voice '{markup}'")
+    assert page.locator("img").count() == 0
+
+
+def test_a_page_of_another_origin_gets_no_speech(page, server, demo_server):
+    page.goto(f"{server.url}/health")
+    before = demo_server.metric("first_audio_seconds_count")
+    script = """async (url) => {
+      await fetch(`${url}/v1/audio/speech`, { method: "POST", mode: "no-cors", body: '{"input": "Hello"}' });
+      const socket = new WebSocket(`${url.replace("http", "ws")}/v1/audio/speech/stream`);
+      return new Promise((resolve) => (socket.onopen = socket.onerror = (event) => resolve(event.type)));
+    }"""
+    assert page.evaluate(script, demo_server.url) == "error"
+    assert demo_server.metric("first_audio_seconds_count") == before

@@ -1,0 +1,199 @@
+"""`/v1/audio/speech/stream`."""
+
+import json
+
+import numpy as np
+import pytest
+from websockets.exceptions import ConnectionClosed
+
+from fast_tts._patch.runtime.runner import Runner
+from tests.support.server import data_url, decoded, file_of, is_same, say, serving, utterance
+from tests.support.speech import TEXT, clip
+
+OPTIONS = {"seed": 1, "max_new_tokens": 6}
+
+
+def speak(socket, text):
+    say(socket, "input.text", text=text)
+    say(socket, "input.done")
+
+
+def first_audio(socket):
+    assert json.loads(socket.recv(60))["type"] == "audio.start"
+    assert isinstance(socket.recv(60), bytes)
+
+
+def remaining_events(socket):
+    events = []
+    while not events or events[-1]["type"] not in ("session.done", "error"):
+        message = socket.recv(60)
+        events += [] if isinstance(message, bytes) else [json.loads(message)]
+    return events
+
+
+def close_code(socket):
+    with pytest.raises(ConnectionClosed) as closed:
+        socket.recv(60)
+    return closed.value.rcvd.code
+
+
+def test_tokens_cut_inside_words_are_heard_and_the_first_sentence_does_not_wait(demo_server, hear):
+    with demo_server.socket() as socket:
+        say(socket, "session.config", response_format="pcm")
+        for piece in ("Hel", "lo wor", "ld, one two", " three. Fo", "ur fi"):
+            say(socket, "input.text", text=piece)
+        start = json.loads(socket.recv(60))
+        assert (start["sentence_text"], start["format"], start["sample_rate"]) == (
+            "Hello world, one two three.",
+            "pcm",
+            24_000,
+        )
+        speak(socket, "ve six seven.")
+        say(socket, "session.close")
+        audio = b"".join(message for message in socket if isinstance(message, bytes))
+        assert socket.close_code == 1000
+    words = hear(np.frombuffer(audio, "<i2").astype("f") / 32767)
+    assert " ".join(words) == "hello world one two three four five six seven"
+
+
+def test_utterances_sent_at_once_are_spoken_in_order_each_with_its_config(server, library_audio):
+    with server.socket() as socket:
+        for voice in ("ryan", "serena"):
+            say(socket, "session.config", voice=voice, response_format="pcm", **OPTIONS)
+            speak(socket, TEXT)
+        for index, voice in enumerate(("ryan", "serena")):
+            events, (audio,) = utterance(socket)
+            assert is_same(audio, library_audio(TEXT, speaker=voice, **OPTIONS))
+            assert [(event["type"], event["utterance_index"]) for event in events] == [
+                (kind, index) for kind in ("audio.start", "audio.done", "session.done")
+            ]
+            assert (events[1]["total_bytes"], events[1]["error"]) == (len(audio), False)
+            assert (events[2]["total_sentences"], events[2]["cancelled"]) == (1, False)
+
+
+@pytest.mark.parametrize(("config", "codec"), [({}, "pcm_s16le"), ({"response_format": "flac"}, "flac")])
+def test_each_sentence_and_pause_is_a_whole_file(server, config, codec):
+    with server.socket() as socket:
+        say(socket, "session.config", **config, **OPTIONS)
+        speak(socket, f"{TEXT} [pause 1s] {TEXT}")
+        events, sentences = utterance(socket)
+    assert [event["sentence_text"] for event in events if "sentence_text" in event] == [TEXT, "", TEXT]
+    assert [event["sentence_index"] for event in events[:-1]] == [0, 0, 1, 1, 2, 2]
+    assert [(name, len(audio)) for name, audio in map(decoded, sentences)] == [
+        (codec, samples) for samples in (9600, 24_000, 9600)
+    ]
+
+
+def test_a_clone(cloning_server):
+    reference = {"ref_audio": data_url(file_of(*clip())), "ref_text": "Hello world"}
+    with cloning_server.socket() as socket:
+        say(socket, "session.config", response_format="pcm", **reference, **OPTIONS)
+        speak(socket, TEXT)
+        assert utterance(socket)[1] == [cloning_server.post(**reference).content]
+
+
+def test_cancelling_ends_all_that_is_unfinished_and_the_next_utterance_is_whole(server, library_audio):
+    with server.socket() as socket:
+        say(socket, "session.config", response_format="pcm", max_new_tokens=1900)
+        speak(socket, TEXT)
+        say(socket, "input.text", text="This one is waiting")
+        first_audio(socket)
+        say(socket, "input.cancel")
+        done, last = remaining_events(socket)
+        assert (done["finish_reason"], done["error"], last["cancelled"]) == ("cancelled", False, True)
+        assert done["total_bytes"] < 500 * 3840
+        assert utterance(socket)[0] == [
+            {"type": "session.done", "cancelled": True, "total_sentences": 0, "utterance_index": 1}
+        ]
+        server.wait_until_idle()
+        say(socket, "input.cancel")  # There is nothing to cancel.
+        say(socket, "session.config", response_format="pcm", **OPTIONS)
+        speak(socket, TEXT)
+        assert is_same(*utterance(socket)[1], library_audio(TEXT, **OPTIONS))
+
+
+def test_a_client_that_leaves_frees_its_slot(server):
+    with server.socket(max_queue=None) as socket:
+        say(socket, "session.config", max_new_tokens=1900)
+        speak(socket, f"{TEXT}\n\n" * 50)
+        first_audio(socket)
+    server.wait_until_idle()
+
+
+@pytest.mark.parametrize(
+    ("pieces", "message"),
+    [
+        ([], "nothing to say"),
+        (["🎉"], "nothing to say"),
+        (["a" * 4000] * 3, "4096"),
+        (["\x00", "Hi"], "not text"),
+    ],
+)
+def test_an_utterance_that_fails_ends_in_an_error_and_the_next_is_spoken(server, pieces, message):
+    with server.socket() as socket:
+        say(socket, "session.config", **OPTIONS)
+        for piece in pieces:
+            say(socket, "input.text", text=piece)
+        say(socket, "input.done")
+        speak(socket, TEXT)
+        last = utterance(socket)[0][-1]
+        assert (last["type"], last["utterance_index"]) == ("error", 0)
+        assert message in last["message"]
+        assert utterance(socket)[0][0]["sentence_text"] == TEXT
+
+
+def test_a_failure_in_the_middle_is_never_followed_by_session_done(server, monkeypatch):
+    with server.socket() as socket:
+        say(socket, "session.config", max_new_tokens=1900)
+        speak(socket, TEXT)
+        say(socket, "session.close")
+        first_audio(socket)
+        monkeypatch.setattr(Runner, "advance", lambda *_: 1 / 0)
+        done, last = remaining_events(socket)
+        assert (done["error"], last["type"], last["error"]["type"]) == (True, "error", "server_error")
+        assert close_code(socket) == 1000
+
+
+@pytest.mark.parametrize(
+    ("messages", "text", "code"),
+    [
+        ([b"\x00"], "text frames", 1008),
+        (["{"], "JSON object", 1008),
+        (['{"type": "input.txt"}'], "'input.text'", 1008),
+        (['{"type": "input.text"}'], "text: Field required", 1008),
+        (['{"type": "session.config", "voice": "nobody"}'], "unknown voice", 1008),
+        (['{"type": "input.text", "text": "A"}', '{"type": "session.config"}'], "after input.done", 1008),
+        (['{"type": "input.text", "text": "Hello"}', *['{"type": "input.done"}'] * 33], "at most 32", 1013),
+    ],
+)
+def test_a_message_that_cannot_be_followed_closes_the_connection(server, messages, text, code):
+    with server.socket() as socket:
+        for message in messages:
+            socket.send(message)
+        assert text in remaining_events(socket)[-1]["message"]
+        assert close_code(socket) == code
+    server.wait_until_idle()
+
+
+def test_limits_on_silence_connections_and_size(checkpoint):
+    limits = {"max_streams": 1, "max_queue": 0, "timeout_sec": 0.3, "max_upload_mb": 0.01, "max_seq_len": 64}
+    with serving(checkpoint(), **limits) as small, small.socket() as socket:
+        say(socket, "session.config", **OPTIONS)
+        say(socket, "input.text", text="All of this is still spoken")
+        events, sentences = utterance(socket)
+        assert (len(sentences), events[-1]["error"]["code"]) == (1, "timeout")
+
+        say(socket, "input.done")
+        say(socket, "session.config", seed=1)
+        speak(socket, "Hello there")
+        _, done, last = utterance(socket)[0]
+        assert (done["finish_reason"], done["error"], last["error"]["code"]) == (
+            "max_seq_len",
+            True,
+            "speech_cut_off",
+        )
+
+        with small.socket() as second:
+            assert (remaining_events(second)[0]["error"]["code"], close_code(second)) == ("queue_full", 1013)
+        say(socket, "input.text", text="a" * 10_000)
+        assert close_code(socket) == 1009
