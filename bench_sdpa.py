@@ -174,7 +174,8 @@ def measure_streams(variant: dict[str, Any], folder: Path, arguments: argparse.N
     """Through `FastTTS`, as the server speaks: one client, and then a full batch."""
     settings = {"dtype": arguments.dtype, "threads": arguments.threads, "max_streams": arguments.streams}
     options = {"language": arguments.language, "chunk_size": arguments.chunk_size}
-    name, results = ", ".join(variant.values()) or "default", {}
+    name = ", ".join(variant.values()) or "default"
+    results: dict[str, Any] = {}
     with (
         peak_memory(choose_device(arguments.torch_device)) as peak,
         FastTTS(folder, arguments.torch_device, arguments.speaker, **settings, **variant) as tts,

@@ -1,4 +1,4 @@
-"""q/k norm, RoPE, the cache write and attention for one row, over its live positions."""
+"""q/k norm, RoPE, the cache write and attention over each row's live positions."""
 
 import numba
 import numpy as np
@@ -62,3 +62,21 @@ def attend(
                 weight, value = weights[head, past], kv_heads + head // group
                 for k in range(dim):
                     out[step, head, k] += weight * cache[place, value, k]
+
+
+@numba.njit(**OPTIONS, parallel=True)
+def attend_rows(
+    out: Array,
+    qkv: Array,
+    qk_scale: Array,
+    eps: float,
+    rope: Array,
+    starts: Array,
+    window: int,
+    caches: Array,
+) -> None:
+    for row in numba.prange(len(out)):
+        # One layer's caches lie apart, but each is whole, so this copies nothing.
+        attend(
+            out[row], qkv[row], qk_scale, eps, rope, starts[row], window, np.ascontiguousarray(caches[row])
+        )

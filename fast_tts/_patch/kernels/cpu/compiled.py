@@ -77,10 +77,11 @@ class CompiledKernels(BlasKernels):
         tokens, caches = qkv.numpy().reshape(rows, shared.steps, -1, dim), cache.numpy()
         scale, rope = _NO_ROWS if qk_scale is None else qk_scale.numpy(), shared.rope.numpy()
         starts, window = shared.starts.tolist(), shared.window or places
-        for row in range(rows):
-            attention.attend(
-                out[row], tokens[row], scale, eps, rope, starts[row % len(starts)], window, caches[row]
-            )
+        if rows == 1:
+            attention.attend(out[0], tokens[0], scale, eps, rope, starts[0], window, caches[0])
+        else:
+            with _pool:
+                attention.attend_rows(out, tokens, scale, eps, rope, np.resize(starts, rows), window, caches)
         return torch.from_numpy(out.reshape(rows * shared.steps, -1))
 
     def draw(

@@ -36,7 +36,7 @@ def check(dtype: torch.dtype, quantize: bool) -> None:
         kernels.add_linear_(residual, gated, down)
         heads = [kernels.linear(residual, normal(9, 50).to(kind)) for kind in (stored, torch.float32)]
         rope = normal(9, 8).repeat(1, 4) * torch.tensor([1.0, 1, -1, 1]).repeat_interleave(8)
-        shared, cache = AttentionPass(rope, 4, 2, torch.tensor([0, 3, 8]), 1, 9), normal(3, 9, 4, 16)
+        shared, cache = AttentionPass(rope, 4, 2, torch.tensor([0, 3, 8]), 1, 9), normal(3, 2, 9, 4, 16)[:, 0]
         mixed = kernels.attend(normal(3, 128), normal(6, 16), 1e-6, cache, shared)
         conv = Convolution(normal(24, 3, 16) / 8, normal(24), 2, 0, Snake(normal(24), normal(24)))
         tails = Tails(normal(1, 64), torch.tensor([[1]]), 1)
