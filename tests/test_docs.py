@@ -6,12 +6,15 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 import torch
 
 from fast_tts import checkpoint as checkpoints
 from fast_tts.cli import main
+from tests.support.demo import RECORDINGS
+from tests.support.server import decoded, is_same, serving
 from tests.support.speech import clip
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -66,3 +69,13 @@ def test_voices(monkeypatch, saved_voices):
     run_examples("voices.md", monkeypatch)
     assert [file.stem for file in saved_voices.iterdir()] == ["narrator"]
     assert all(soundfile.info(name).frames for name in ("hello.wav", "story.wav"))
+
+
+def test_server():
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / "server.md").read_text("utf-8"), re.DOTALL)
+    names = {}
+    with serving("demo", max_streams=1) as server:
+        for code in examples:
+            exec(code.replace(":8000", f":{server.port}"), names)
+    assert is_same(names["audio"], np.concatenate([RECORDINGS["hello"], RECORDINGS["world"]]))
+    assert len(decoded(Path("hello.mp3").read_bytes())[1]) >= len(names["audio"]) / 2
