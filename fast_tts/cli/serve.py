@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.05
 def run(arguments: argparse.Namespace) -> int:
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
         raise CompatibilityError(
-            f'the server needs {", ".join(missing)}; in the project\'s folder, run: pip install ".[server]"'
+            f'the server needs {", ".join(missing)}; run: pip install "qwen3-fast-tts[server]"'
         )
     from fast_tts.server.listener import Listener, bind
     from fast_tts.server.service import Service

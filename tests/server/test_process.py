@@ -147,4 +147,4 @@ def test_a_port_in_use_a_missing_extra_and_a_failed_load_are_one_line_each(capsy
     in_use, _, device, extra = capsys.readouterr().err.splitlines()
     assert "already in use" in in_use
     assert "unknown torch device" in device
-    assert 'needs av; in the project\'s folder, run: pip install ".[server]"' in extra
+    assert 'needs av; run: pip install "qwen3-fast-tts[server]"' in extra
