@@ -1,5 +1,6 @@
 """Audio to bytes for a listener, a chunk at a time: one header and one encoder. It needs PyAV."""
 
+import weakref
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -83,6 +84,8 @@ class _Compressed:
         self._pipe = _Pipe()
         options = {"flush_packets": "1", **recipe.container_options}
         self._container = av.open(self._pipe, "w", recipe.container, container_options=options)
+        # Left open to the garbage collector, it would write to a pipe that is half freed, and crash.
+        self._close = weakref.finalize(self, self._container.close)
         self._stream: Any = self._container.add_stream(
             recipe.codec, SAMPLE_RATE, options=recipe.codec_options, layout="mono"
         )
@@ -102,5 +105,5 @@ class _Compressed:
 
     def finish(self) -> bytes:
         self._container.mux(self._stream.encode(None))
-        self._container.close()
+        self._close()
         return self._pipe.take()

@@ -1,8 +1,10 @@
 """`POST /v1/audio/speech` and the lists."""
 
 import base64
+import gc
 import json
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import httpx
 import numpy as np
@@ -71,6 +73,16 @@ def test_every_encoder_gives_audio_for_the_first_frame_and_one_stream_for_all(ki
     assert 0 <= len(heard) - len(samples) < 2400  # mp3 and aac pad.
     delay = np.correlate(heard[:12_000], samples[:9000]).argmax()
     assert np.corrcoef(heard[delay : delay + len(samples)], samples)[0, 1] > 0.95
+
+
+def test_an_encoder_that_is_abandoned_in_a_cycle_is_closed(monkeypatch):
+    container = Mock()
+    monkeypatch.setattr("av.open", lambda *_, **__: container)
+    encoder = encoder_for("mp3")
+    encoder.cycle = encoder
+    del encoder
+    gc.collect()
+    container.close.assert_called_once()
 
 
 def test_audio_arrives_while_the_model_is_still_speaking(server):
