@@ -104,7 +104,7 @@ class Producer:
         from fast_tts._patch.calls import Speaker  # Late, because it loads torch.
 
         try:
-            self._speaker = Speaker(self._model, self._info, self._script)
+            self._speaker = Speaker(self._model, self._info, self._script, lambda: self._cancelled)
             while not self._cancelled and self._speak_next():
                 pass
             if self._index == 0 and not self._cancelled:
@@ -160,7 +160,8 @@ class Producer:
                 "a designed voice changes from segment to segment; to keep it, freeze it into a clone: "
                 "design_voice(..., freeze=True), or fast-tts voices add NAME --design ..."
             )
-        recital = Recital(self._speaker, self._script, self._index, segment, is_open, self._playing_until)
+        playing_until = self._playing_until if self.has_listener else None
+        recital = Recital(self._speaker, self._script, self._index, segment, is_open, playing_until)
         self._index += 1
         with self._lock:
             self._recitals.add(recital)

@@ -31,13 +31,19 @@ class Recital:
     """`speaker` is a `_patch.calls.Speaker`. An open segment is still growing, until `extend` closes it."""
 
     def __init__(
-        self, speaker: Any, script: Script, index: int, segment: Segment, is_open: bool, playing_until: float
+        self,
+        speaker: Any,
+        script: Script,
+        index: int,
+        segment: Segment,
+        is_open: bool,
+        playing_until: float | None,
     ) -> None:
         self.held: list[Chunk] = []
         self.first_audio_at: float | None = None
         self._speaker, self._script, self._index = speaker, script, index
         self._segment, self._is_open = segment, is_open
-        self._playing_until = playing_until
+        self._playing_until = playing_until  # None if nobody is listening.
         self._utterance: Any = None
         self._cancelled = False
         self._lock = threading.Lock()
@@ -87,9 +93,9 @@ class Recital:
         script, options = self._script, asdict(self._script.generation)
         options["seed"] = self._seed + attempt * _RETRY_SEED_STEP
         with self._lock:
-            self._utterance = utterance = self._speaker.open(
-                self._text(), self._is_open, options, self._playing_until
-            )
+            self._utterance = utterance = self._speaker.open(self._text(), self._is_open, options)
+        if self._playing_until is not None:
+            utterance.expect_listener(self._playing_until, script.speed, not self._segment.is_last)
         if self._cancelled:
             return
         watch, tempo = (

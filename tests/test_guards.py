@@ -44,6 +44,9 @@ class Scored:
             codes = [ord(mark) if mark in "LM" else 500 + start + at for at, mark in enumerate(part)]
             yield np.concatenate([LEVELS[mark] * TONE for mark in part]), timing, codes
 
+    def expect_listener(self, *_):
+        pass
+
     def close(self):
         pass
 

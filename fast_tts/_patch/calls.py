@@ -17,14 +17,15 @@ from fast_tts.voices.voice import Voice
 _SILENCE_AFTER_CLIP_SEC = 0.5  # Or a clip's last sound runs on into the clone's first.
 
 
-def clone_prompt(model: Any, voice: Voice) -> Any:
+def clone_prompt(model: Any, voice: Voice, is_cancelled: Callable[[], bool] = lambda: False) -> Any:
     embedding_only = voice.transcript is None
-    return encode_clip(
-        model, voice.clip, voice.transcript, embedding_only, 0 if embedding_only else _SILENCE_AFTER_CLIP_SEC
-    )
+    silence = 0 if embedding_only else _SILENCE_AFTER_CLIP_SEC
+    return encode_clip(model, voice.clip, voice.transcript, embedding_only, silence, is_cancelled)
 
 
-def stock_call(model: Any, info: CheckpointInfo, script: Script) -> tuple[str, dict[str, Any]]:
+def stock_call(
+    model: Any, info: CheckpointInfo, script: Script, is_cancelled: Callable[[], bool] = lambda: False
+) -> tuple[str, dict[str, Any]]:
     """A stock method's name, and its arguments but for the text. Its `_streaming` twin takes the same."""
     voice, instruct = script.voice, usable_instruction(info, script.instruct)
     # For clones, stock's default of feeding the text a token at a time is blamed for rushed speech.
@@ -32,7 +33,10 @@ def stock_call(model: Any, info: CheckpointInfo, script: Script) -> tuple[str, d
     if isinstance(voice, str):
         return "generate_custom_voice", {**shared, "speaker": voice, "instruct": instruct}
     if voice.clip:
-        return "generate_voice_clone", {**shared, "voice_clone_prompt": clone_prompt(model, voice)}
+        return "generate_voice_clone", {
+            **shared,
+            "voice_clone_prompt": clone_prompt(model, voice, is_cancelled),
+        }
     description = " ".join(dict.fromkeys(filter(None, (voice.description, instruct))))
     return "generate_voice_design", {**shared, "instruct": description}
 
@@ -40,20 +44,17 @@ def stock_call(model: Any, info: CheckpointInfo, script: Script) -> tuple[str, d
 class Utterance:
     """Chunks, each with its frames' first codes. While it is open, its text can grow."""
 
-    def __init__(
-        self,
-        speak: Callable[[str], StreamReader],
-        text: str,
-        is_open: bool,
-        playing_until: float,
-        speed: float,
-    ) -> None:
+    def __init__(self, speak: Callable[[str], StreamReader], text: str, is_open: bool) -> None:
         self._speak: Any = speak
         self._reader = speak(text)
         self._stream = self._reader._stream
         self._stream.request = replace(self._stream.request, is_open=is_open)
         self._stream.first_codes = []
-        self._stream.playing_until, self._stream.speed = playing_until, speed
+
+    def expect_listener(self, playing_until: float, speed: float, is_followed: bool) -> None:
+        """For the scheduler. `playing_until` is when the earlier segments will have been heard."""
+        stream = self._stream
+        stream.playing_until, stream.speed, stream.is_followed = playing_until, speed, is_followed
 
     def extend(self, text: str, is_open: bool) -> None:
         """`text` is all of it so far. Its tokens must begin with those of the text before."""
@@ -73,11 +74,11 @@ class Utterance:
 class Speaker:
     new_seed = staticmethod(new_seed)
 
-    def __init__(self, model: Any, info: CheckpointInfo, script: Script) -> None:
-        method, arguments = stock_call(model, info, script)
+    def __init__(
+        self, model: Any, info: CheckpointInfo, script: Script, is_cancelled: Callable[[], bool]
+    ) -> None:
+        method, arguments = stock_call(model, info, script, is_cancelled)
         self._speak = partial(getattr(model, f"{method}_streaming"), **arguments)
-        self._speed = script.speed
 
-    def open(self, text: str, is_open: bool, options: dict[str, Any], playing_until: float) -> Utterance:
-        """`playing_until` is when the listener will have heard the earlier segments."""
-        return Utterance(partial(self._speak, **options), text, is_open, playing_until, self._speed)
+    def open(self, text: str, is_open: bool, options: dict[str, Any]) -> Utterance:
+        return Utterance(partial(self._speak, **options), text, is_open)

@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,7 @@ def encode_clip(
     ref_text: str | None,
     embedding_only: bool,
     silence_after_sec: float = 0,
+    is_cancelled: Callable[[], bool] = lambda: False,
 ) -> Any:
     """Stock's `voice_clone_prompt`. Stock is handed mono samples, so it never fetches a URL."""
     if ref_audio is None:
@@ -39,13 +41,28 @@ def encode_clip(
     samples = np.pad(samples, (0, round(silence_after_sec * rate)))
     # By content, since a path can be recorded over. Encoding takes longer than all else before first audio.
     key = hashlib.blake2b(samples.tobytes()).digest(), rate, ref_text, bool(embedding_only)
+    if prompt := _recall(model, key):
+        return prompt
+    with _one_at_a_time:
+        if is_cancelled():
+            raise GenerationError("cancelled while its clip waited to be encoded")
+        return _recall(model, key) or _keep(
+            model, key, _encode(model, (samples, rate), ref_text, embedding_only)
+        )
+
+
+def _recall(model: Any, key: object) -> Any:
     with _encoded_lock:
         cache = _encoded.setdefault(model, OrderedDict())
-        prompt = cache.get(key)
-    prompt = prompt or _encode(model, (samples, rate), ref_text, embedding_only)
+        if key in cache:
+            cache.move_to_end(key)
+        return cache.get(key)
+
+
+def _keep(model: Any, key: object, prompt: Any) -> Any:
     with _encoded_lock:
+        cache = _encoded[model]
         cache[key] = prompt
-        cache.move_to_end(key)
         if len(cache) > _CACHED_CLIPS:
             cache.popitem(last=False)
     return prompt
@@ -54,8 +71,7 @@ def encode_clip(
 def _encode(model: Any, *arguments: Any) -> Any:
     encode = partial(model.create_voice_clone_prompt, *arguments)
     try:
-        with _one_at_a_time:
-            return on_a_passing_thread(encode) if model.model.talker.device.type == "cpu" else encode()
+        return on_a_passing_thread(encode) if model.model.talker.device.type == "cpu" else encode()
     except RuntimeError as error:
         raise GenerationError(f"cannot encode the reference clip: {first_line(error)}") from error
 

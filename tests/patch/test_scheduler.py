@@ -8,10 +8,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from fast_tts import FastTTS
 from fast_tts._patch.methods import Overlay
 from fast_tts._patch.model.codec import Codec
 from fast_tts._patch.runtime import memory
 from fast_tts._patch.runtime.decoder import batches_of
+from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts._patch.runtime.stream import Stream
 from fast_tts._patch.runtime.warmup import probe_request
@@ -27,7 +29,7 @@ def clock():
 def waiting(scheduler, playing_until=0.0, positions=10):
     stream = Stream(probe_request(positions))
     stream.playing_until = playing_until
-    scheduler.waiting.append(stream)
+    scheduler.submit(stream)
     return stream
 
 
@@ -84,6 +86,47 @@ def test_no_request_is_held_back_for_ever(clock):
     assert scheduler.admit_next() is None
     clock.now += 2.1
     assert scheduler.admit_next().stream is long
+
+
+@pytest.mark.parametrize(
+    ("in_hand", "comes", "winner"), [(1, True, "next"), (1, False, "late"), (9, True, "new")]
+)
+def test_a_slot_is_kept_a_moment_for_an_urgent_listeners_next_segment(clock, in_hand, comes, winner):
+    scheduler = Scheduler(1, lambda: clock.now)
+    ended, newcomer = Stream(probe_request(4)), waiting(scheduler)
+    ended.playing_until, ended.is_followed = clock.now + in_hand, True
+    scheduler.note_finished(ended)
+    if winner != "new":
+        assert scheduler.admit_next() is None
+    following = waiting(scheduler, ended.playing_until) if comes else None
+    clock.now += 0 if comes else 0.3
+    assert scheduler.admit_next().stream is (following if winner == "next" else newcomer)
+
+
+def test_a_newcomer_that_has_waited_long_goes_before_those_who_play(clock):
+    scheduler = Scheduler(1, lambda: clock.now)
+    newcomer = waiting(scheduler)
+    clock.now += 31
+    waiting(scheduler, clock.now)
+    assert scheduler.admit_next().stream is newcomer
+
+
+def test_a_listener_keeps_its_slot_from_segment_to_segment(checkpoint, monkeypatch):
+    monkeypatch.setattr("fast_tts._patch.runtime.scheduler._KEPT_SEC", 20)  # However busy this machine is.
+    order, admit = [], Runner.admit
+
+    def note(runner, slot, request):
+        order.append(request.seed)
+        eventually(lambda: len(order) > 1 or Overlay.of(tts._model).loop()._inbox.qsize())
+        admit(runner, slot, request)
+
+    with FastTTS(checkpoint(), "cpu", max_streams=1) as tts, ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(Runner, "admit", note)
+        playing = pool.submit(list, tts.stream("A paragraph.\n\n" * 3, max_new_tokens=3, seed=0))
+        eventually(lambda: order)
+        list(tts.stream("A newcomer.", max_new_tokens=3, seed=100))
+        playing.result()
+    assert order == [0, 1, 2, 100]
 
 
 def test_a_later_segment_tells_the_scheduler_what_its_listener_has_in_hand(tts, monkeypatch):

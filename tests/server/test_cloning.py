@@ -3,17 +3,20 @@
 import base64
 import io
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
 import av
+import httpx
 import numpy as np
 import pytest
 
+from fast_tts._patch import reference
 from fast_tts.server.uploads import _decode
-from tests.support.server import data_url, file_of, is_same
-from tests.support.speech import TEXT, clip
+from tests.support.server import SHORT, data_url, file_of, is_same
+from tests.support.speech import TEXT, clip, eventually
 
 WAV = file_of(*clip())
 OPTIONS = {"seed": 1, "max_new_tokens": 6}
@@ -113,6 +116,28 @@ def test_a_clip_that_is_refused(cloning_server, url, status, message):
     response = cloning_server.post(ref_audio=url)
     assert response.status_code == status
     assert message in response.json()["error"]["message"]
+
+
+def test_a_clip_is_encoded_once_and_not_for_a_client_that_has_left(cloning_server, monkeypatch):
+    tts, encoded, go_on, encode = cloning_server.service.tts, [], threading.Event(), reference._encode
+
+    def note(model, audio, *rest):
+        encoded.append(len(audio[0]))
+        assert go_on.wait(30)
+        return encode(model, audio, *rest)
+
+    monkeypatch.setattr(reference, "_encode", note)
+    shared, abandoned = (data_url(file_of(*clip(seconds, seed=7))) for seconds in (0.5, 0.6))
+    with ThreadPoolExecutor(2) as pool:
+        answers = [pool.submit(cloning_server.post, ref_audio=shared) for _ in range(2)]
+        eventually(lambda: encoded and cloning_server.metric("requests_in_flight") == 2)
+        with pytest.raises(httpx.ReadTimeout):
+            cloning_server.http.post("/v1/audio/speech", json=SHORT | {"ref_audio": abandoned}, timeout=1)
+        eventually(lambda: cloning_server.metric("requests_in_flight") == 2)
+        go_on.set()
+        assert [answer.result().status_code for answer in answers] == [200, 200]
+    tts.clone_voice(clip(0.75, seed=7))
+    assert encoded == [12_000, 18_000]
 
 
 def test_neither_a_path_nor_a_playlists_entry_is_opened(cloning_server, tmp_path, monkeypatch, origin):

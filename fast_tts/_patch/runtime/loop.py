@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Any
 
@@ -30,6 +30,7 @@ Timing = dict[str, Any]
 Due = list[tuple[Job, FinishReason | None]]  # Jobs that have a chunk to send, and why they end, if they do.
 
 _FRAMES_AHEAD = 32  # However large the chunks, cancellations and new requests are seen this often.
+_KEPT_SLOT_POLL_SEC = 0.02
 _LIMIT_WARNINGS = {
     "budget": "the model did not stop by itself, and was cut off after %d frames; try another seed",
     "max_seq_len": "the speech was cut off after %d frames; split the text, or raise max_seq_len",
@@ -97,10 +98,12 @@ class StepLoop:
             stream.outbox.put(_closed_error())
 
     def _read_inbox(self, wait: bool) -> None:
-        while wait or not self._inbox.empty():
-            wait = False
-            if stream := self._inbox.get():
-                self._scheduler.waiting.append(stream)
+        timeout = _KEPT_SLOT_POLL_SEC if self._scheduler.waiting else None
+        with suppress(Empty):
+            while True:
+                if stream := self._inbox.get(wait, timeout):
+                    self._scheduler.submit(stream)
+                wait = False
 
     def _round(self) -> bool:
         """Admit a request, then advance to the nearest end of a chunk. False if there was nothing to do."""
@@ -190,13 +193,14 @@ class StepLoop:
             if not np.isfinite(audio[job.slot]).all():
                 self._fail([job], self._not_finite("the codec's audio"))
                 continue
+            self._scheduler.note_sent(job.stream, timing["chunk_steps"])
             if reason := timing.get("finish_reason"):
+                self._scheduler.note_finished(job.stream)
                 if reason in _LIMIT_WARNINGS:
                     logger.warning(_LIMIT_WARNINGS[reason], job.frames)
                 if job.stream.keeps_codes:
                     job.stream.codes = self._runner.codes(job.slot)
                 self._release(job)
-            self._scheduler.note_sent(job.stream, timing["chunk_steps"])
             job.stream.outbox.put((audio[job.slot], SAMPLE_RATE, timing))
 
     def _release(self, job: Job) -> None:

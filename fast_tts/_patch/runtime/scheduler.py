@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from fast_tts._patch.runtime.request import Request
 from fast_tts._patch.runtime.stream import Stream
@@ -11,6 +11,8 @@ from fast_tts.results import FinishReason
 
 _FRAME_SEC = 0.08
 _NEWCOMER_SEC = 3.0  # A request with no audio yet ranks as if it had this much in hand.
+_LONGEST_WAIT_SEC = 30.0  # And then as if it had run dry, or a long text could keep it out to its end.
+_KEPT_SEC = 0.25  # How long a slot is kept for a listener's next segment.
 _PATIENCE_SEC = 2.0  # The longest that a free slot is kept from a request.
 _SHORT_PROMPT = 64  # A shorter one is read no faster.
 _SMOOTHING = 0.25
@@ -53,6 +55,11 @@ class Job:
         return timing
 
 
+class _Kept(NamedTuple):
+    playing_until: float
+    expires_at: float
+
+
 class Scheduler:
     """Serves first whoever is nearest to running dry."""
 
@@ -60,6 +67,7 @@ class Scheduler:
         self._slots, self._clock = slots, clock
         self._frame_sec = self._position_sec = 0.0  # What a frame, and a position of a prompt, have taken.
         self._held_back_at: float | None = None
+        self._kept: list[_Kept] = []
         self.waiting: list[Stream] = []
         self.jobs: dict[int, Job] = {}
 
@@ -72,6 +80,15 @@ class Scheduler:
     def note_sent(self, stream: Stream, frames: int) -> None:
         stream.playing_until = max(stream.playing_until, self._clock()) + frames * _FRAME_SEC / stream.speed
 
+    def submit(self, stream: Stream) -> None:
+        stream.arrived_at = self._clock()
+        self.waiting.append(stream)
+
+    def note_finished(self, stream: Stream) -> None:
+        """The next segment takes a moment to arrive, in which its slot would go to a newcomer."""
+        if stream.is_followed:
+            self._kept.append(_Kept(stream.playing_until, self._clock() + _KEPT_SEC))
+
     def holds(self, job: Job) -> bool:
         return self.jobs.get(job.slot) is job
 
@@ -81,21 +98,26 @@ class Scheduler:
         return [job for job in self.jobs.values() if job.stream.cancelled]
 
     def admit_next(self) -> Job | None:
-        # The lowest free slot, because a batch covers every slot up to the highest in use.
-        slot = next((slot for slot in range(self._slots) if slot not in self.jobs), None)
-        if slot is None or not self.waiting:
+        """Into the lowest free slot, because a batch covers every slot up to the highest in use."""
+        free, now = [slot for slot in range(self._slots) if slot not in self.jobs], self._clock()
+        self._kept = [kept for kept in self._kept if kept.expires_at > now]
+        if not (free and self.waiting):
             self._held_back_at = None
             return None
-        now = self._clock()
         stream = min(self.waiting, key=lambda stream: _runs_dry_at(stream, now))
+        ahead = sum(kept.playing_until < _runs_dry_at(stream, now) for kept in self._kept)
+        if not stream.playing_until and ahead >= len(free):
+            return None
         if self._would_starve_another(stream, now):
             self._held_back_at = self._held_back_at or now
             if now - self._held_back_at < _PATIENCE_SEC:
                 return None
         self._held_back_at = None
         self.waiting.remove(stream)
-        self.jobs[slot] = Job(stream, slot, stream.request)
-        return self.jobs[slot]
+        if stream.playing_until:
+            del self._kept[:1]
+        job = self.jobs[free[0]] = Job(stream, free[0], stream.request)
+        return job
 
     def runnable(self) -> list[Job]:
         """A lack of text pauses a job. So does a full queue, unless a request waits: its caller may be the
@@ -119,7 +141,7 @@ class Scheduler:
 
 
 def _runs_dry_at(stream: Stream, now: float) -> float:
-    return stream.playing_until or now + _NEWCOMER_SEC
+    return stream.playing_until or min(now + _NEWCOMER_SEC, stream.arrived_at + _LONGEST_WAIT_SEC)
 
 
 def _positions(request: Request) -> int:

@@ -26,6 +26,8 @@ class Stream:
         self.first_codes: list[int] | None = None  # Set to a list, it gets those of every chunk that is sent.
         # When a listener who plays at once, at this speed, runs dry. Zero until there is audio.
         self.playing_until, self.speed = 0.0, 1.0
+        self.is_followed = False  # That listener's next utterance may be asked for as soon as this one ends.
+        self.arrived_at = 0.0
         self.cancelled = False
         self.keeps_codes = False
         self.codes: Any = None  # Then [frames, groups] on the CPU, once the utterance has ended.
