@@ -55,7 +55,9 @@ def run(arguments: argparse.Namespace) -> int:
             service.state = "draining"
             if service.in_flight:
                 _say(f"finishing {service.in_flight} requests; press Ctrl-C again to stop at once")
-            wait_until(lambda: not service.in_flight or len(signals) > 1)
+            wait_until(lambda: not (service.in_flight or service.sockets) or len(signals) > 1)
+            deadline = time.monotonic() + settings.timeout_sec
+            wait_until(lambda: not listener.has_websockets or time.monotonic() > deadline or len(signals) > 1)
         finally:
             was_broken_off = service.in_flight > 0 and len(signals) > 1
             listener.stop(at_once=len(signals) != 1)

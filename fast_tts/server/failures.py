@@ -1,6 +1,8 @@
 """Whatever goes wrong, as a status and one of OpenAI's error bodies."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
@@ -35,6 +37,14 @@ class BrokenOff(Exception):
 
 def bad_value(param: str | None, message: str) -> Failure:
     return Failure(400, "invalid_value", message, param)
+
+
+@contextmanager
+def blaming(param: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise bad_value(param, str(error)) from error
 
 
 def failure_of(error: Exception) -> Failure:

@@ -58,7 +58,7 @@ class SpeechResponse(Response):
         except ClientDisconnect:
             raise _client_left() from None
         parsed = SpeechRequest.model_validate_json(body.removeprefix(_BOM))
-        self._service.check_length("input", len(parsed.input))
+        self._service.allowance("input").spend(parsed.input)
         return parsed
 
     async def _speak(self, request: SpeechRequest) -> None:

@@ -18,6 +18,8 @@ from fast_tts.server.service import Service
 # Left alone, the system takes megabytes, and minutes would be spoken to a client that is not reading.
 _SEND_BUFFER = 65536
 _CLOSING_SEC = 5
+# A WebSocket's close frame waits behind its audio. Closing the socket sooner would reset it, and lose that.
+_HANDSHAKE_SEC = 600
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -56,6 +58,12 @@ class Listener:
     def is_alive(self) -> bool:
         return self._thread.is_alive()
 
+    @property
+    def has_websockets(self) -> bool:
+        """Also those whose close frame the client has not reached yet."""
+        connections = self._server.server_state.connections.copy()
+        return any(isinstance(connection, WebSocketsSansIOProtocol) for connection in connections)
+
     def stop(self, at_once: bool = False) -> None:
         self._server.should_exit, self._server.force_exit = True, at_once
         self._thread.join()
@@ -74,6 +82,7 @@ def _dropping_the_deaf(protocol: Any, seconds: float) -> Any:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             super().connection_made(transport)
             transport.set_write_buffer_limits(0)
+            self.close_timeout = _HANDSHAKE_SEC
 
         def pause_writing(self) -> None:
             self._deadline = asyncio.get_running_loop().call_later(seconds, self.transport.abort)

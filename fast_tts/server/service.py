@@ -15,13 +15,15 @@ from fast_tts.audio import SAMPLE_RATE
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, read_info
 from fast_tts.engine import FastTTS
 from fast_tts.errors import InputError
-from fast_tts.server.failures import CANCELLED, Failure, bad_value, failure_of
+from fast_tts.server.allowance import Allowance
+from fast_tts.server.failures import CANCELLED, Failure, bad_value, blaming, failure_of
 from fast_tts.server.messages import Manner, TaskType
 from fast_tts.server.metrics import Metrics
 from fast_tts.server.settings import Settings
 from fast_tts.server.speech import Speech
 from fast_tts.server.uploads import read_clip
 from fast_tts.server.voices import Voices
+from fast_tts.text.checks import check_speakable, check_string
 from fast_tts.voices.voice import make_clone
 
 _KINDS: dict[TaskType, str] = {"CustomVoice": CUSTOM_VOICE, "Base": BASE, "VoiceDesign": VOICE_DESIGN}
@@ -67,12 +69,13 @@ class Service:
             raise Failure(503, self.state, f"the server is {reason}")
 
     @contextmanager
-    def place(self) -> Iterator[None]:
+    def place(self, was_accepted: bool = False) -> Iterator[None]:
         """Around all of a request, which it counts. Whatever goes wrong inside leaves as a `Failure`."""
         outcome = "cancelled"
         self.in_flight += 1  # Before the state is read, so that draining either sees it or refuses it.
         try:
-            self.check_ready()
+            if not was_accepted:
+                self.check_ready()
             if self.in_flight > self.capacity:
                 raise Failure(429, "queue_full", f"the server has {self.capacity} requests; try again soon")
             yield
@@ -85,23 +88,26 @@ class Service:
             self.in_flight -= 1
             self.metrics.requests.labels(outcome).inc()
 
-    def check_length(self, param: str, characters: int) -> None:
-        if characters > (limit := self.settings.max_text_chars):
-            raise Failure(413, "text_too_long", f"{param} is longer than {limit} characters", param)
+    def allowance(self, param: str) -> Allowance:
+        return Allowance(param, self.settings.max_text_chars)
 
     async def options(self, manner: Manner) -> dict[str, Any]:
         """The keywords for `FastTTS`."""
-        self.check_length("instructions", len(manner.instructions))
-        self.check_length("ref_text", len(manner.ref_text))
-        with _blaming("language"):
+        for param, text in (("instructions", manner.instructions), ("ref_text", manner.ref_text)):
+            self.allowance(param).spend(text)
+            with blaming(param):
+                check_string(param, text)
+        with blaming("language"):
             language = self.info.language(manner.language or self.settings.language)
-        with _blaming("task_type"):
+        with blaming("task_type"):
             self.info.require(_KINDS[manner.task_type or self.task_type])
         if manner.ref_audio:  # OpenAI's clients must send a voice too, so that is passed over.
-            with _blaming("ref_audio"):
+            transcript = None if manner.x_vector_only_mode else manner.ref_text.strip() or None
+            with blaming("ref_text"):
+                transcript = transcript and check_speakable(transcript, "transcript")
+            with blaming("ref_audio"):
                 self.info.require(BASE)
                 clip = await read_clip(manner.ref_audio, self.settings)
-                transcript = None if manner.x_vector_only_mode else manner.ref_text.strip() or None
                 voice: Any = await asyncio.to_thread(make_clone, self.model_id, clip, transcript)
         elif manner.ref_text.strip():
             raise bad_value("ref_text", "a transcript needs its reference clip (ref_audio)")
@@ -115,7 +121,8 @@ class Service:
         }
 
     async def speak(self, text: str | AsyncIterable[str], options: dict[str, Any]) -> Speech:
-        return Speech(await asyncio.to_thread(self.tts.astream, text, **options), self.metrics)
+        with blaming("input"):
+            return Speech(await asyncio.to_thread(self.tts.astream, text, **options), self.metrics)
 
     def count_tokens(self, text: str) -> int:
         return serving.count_tokens(self.tts._model, text)
@@ -133,11 +140,3 @@ class Service:
             self.tts.synthesize(
                 self.info.vocabulary.words[0] if self.info.vocabulary else "Hello.", **options
             )
-
-
-@contextmanager
-def _blaming(param: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise bad_value(param, str(error)) from error

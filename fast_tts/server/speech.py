@@ -11,9 +11,11 @@ from fast_tts.results import Chunk
 from fast_tts.server.failures import Failure
 from fast_tts.server.metrics import Metrics
 
-LIMITS = {
+CUT_OFF = {
     "budget": "the model did not stop by itself, and was cut off; try another seed",
     "max_seq_len": "the speech was cut off at the server's --max-seq-len",
+    "silence": "the model fell silent, and was cut off; try another seed",
+    "loop": "the model fell into a loop, and was cut off; try another seed",
 }
 
 
@@ -49,8 +51,8 @@ class Speech:
     def check_whole(self) -> None:
         """At the end, so that the listener has had all that there is."""
         for reason in self.finish_reasons:
-            if reason in LIMITS:
-                raise Failure(500, "speech_cut_off", LIMITS[reason])
+            if reason in CUT_OFF:
+                raise Failure(500, "speech_cut_off", CUT_OFF[reason])
 
 
 class AsyncEncoder:

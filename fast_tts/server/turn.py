@@ -13,7 +13,7 @@ from fast_tts.audio.encoders import Format
 from fast_tts.results import Chunk
 from fast_tts.server.failures import CANCELLED, Failure
 from fast_tts.server.service import Service
-from fast_tts.server.speech import LIMITS, AsyncEncoder
+from fast_tts.server.speech import CUT_OFF, AsyncEncoder
 from fast_tts.server.tasks import first_of
 
 
@@ -34,15 +34,17 @@ class Turn:
         self._service, self._send, self._index = service, send, index
         self._kind, self._options = kind, options
         self._pieces: asyncio.Queue[str | None] = asyncio.Queue()
-        self._characters = self._sentences = self._sentence_bytes = 0
+        self._allowance, self._was_accepted = service.allowance("text"), service.state == "ready"
+        self._has_text = False
+        self._sentences = self._sentence_bytes = 0
         self._encoder: AsyncEncoder | None = None  # While a sentence is being sent.
         self._stopped: asyncio.Future[Failure] = asyncio.get_running_loop().create_future()
 
     def add(self, piece: str) -> None:
+        self._has_text = True
         if piece and not self._stopped.done():
-            self._characters += len(piece)
             try:
-                self._service.check_length("text", self._characters)
+                self._allowance.spend(piece)
                 self._pieces.put_nowait(piece)
             except Failure as failure:
                 self._stop(failure)
@@ -56,8 +58,9 @@ class Turn:
     async def speak(self) -> None:
         last: dict[str, Any] = {"type": "session.done", "cancelled": False}
         try:
-            with self._service.place():
-                await first_of(self._fail_when_stopped(), self._send_sentences())
+            with self._service.place(self._was_accepted):
+                if self._has_text:
+                    await first_of(self._fail_when_stopped(), self._send_sentences())
         except Failure as failure:
             self._stop(failure)
             cancelled = failure.status == CANCELLED
@@ -104,7 +107,7 @@ class Turn:
 
     async def _end_sentence(self, reason: str) -> None:
         about = {"total_bytes": self._sentence_bytes, "finish_reason": reason}
-        failed = reason == "error" or reason in LIMITS
+        failed = reason == "error" or reason in CUT_OFF
         await self._emit({"type": "audio.done", "sentence_index": self._sentences, **about, "error": failed})
         self._encoder, self._sentences = None, self._sentences + 1
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo
 from fast_tts.errors import InputError
 from fast_tts.options import DEFAULT_SPEAKER
-from fast_tts.server.failures import bad_value
+from fast_tts.server.failures import blaming
 from fast_tts.voices import library
 from fast_tts.voices.choice import choose_voice
 from fast_tts.voices.voice import Voice
@@ -49,15 +49,13 @@ class Voices:
 
     def find(self, name: str, instructions: str) -> Voice | str:
         plain = name.strip().lower()
-        try:
+        with blaming("voice"):
             if self._info.has_speaker(plain) or library.has(plain):
                 return self._named(plain)
             if plain in _STAND_INS:
                 return self._stand_in(_STAND_INS[plain], instructions)
             self._info.require(CUSTOM_VOICE, otherwise=f"choose a saved voice instead of {name!r}")
             raise InputError(f"unknown voice {name!r}; choose from {', '.join(self.names(with_saved=True))}")
-        except InputError as error:
-            raise bad_value("voice", str(error)) from error
 
     def _stand_in(self, stand_in: _StandIn, instructions: str) -> Voice | str:
         info = self._info

@@ -1,6 +1,7 @@
 """`/v1/audio/speech/stream`: reads a connection's messages, and speaks its utterances in order."""
 
 import asyncio
+import time
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -17,6 +18,9 @@ from fast_tts.server.turn import Turn, error_event, text_frame
 
 _MOST_TURNS = 32  # that one connection may have unfinished
 _CLOSE_CODES = {413: 1009, 429: 1013, 500: 1011, 503: 1013}  # Or else 1008.
+_RESTARTING = 1012
+_IDLE_TIMEOUTS = 10  # A conversation may rest for longer than an utterance may.
+_POLL_SECONDS = 0.25
 
 
 class Session:
@@ -27,7 +31,8 @@ class Session:
         self._open: Turn | None = None  # The one that text is added to.
         self._unfinished: set[Turn] = set()
         self._queue: asyncio.Queue[Turn | None] = asyncio.Queue()
-        self._is_closing = False
+        self._is_closing = self._owes_done = False
+        self._active_at = time.monotonic()
 
     async def run(self) -> None:
         service, code = self._service, 1000
@@ -37,11 +42,11 @@ class Session:
             service.check_ready()
             if service.sockets > service.capacity:
                 raise Failure(429, "queue_full", f"the server has {service.capacity} WebSockets open")
-            await first_of(self._listen(), self._speak_each())
+            await first_of(self._listen(), self._speak_each(), self._fail_when_unneeded())
         except Exception as error:  # To go on would be to speak another text, or in another voice.
             failure = failure_of(error)
             await self._send(text_frame(error_event(failure)))
-            code = _CLOSE_CODES.get(failure.status, 1008)
+            code = _RESTARTING if failure.code == "draining" else _CLOSE_CODES.get(failure.status, 1008)
         finally:
             service.sockets -= 1
         await self._send({"type": "websocket.close", "code": code})
@@ -54,8 +59,9 @@ class Session:
             if kind == "input.cancel":
                 for turn in self._unfinished:
                     turn.cancel()
-                self._open = None
+                self._open, self._owes_done = None, self._owes_done or self._open is not None
             elif not self._is_closing:
+                self._active_at = time.monotonic()
                 await self._take(kind, text)
 
     async def _take(self, kind: str, text: str) -> None:
@@ -66,6 +72,8 @@ class Session:
         elif kind == "input.text":
             piece = TextPiece.model_validate_json(text).text
             (self._open or await self._begin()).add(piece)
+        elif self._owes_done:  # It belongs to the utterance that was cancelled.
+            self._owes_done = False
         elif self._open or kind == "input.done":
             (self._open or await self._begin()).end()
             self._open = None
@@ -82,6 +90,7 @@ class Session:
             raise Failure(429, "queue_full", f"at most {_MOST_TURNS} utterances may wait on one connection")
         kind, options = self._manner or await self._configure(Manner())
         self._open = Turn(self._service, self._send, next(self._indices), kind, options)
+        self._owes_done = False
         self._unfinished.add(self._open)
         self._queue.put_nowait(self._open)
         return self._open
@@ -90,6 +99,15 @@ class Session:
         while turn := await self._queue.get():
             await turn.speak()
             self._unfinished.remove(turn)
+            self._active_at = time.monotonic()
+
+    async def _fail_when_unneeded(self) -> None:
+        seconds = _IDLE_TIMEOUTS * self._service.settings.timeout_sec
+        while self._unfinished or time.monotonic() - self._active_at < seconds:
+            if not self._unfinished:
+                self._service.check_ready()
+            await asyncio.sleep(_POLL_SECONDS)
+        raise Failure(408, "idle", f"nothing was sent for {seconds:g} s")
 
     async def _send(self, message: Message) -> None:
         """A client that has left is the listener's to notice."""

@@ -97,7 +97,7 @@ def test_nothing_to_say_is_the_same_error_everywhere(run, tts, model, no_model_m
         ("Hi --device nothing-of-that-name", "audio"),
         ("Hi --text there", "give the text once"),
         ("Hi --speak Ryan", "unrecognized arguments"),
-        ("serve", "reserved"),
+        ("--speed 1 serve", "reserved"),
         ("Hi --file a.txt", "not both"),
         ("--file missing.txt", "No such file"),
         ("Hi --subtitles a.txt", "must end in one of .srt, .vtt"),

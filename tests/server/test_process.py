@@ -42,22 +42,25 @@ def test_whisper_understands_every_format_and_a_signal_drains(hear, tmp_path):
             server.socket(additional_headers=key) as idle,
         ):
             say(live, "input.text", text="Hello world, one two three. Four")
+            say(live, "input.done")
+            say(live, "input.text", text="Five")
             assert json.loads(live.recv(60))["type"] == "audio.start"
             server.process.send_signal(signal.SIGTERM)
             eventually(lambda: server.http.get("/health").json() == {"status": "draining"})
             assert server.post(key).status_code == 503
             assert len(unread.read()) > 19 * len(once)
             say(live, "input.done")
-            assert json.loads(list(live_messages(live))[-1])["total_sentences"] == 2
-            assert server.process.wait(60) == 0
-            assert list(live_messages(idle)) == []
-            assert idle.close_code == 1012
+            ends = [
+                [e["type"] for e in events_until_closed(s) if e["type"][:5] != "audio"] for s in (live, idle)
+            ]
+            assert ends == [["session.done", "session.done", "error"], ["error"]]
+            assert (live.close_code, idle.close_code, server.process.wait(30)) == (1012, 1012, 0)
     assert "Traceback" not in (tmp_path / "log").read_text()
 
 
-def live_messages(opened):
+def events_until_closed(opened):
     with suppress(ConnectionClosed):
-        yield from opened
+        yield from (json.loads(message) for message in opened if isinstance(message, str))
 
 
 def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(checkpoint, library_audio, tmp_path):

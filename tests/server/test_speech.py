@@ -4,6 +4,7 @@ import base64
 import gc
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from unittest.mock import Mock
 
 import httpx
@@ -111,10 +112,12 @@ def test_server_sent_events(server):
     [
         ({"input": None}, 400, "input", "input: Field required"),
         ({"input": ["a"]}, 400, "input", "valid string"),
-        ({"input": " \u200b..."}, 400, None, "nothing to say: the text has no letters or digits"),
-        ({"input": "a\x00b"}, 400, None, "not text"),
-        ({"input": "Wait [pause 99s]"}, 400, None, "at most 60 s"),
+        ({"input": " \u200b..."}, 400, "input", "nothing to say: the text has no letters or digits"),
+        ({"input": "a\x00b"}, 400, "input", "not text"),
+        ({"input": "Wait [pause 99s]"}, 400, "input", "at most 60 s"),
         ({"input": "a" * 4097}, 413, "input", "4096 characters"),
+        ({"input": "Wait" + " [pause 60]" * 11}, 413, "input", "600 s of pauses"),
+        ({"instructions": "a\x00"}, 400, "instructions", "not text"),
         ({"instructions": "a" * 4097}, 413, "instructions", "4096 characters"),
         ({"voice": "nobody"}, 400, "voice", "unknown voice 'nobody'; choose from aiden"),
         ({"voice": {"name": "ryan"}}, 400, "voice", "valid string"),
@@ -184,6 +187,17 @@ def test_speech_that_a_limit_cut_off_is_all_sent_but_cannot_pass_for_complete(ch
             for piece in response.iter_raw():
                 received += piece
         assert is_same(received, small.service.tts.synthesize("Hello there", seed=1).audio)
+
+
+def test_speech_that_fell_silent_cannot_pass_for_complete(server, monkeypatch):
+    decode, calls = Runner.decode, count()
+    monkeypatch.setattr(
+        Runner, "decode", lambda r, frames: {s: a * (next(calls) < 2) for s, a in decode(r, frames).items()}
+    )
+    with pytest.raises(httpx.RemoteProtocolError):
+        server.post(max_new_tokens=200)
+    assert server.metric("segments_total", finish_reason="silence") == 1
+    server.wait_until_idle()
 
 
 def test_the_lists(server, checkpoint):

@@ -1,6 +1,7 @@
 """`/v1/audio/speech/stream`."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from websockets.exceptions import ConnectionClosed
 
 from fast_tts._patch.runtime.runner import Runner
 from tests.support.server import data_url, decoded, file_of, is_same, say, serving, utterance
-from tests.support.speech import TEXT, clip
+from tests.support.speech import TEXT, clip, eventually
 
 OPTIONS = {"seed": 1, "max_new_tokens": 6}
 
@@ -107,9 +108,25 @@ def test_cancelling_ends_all_that_is_unfinished_and_the_next_utterance_is_whole(
         ]
         server.wait_until_idle()
         say(socket, "input.cancel")  # There is nothing to cancel.
+        say(socket, "input.done")  # Of the one that was waiting.
+        say(socket, "input.done")  # Of one with no text.
+        assert utterance(socket)[0] == [
+            {"type": "session.done", "cancelled": False, "total_sentences": 0, "utterance_index": 2}
+        ]
         say(socket, "session.config", response_format="pcm", **OPTIONS)
         speak(socket, TEXT)
         assert is_same(*utterance(socket)[1], library_audio(TEXT, **OPTIONS))
+
+
+def test_a_client_that_is_behind_when_the_server_closes_gets_all_its_audio(demo_server):
+    with demo_server.socket(max_queue=1, ping_interval=None) as socket:
+        say(socket, "session.config", response_format="pcm")
+        speak(socket, "Hello" + " [pause 0.2]" * 20)
+        say(socket, "session.close")
+        time.sleep(12)  # uvicorn would wait ten.
+        socket.ping()
+        assert utterance(socket)[0][-1]["total_sentences"] == 21
+        assert close_code(socket) == 1000
 
 
 def test_a_client_that_leaves_frees_its_slot(server):
@@ -123,7 +140,7 @@ def test_a_client_that_leaves_frees_its_slot(server):
 @pytest.mark.parametrize(
     ("pieces", "message"),
     [
-        ([], "nothing to say"),
+        ([""], "nothing to say"),
         (["🎉"], "nothing to say"),
         (["a" * 4000] * 3, "4096"),
         (["\x00", "Hi"], "not text"),
@@ -197,3 +214,6 @@ def test_limits_on_silence_connections_and_size(checkpoint):
             assert (remaining_events(second)[0]["error"]["code"], close_code(second)) == ("queue_full", 1013)
         say(socket, "input.text", text="a" * 10_000)
         assert close_code(socket) == 1009
+        eventually(lambda: not small.service.sockets)
+        with small.socket() as idle:
+            assert (remaining_events(idle)[0]["error"]["code"], close_code(idle)) == ("idle", 1008)

@@ -116,7 +116,9 @@ def decoded(data):
     resampler = av.AudioResampler("flt", "mono", 24_000)
     with av.open(io.BytesIO(data)) as file:
         frames = [part for frame in [*file.decode(audio=0), None] for part in resampler.resample(frame)]
-        return file.streams.audio[0].codec.name.removesuffix("float"), np.concatenate([f.to_ndarray()[0] for f in frames])
+        return file.streams.audio[0].codec.name.removesuffix("float"), np.concatenate(
+            [f.to_ndarray()[0] for f in frames]
+        )
 
 
 def file_of(samples, rate, kind="WAV", subtype=None):
