@@ -40,6 +40,21 @@ def test_products_with_bfloat16_and_int8_weights(rows, quantize, tolerance):
     assert (got - expected).norm() < tolerance * expected.norm()
 
 
+@pytest.mark.parametrize("inputs", [6, 64, 142])
+@pytest.mark.parametrize(
+    ("dtype", "quantize"), [(torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, True)]
+)
+def test_a_rows_product_is_the_same_bits_in_any_batch(inputs, dtype, quantize):
+    torch.manual_seed(0)
+    kernels, x = CompiledKernels(quantize), torch.randn(11, inputs)
+    for outputs in range(1, 10):
+        weight = torch.randn(outputs, inputs).sign().to(dtype)  # int8 holds these exactly.
+        adopted = kernels.adopt(weight)
+        alone = torch.cat([kernels.linear(row[None], adopted) for row in x])
+        torch.testing.assert_close(alone, x @ weight.float().T, atol=1e-4, rtol=0)
+        assert all(kernels.linear(x[:rows], adopted).equal(alone[:rows]) for rows in range(2, 12))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_int8_keeps_the_small_outputs_beside_outliers(dtype):
     torch.manual_seed(0)

@@ -15,11 +15,16 @@ from llvmlite import ir
 from numba.extending import intrinsic, overload
 from numpy.typing import NDArray
 
+from fast_tts._patch.kernels.cpu.tiles import LANES, STREAMS, TALLEST, tile_of
+
 Array = NDArray[Any]
 
 # Sums may be reordered, but NaN and infinity keep their meaning.
 OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+# Rounding must not depend on where in a batch a row is.
+_IN_ORDER = {**OPTIONS, "fastmath": False}
 _MOST_OUTLIERS, _OUTLIER_SHARE = 8, 1 / 8
+_single, _pair, _tall = tile_of(1), tile_of(2), tile_of(TALLEST)
 
 
 @intrinsic
@@ -33,7 +38,7 @@ def _term(word: Any, even: Any, odd: Any) -> Any:
     """What one element of a weight's array adds to a sum. It exists only in compiled code."""
 
 
-@overload(_term, jit_options={"fastmath": OPTIONS["fastmath"]})
+@overload(_term, jit_options={"fastmath": False})
 def _term_for(word: Any, even: Any, odd: Any) -> Any:
     def pair(word: Any, even: Any, odd: Any) -> Any:
         return _as_float(np.uint32(word << 16)) * even + _as_float(np.uint32(word & 0xFFFF0000)) * odd
@@ -49,7 +54,9 @@ def _dealt(x: Array, scale: Array, eps: float, column_scales: Array, words: int)
     """[rows, 1 or 2, words]: `x`, normed if there is a `scale`."""
     rows, inputs = x.shape
     hands = inputs // words
-    dealt, row = np.empty((rows, hands, words), np.float32), np.empty(inputs, np.float32)
+    room, row = np.empty(x.size + LANES, np.float32), np.empty(inputs, np.float32)
+    aligned = -np.int64(room.ctypes.data // room.itemsize) % LANES  # No vector straddles two cache lines.
+    dealt = room[aligned : aligned + x.size].reshape(rows, hands, words)
     for index in range(rows):
         squares = np.float32(0)
         for k in range(inputs):
@@ -70,40 +77,30 @@ def _dealt(x: Array, scale: Array, eps: float, column_scales: Array, words: int)
 
 
 @numba.njit(**OPTIONS, forceinline=True)
-def _four_sums(a: Array, b: Array, c: Array, d: Array, x: Array) -> Any:
-    even, odd = x[0], x[-1]
-    sa = sb = sc = sd = np.float32(0)
-    for k in range(len(a)):
-        sa += _term(a[k], even[k], odd[k])
-        sb += _term(b[k], even[k], odd[k])
-        sc += _term(c[k], even[k], odd[k])
-        sd += _term(d[k], even[k], odd[k])
-    return sa, sb, sc, sd
+def _outputs(first: int, apart: int, height: int) -> Any:
+    """Where the weight has no such row, the one before is repeated."""
+    second = first + apart if first + apart < height else first
+    third = second + apart if second + apart < height else second
+    return first, second, third, third + apart if third + apart < height else third
 
 
-@numba.njit(**OPTIONS, forceinline=True)
-def _eight_sums(a: Array, b: Array, c: Array, d: Array, x: Array, y: Array) -> Any:
-    """Two rows of input share the unpacking of each weight."""
-    x_even, x_odd, y_even, y_odd = x[0], x[-1], y[0], y[-1]
-    xa = xb = xc = xd = ya = yb = yc = yd = np.float32(0)
-    for k in range(len(a)):
-        xa += _term(a[k], x_even[k], x_odd[k])
-        xb += _term(b[k], x_even[k], x_odd[k])
-        xc += _term(c[k], x_even[k], x_odd[k])
-        xd += _term(d[k], x_even[k], x_odd[k])
-        ya += _term(a[k], y_even[k], y_odd[k])
-        yb += _term(b[k], y_even[k], y_odd[k])
-        yc += _term(c[k], y_even[k], y_odd[k])
-        yd += _term(d[k], y_even[k], y_odd[k])
-    return xa, xb, xc, xd, ya, yb, yc, yd
+@numba.njit(**_IN_ORDER, forceinline=True)
+def _add_sums(out: Array, row: int, start: int, outputs: Any, sums: Any, scales: Array) -> None:
+    for stream in range(STREAMS):
+        output = outputs[stream]
+        if stream == 0 or output > outputs[stream - 1]:
+            for below in range(len(sums) // STREAMS):
+                out[row + below, start + output] += sums[below * STREAMS + stream] * scales[output]
 
 
-@numba.njit(**OPTIONS, forceinline=True)
-def _add_sums(out: Array, row: int, start: int, first: int, apart: int, sums: Any, scales: Array) -> None:
-    for stream in range(4):
-        output = first + stream * apart
-        if output < len(scales):
-            out[row, start + output] += sums[stream] * scales[output]
+@numba.njit(**_IN_ORDER)
+def _add_last_columns(out: Array, start: int, dealt: Array, words: Array, scales: Array, count: int) -> None:
+    """Those that fill no vector. The published models have none."""
+    for row in range(len(dealt)):
+        for output in range(len(words)):
+            for k in range(words.shape[1] - count, words.shape[1]):
+                term = _term(words[output, k], dealt[row, 0, k], dealt[row, -1, k])
+                out[row, start + output] += term * scales[output]
 
 
 @numba.njit(**OPTIONS, parallel=True)
@@ -119,17 +116,28 @@ def add_product(
 ) -> None:
     """Add to `out`'s columns from `start`. `scales` are the weight's rows'; the other two may be empty."""
     dealt = _dealt(x, scale, eps, column_scales, words.shape[1])
-    rows, last, apart = len(x), len(words) - 1, (len(words) + 3) // 4
+    rows, (height, width) = len(x), words.shape
+    apart = (height + STREAMS - 1) // STREAMS
+    # The next rows of the weight are fetched evenly over all the tiles that work on these.
+    size, tiles = width * words.itemsize, max(1, rows // TALLEST + (rows % TALLEST + 1) // 2)
+    share, pace = size // tiles, (LANES * words.itemsize + tiles - 1) // tiles
     for index in numba.prange(apart):
         first: Any = np.int64(index)
-        a, b = words[first], words[min(first + apart, last)]
-        c, d = words[min(first + 2 * apart, last)], words[min(first + 3 * apart, last)]
-        for row in range(0, rows - 1, 2):
-            sums = _eight_sums(a, b, c, d, dealt[row], dealt[row + 1])
-            _add_sums(out, row, start, first, apart, sums[:4], scales)
-            _add_sums(out, row + 1, start, first, apart, sums[4:], scales)
-        if rows % 2:
-            _add_sums(out, rows - 1, start, first, apart, _four_sums(a, b, c, d, dealt[rows - 1]), scales)
+        outputs = _outputs(first, apart, height)
+        row, ahead = 0, size
+        while row < rows:
+            if row + TALLEST <= rows:
+                _add_sums(out, row, start, outputs, _tall(words, outputs, dealt, row, ahead, pace), scales)
+                row += TALLEST
+            elif row + 2 <= rows:
+                _add_sums(out, row, start, outputs, _pair(words, outputs, dealt, row, ahead, pace), scales)
+                row += 2
+            else:
+                _add_sums(out, row, start, outputs, _single(words, outputs, dealt, row, ahead, pace), scales)
+                row += 1
+            ahead += share
+    if width % LANES:
+        _add_last_columns(out, start, dealt, words, scales, width % LANES)
 
 
 @numba.njit(**OPTIONS)

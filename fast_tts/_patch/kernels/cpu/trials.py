@@ -32,7 +32,7 @@ def check(dtype: torch.dtype, quantize: bool) -> None:
         gate_up, down = (
             kernels.adopt((normal(*shape).sign() / 8).to(stored)) for shape in ((256, 200), (50, 128))
         )
-        gated, residual = kernels.norm_gated(normal(3, 200), normal(200), 1e-6, [gate_up]), normal(3, 50)
+        gated, residual = kernels.norm_gated(normal(7, 200), normal(200), 1e-6, [gate_up]), normal(7, 50)
         kernels.add_linear_(residual, gated, down)
         heads = [kernels.linear(residual, normal(9, 50).to(kind)) for kind in (stored, torch.float32)]
         rope = normal(9, 8).repeat(1, 4) * torch.tensor([1.0, 1, -1, 1]).repeat_interleave(8)
