@@ -1,7 +1,11 @@
 """The CPU's paths: bfloat16 weights read in place, int8, and threads."""
 
 import copy
+import gc
+import shutil
+import sys
 import threading
+from pathlib import Path
 
 import numba
 import pytest
@@ -94,6 +98,23 @@ def test_the_default_encodes_a_clip_in_float32(checkpoint, shared_model):
         for model in (load_model(checkpoint("base"), "cpu"), shared_model("base"))
     )
     assert snr_db(exact, default) > 80
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's list of mapped files")
+@pytest.mark.parametrize("packs", [True, False])
+def test_the_codecs_file_is_let_go_once_it_is_read(checkpoint, monkeypatch, tmp_path, packs):
+    if not packs:  # Which convolutions are packed depends on the processor.
+        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    folder = shutil.copytree(checkpoint(), tmp_path / "own")
+
+    def mappings():
+        gc.collect()
+        return Path("/proc/self/maps").read_text().count(str(folder / "speech_tokenizer"))
+
+    model = load_model(folder, "cpu")
+    stocks_own = mappings()
+    model.prepare_streaming()
+    assert 0 < mappings() <= stocks_own
 
 
 def test_a_float32_checkpoint_is_not_rounded(tmp_path):

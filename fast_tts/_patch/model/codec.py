@@ -140,7 +140,15 @@ def float32_decoder(speech_tokenizer: Any, device: torch.device) -> Any:
         raise ModelError(
             f"cannot read the codec's float32 weights from {path}; load the model again"
         ) from error
-    # Convolutions are laid out anew. With the rest copied, nothing then holds this mapping of the file.
-    weights = {name: w.to(device, torch.float32, copy=w.ndim != 3) for name, w in weights.items()}
+    # With the rest copied, nothing holds this mapping of the file once the codec is built.
+    weights = {
+        name: weight.to(device, torch.float32, copy=not _is_laid_out_anew(weight))
+        for name, weight in weights.items()
+    }
     decoder.load_state_dict(weights, assign=True)
     return decoder
+
+
+def _is_laid_out_anew(weight: Tensor) -> bool:
+    """Convolutions are made time-major. One with a single tap or input channel already is."""
+    return weight.ndim == 3 and min(weight.shape[1:]) > 1
