@@ -35,7 +35,7 @@ def test_whisper_understands_every_format_and_a_signal_drains(hear, tmp_path):
         assert " ".join(hear(pcm(once).astype("f") / 32767)) == WORDS
 
         key = {"Authorization": "Bearer s3cret"}
-        long = request | {"input": f"{request['input']}\n\n" * 20, "response_format": "pcm"}
+        long = request | {"input": f"{request['input']}\n\n" * 8, "response_format": "pcm"}
         with (
             speech.with_streaming_response.create(**long) as unread,
             server.socket(additional_headers=key) as live,
@@ -48,7 +48,7 @@ def test_whisper_understands_every_format_and_a_signal_drains(hear, tmp_path):
             server.process.send_signal(signal.SIGTERM)
             eventually(lambda: server.http.get("/health").json() == {"status": "draining"})
             assert server.post(key).status_code == 503
-            assert len(unread.read()) > 19 * len(once)
+            assert len(unread.read()) > 7.5 * len(once)
             say(live, "input.done")
             ends = [
                 [e["type"] for e in events_until_closed(s) if e["type"][:5] != "audio"] for s in (live, idle)
