@@ -7,6 +7,8 @@ from typing import Any
 import ray
 from pydantic import TypeAdapter
 from ray import serve
+from ray.exceptions import TaskCancelledError
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fast_tts._patch import serving
 from fast_tts.errors import InputError
@@ -41,7 +43,9 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
         service = Service(settings)
         service.load()
         service.state = "ready"
-        return create_app(service)
+        app = create_app(service)
+        app.add_middleware(_reporting_disconnects)
+        return app
 
     # Ray's default of five would cap the batch. An open WebSocket counts as a request there.
     capacity = (settings.max_streams or _MOST_STREAMS) + settings.max_queue
@@ -54,6 +58,21 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
         graceful_shutdown_timeout_s=_DRAIN_SEC,
     )
     return deployment.bind()
+
+
+def _reporting_disconnects(app: ASGIApp) -> ASGIApp:
+    """When a client leaves, Ray's `receive` may raise instead, which would count as the server's failure."""
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        async def message() -> Message:
+            try:
+                return await receive()
+            except TaskCancelledError:
+                return {"type": f"{scope['type']}.disconnect", "code": 1006}
+
+        await app(scope, message, send)
+
+    return call
 
 
 def _count_gpus() -> int:

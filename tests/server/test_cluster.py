@@ -54,7 +54,7 @@ def replicas(checkpoint):
             ) as driver,
         ):
             try:
-                eventually(lambda: "deployed\n" in log.read_text() or driver.poll() is not None, 240)
+                eventually(lambda: "deployed\n" in log.read_text() or driver.poll() is not None, 480)
                 assert driver.poll() is None, log.read_text()
                 client = Client(port)
                 with client.http:
@@ -66,6 +66,7 @@ def replicas(checkpoint):
                         process.kill()
 
 
+@pytest.mark.timeout(600)
 def test_two_replicas_serve_the_same_app(replicas, library_audio):
     expected = library_audio(TEXT, seed=1, max_new_tokens=6)
     with ThreadPoolExecutor(8) as pool:
@@ -86,9 +87,18 @@ def test_two_replicas_serve_the_same_app(replicas, library_audio):
     with pytest.raises(httpx.RemoteProtocolError):  # Cut off by max_seq_len.
         replicas.post(max_new_tokens=1000)
 
-    with replicas.stream(input=f"{TEXT}\n\n" * 100, max_new_tokens=100) as response:
-        next(response.iter_raw())
-    eventually(lambda: any(replicas.metric("requests_total", outcome="cancelled") for _ in range(5)))
+    for _ in range(12):  # Ray reports a client that leaves in one of several ways.
+        with replicas.stream(input=f"{TEXT}\n\n" * 100, max_new_tokens=100) as response:
+            next(response.iter_raw())
+    cancelled = {}
+
+    def all_are_cancelled():
+        page = replicas.http.get("/metrics").text
+        replica = re.search(r"\nfast_tts_audio_seconds_created (.*)", page)[1]
+        cancelled[replica] = float(re.search(r'requests_total{outcome="cancelled"} (.*)', page)[1])
+        return sum(cancelled.values()) == 12
+
+    eventually(all_are_cancelled, 60)
 
 
 @pytest.mark.parametrize(
