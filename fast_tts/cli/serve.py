@@ -13,6 +13,7 @@ from importlib.util import find_spec
 
 from fast_tts.cli.voices import model_for
 from fast_tts.errors import CompatibilityError, FastTTSError
+from fast_tts.server.garbage import exempt_what_is_loaded
 from fast_tts.server.settings import API_KEY_VARIABLE, Settings
 
 logger = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             _say(f"listening on {url}; loading {service.model_id}")
             service.load()
+            exempt_what_is_loaded()
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda number, _: signals.append(number))
             service.state = "ready"

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from fast_tts.engine import FastTTS
 from fast_tts.errors import InputError
 from fast_tts.server.allowance import Allowance
 from fast_tts.server.failures import CANCELLED, Failure, bad_value, blaming, failure_of
+from fast_tts.server.garbage import collect_in_turn
 from fast_tts.server.messages import Manner, TaskType
 from fast_tts.server.metrics import Metrics
 from fast_tts.server.settings import Settings
@@ -43,6 +45,7 @@ class Service:
         self.created = int(time.time())
         self.state: Literal["loading", "ready", "draining"] = "loading"
         self.streams = self.in_flight = self.sockets = 0
+        self._ended = count(1)
         self.metrics = Metrics()
         self.metrics.in_flight.set_function(lambda: self.in_flight)
 
@@ -87,6 +90,7 @@ class Service:
         finally:
             self.in_flight -= 1
             self.metrics.requests.labels(outcome).inc()
+            collect_in_turn(next(self._ended))
 
     def allowance(self, param: str) -> Allowance:
         return Allowance(param, self.settings.max_text_chars)

@@ -1,10 +1,12 @@
 """Who is let in, the limits, and clients that leave or stall."""
 
+import gc
 import json
 import socket
 import threading
 from contextlib import ExitStack, contextmanager
 
+import av.filter
 import openai
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -177,3 +179,18 @@ def test_clients_that_stop_reading_or_sending_are_dropped_in_time(checkpoint):
             eventually(lambda: impatient.metric("requests_total", outcome="cancelled") == 2, 60)
             impatient.wait_until_idle()
             assert not b"".join(iter(lambda: connection.recv(65536), b"")).endswith(b"\r\n0\r\n\r\n")
+
+
+def test_what_requests_leave_in_cycles_is_soon_freed(server):
+    def graphs():
+        return sum(type(found) is av.filter.Graph for found in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = graphs()
+        for _ in range(40):
+            assert server.post(response_format="mp3", max_new_tokens=2).status_code == 200
+        assert graphs() - before <= 20
+    finally:
+        gc.enable()
