@@ -22,7 +22,7 @@ from fast_tts._patch.loading import choose_device, choose_dtype, describe_device
 from fast_tts._patch.runtime.warmup import AUTOMATIC
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.options import BACKENDS
-from fast_tts.testing.crowd import measure_crowd
+from fast_tts.testing.load_test import run_load_test
 from fast_tts.testing.measuring import FRAME_MS, argument_parser, checkpoint_folder, conditions
 
 # Speaks at most so many frames, as chunks whose first item is the audio.
@@ -57,10 +57,10 @@ def load_ours(
 
 def load_stock(folder: Path, arguments: argparse.Namespace) -> Engine:
     apply_patch()
-    from fast_tts._patch.weights import stock_model
+    from fast_tts._patch.weights import qwen_tts_model
 
     device = choose_device(arguments.torch_device)
-    model = stock_model(folder, device, choose_dtype(arguments.dtype, device))
+    model = qwen_tts_model(folder, device, choose_dtype(arguments.dtype, device))
     return Engine(
         "eager",
         lambda frames: [model.generate_custom_voice(*_utterance(arguments), max_new_tokens=frames + 1)[0]],
@@ -187,7 +187,7 @@ def measure_streams(variant: dict[str, Any], folder: Path, arguments: argparse.N
 
         list(speak(min(_WARM_UP_FRAMES, arguments.frames), 0))
         for clients in sorted({1, arguments.streams}):
-            row = measure_crowd(partial(speak, arguments.frames), clients, arguments.runs)
+            row = run_load_test(partial(speak, arguments.frames), clients, arguments.runs)
             results[f"{name}, {clients}"] = row | {"backend": tts._backend, "peak_memory_gb": peak() / 1e9}
     alone = results[f"{name}, 1"]["audio_per_second"]
     return {key: row | {"against_one": row["audio_per_second"] / alone} for key, row in results.items()}

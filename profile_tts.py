@@ -44,9 +44,9 @@ def build_request(model: Any, arguments: argparse.Namespace) -> Request:
 def count_launches(arguments: argparse.Namespace) -> dict[str, dict[str, int]]:
     """What one frame of one stream launches on a GPU in bfloat16. Counting needs no GPU and no weights."""
     apply_patch()
-    from fast_tts._patch.weightless import LaunchCounter, weightless_runner
+    from fast_tts._patch.diagnostics.meta_device import LaunchCounter, meta_runner
 
-    runner = weightless_runner(*checkpoint_configs(arguments), torch.bfloat16, _OPTIONS)
+    runner = meta_runner(*checkpoint_configs(arguments), torch.bfloat16, _OPTIONS)
     counter = LaunchCounter()
     choices = {"plain": runner.kernels}
     if find_spec("triton"):

@@ -21,7 +21,7 @@ from fast_tts.errors import (
 
 if TYPE_CHECKING:
     from fast_tts.engine import FastTTS, FastTTSv14
-    from fast_tts.playback import Playback
+    from fast_tts.output.playback import Playback
     from fast_tts.player import StreamingAudioPlayer
     from fast_tts.results import Chunk, Result
     from fast_tts.text.documents import read_document
@@ -54,7 +54,7 @@ _LAZY_MODULES = {
     "Chunk": "results",
     "FastTTS": "engine",
     "FastTTSv14": "engine",
-    "Playback": "playback",
+    "Playback": "output.playback",
     "Result": "results",
     "StreamingAudioPlayer": "player",
     "Voice": "voices.voice",

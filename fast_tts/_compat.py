@@ -18,7 +18,7 @@ from fast_tts.errors import CompatibilityError, first_line
 
 # transformers 5 can load the model and then speak garbage.
 SUPPORTED_VERSIONS = {"qwen-tts": ">=0.1.1,<0.2", "transformers": ">=4.57,<5", "torch": ">=2.5.1"}
-_MEND_QWEN_TTS = 'pip install --force-reinstall --no-deps "qwen-tts==0.1.1"'
+_REINSTALL_QWEN_TTS = 'pip install --force-reinstall --no-deps "qwen-tts==0.1.1"'
 
 _LAYER = """input_layernorm.weight post_attention_layernorm.weight mlp.gate_proj.weight mlp.up_proj.weight
     mlp.down_proj.weight self_attn.q_proj.weight self_attn.k_proj.weight self_attn.v_proj.weight
@@ -81,7 +81,7 @@ def check() -> None:
         for owner, names in _RELIED_ON.items():
             attrgetter(*(f"{owner}.{name}" for name in names.split()))(skeleton)
     except (ImportError, AttributeError, TypeError, KeyError) as error:
-        message = f"qwen-tts is not as fast_tts expects ({first_line(error)}); run: {_MEND_QWEN_TTS}"
+        message = f"qwen-tts is not as fast_tts expects ({first_line(error)}); run: {_REINSTALL_QWEN_TTS}"
         raise CompatibilityError(message) from error
 
 

@@ -12,14 +12,15 @@ import huggingface_hub
 from huggingface_hub.errors import EntryNotFoundError, HFValidationError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
+from fast_tts.demo import DEMO, DEMO_FILES
+from fast_tts.demo.build import demo_folder
+from fast_tts.demo.vocabulary import Vocabulary
 from fast_tts.errors import InputError, ModelError, first_line
 from fast_tts.options import DEFAULT_MODEL
 from fast_tts.text.languages import AUTO, language_name
-from fast_tts.text.words import Vocabulary
+from fast_tts.text.rules import TextRules
 
 CUSTOM_VOICE, BASE, VOICE_DESIGN = "custom_voice", "base", "voice_design"
-DEMO = "demo"
-DEMO_FILES = Path(__file__).parent / "testing" / "demo_voice"
 
 # For each kind of checkpoint: its published name, its job, and one to point users to.
 _KINDS = {
@@ -49,7 +50,7 @@ class CheckpointInfo:
     size: str
     speakers: tuple[str, ...]
     languages: tuple[str, ...]
-    vocabulary: Vocabulary | None  # Only the demo voice has one.
+    text_rules: TextRules
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "CheckpointInfo":
@@ -58,10 +59,8 @@ class CheckpointInfo:
             raise ModelError(f"this is not a Qwen3-TTS 12Hz checkpoint; try {DEFAULT_MODEL}")
         languages = (name for name in talker.get("codec_language_id") or () if "dialect" not in name)
         speakers = tuple(sorted(talker.get("spk_id") or ()))
-        vocabulary = (
-            Vocabulary(tuple(demo["words"]), demo["most_words"]) if (demo := config.get("demo")) else None
-        )
-        return cls(kind, str(config.get("tts_model_size")), speakers, (AUTO, *sorted(languages)), vocabulary)
+        rules = Vocabulary(**config[DEMO]) if DEMO in config else TextRules()
+        return cls(kind, str(config.get("tts_model_size")), speakers, (AUTO, *sorted(languages)), rules)
 
     @property
     def follows_instructions(self) -> bool:
@@ -70,8 +69,8 @@ class CheckpointInfo:
     def require(self, kind: str, otherwise: str = "", example: str | None = None) -> None:
         if kind != self.kind:
             job, example = _KINDS[kind][1], example or example_of(kind)
-            mend = f"{otherwise}, or use {example}" if otherwise else f"use {example}"
-            raise InputError(f"a {_KINDS[self.kind][0]} checkpoint cannot {job}; {mend}")
+            fix = f"{otherwise}, or use {example}" if otherwise else f"use {example}"
+            raise InputError(f"a {_KINDS[self.kind][0]} checkpoint cannot {job}; {fix}")
 
     def published_name(self, kind: str) -> str:
         """The published checkpoint of that kind which is nearest to this one in size."""
@@ -123,6 +122,8 @@ def read_info(model: str | os.PathLike[str]) -> CheckpointInfo:
 
 def find_checkpoint(model: str | os.PathLike[str]) -> Path:
     """The folder of a whole checkpoint, downloaded first if `model` is a hub name that is not cached."""
+    if model == DEMO:
+        return demo_folder()
     read_info(model)  # Fails within seconds, and before gigabytes of the wrong model arrive.
     folder = _local_folder(model) or download(
         str(model), lambda folder: not missing_files(folder), otherwise=_WITHOUT_A_DOWNLOAD

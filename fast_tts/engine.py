@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from fast_tts._patch.loading import load_model
-from fast_tts.asynchronous import AsyncPieces, chunks_of
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.audio.clips import Clip
 from fast_tts.audio.files import Destination
 from fast_tts.checkpoint import BASE, VOICE_DESIGN, read_info
 from fast_tts.errors import GenerationError, InputError
 from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, EngineOptions, check_number
-from fast_tts.playback import Playback
-from fast_tts.producer import Producer
-from fast_tts.recording import Recording
-from fast_tts.recording.journal import Journal
+from fast_tts.output.files import OutputFiles
+from fast_tts.output.playback import Playback
+from fast_tts.output.resume import ResumeFile
+from fast_tts.pipeline.aio import AsyncPieces, chunks_of
+from fast_tts.pipeline.producer import Producer
+from fast_tts.pipeline.request import SynthesisRequest, Text, make_synthesis_request
+from fast_tts.pipeline.stats import Stats
 from fast_tts.results import Backend, Chunk, Result
-from fast_tts.script import Script, Text, make_script
-from fast_tts.tally import Tally
 from fast_tts.text.checks import check_speakable
 from fast_tts.text.sentences import load_rules
 from fast_tts.voices.samples import sample_text
@@ -39,7 +39,7 @@ class FastTTS:
     `device` is where the model runs; `device_id` is the audio output, by index or by name.
 
     The text is a string, or an iterable of its pieces. Every method that speaks takes the keyword options
-    of `fast_tts.script.make_script` and of `GenerationOptions`. Threads may share one instance.
+    of `make_synthesis_request` and of `GenerationOptions`. Threads may share one instance.
     """
 
     def __init__(
@@ -69,12 +69,12 @@ class FastTTS:
 
     def stream(self, text: Text, **options: Any) -> Generator[Chunk, None, None]:
         """Check the arguments, and return chunks as they are made. Closing the iterator stops the model."""
-        return self._producer(self._script(text, options)).chunks()
+        return self._producer(self._request(text, options)).chunks()
 
     def astream(self, text: Text | AsyncIterable[str | None], **options: Any) -> AsyncGenerator[Chunk, None]:
         """As `stream`, for asyncio. The text may be an async iterable too."""
         source = AsyncPieces(text) if isinstance(text, AsyncIterable) else text
-        producer = self._producer(self._script(source, options))
+        producer = self._producer(self._request(source, options))
         return chunks_of(producer, source if isinstance(source, AsyncPieces) else None)
 
     def speak(self, text: Text, *, min_start_sec: float = 0.0, **options: Any) -> Playback:
@@ -94,9 +94,9 @@ class FastTTS:
         **options: Any,
     ) -> Result:
         """Speak, and return when all has been heard. `save_wav` is written even with no audio output."""
-        with closing(Recording(save_wav, subtitles)) as recording:
+        with closing(OutputFiles(save_wav, subtitles)) as files:
             playback = self._playback(text, min_start_sec, options)
-            result = playback._play(_each(recording.write, on_chunk), has_file=save_wav is not None)
+            result = playback._play(_each(files.write, on_chunk), has_file=save_wav is not None)
         if result.cancelled:
             raise GenerationError("FastTTS was closed while it was speaking")
         return result
@@ -104,9 +104,9 @@ class FastTTS:
     def synthesize(self, text: Text, **options: Any) -> Result:
         """Generate the whole text into `result.audio`."""
         pieces: list[Samples] = []
-        tally = Tally(self._backend, self._producer(self._script(text, options), self._max_streams))
-        tally.drain(lambda chunk: pieces.append(chunk.audio))
-        return replace(tally.result(), audio=np.concatenate(pieces))
+        stats = Stats(self._backend, self._producer(self._request(text, options), self._max_streams))
+        stats.drain(lambda chunk: pieces.append(chunk.audio))
+        return replace(stats.result(), audio=np.concatenate(pieces))
 
     def save(
         self,
@@ -123,32 +123,32 @@ class FastTTS:
         With `resume`, progress is kept beside the file until it is finished, and taken up if it is there.
         """
         with ExitStack() as cleanup:
-            recording = cleanup.enter_context(closing(Recording(path, subtitles)))
-            script, journal = self._script(text, options), None
+            files = cleanup.enter_context(closing(OutputFiles(path, subtitles)))
+            request, resume_file = self._request(text, options), None
             is_path = isinstance(path, str | os.PathLike)
             if resume:
                 if not (isinstance(path, str | os.PathLike) and isinstance(text, str)):
                     raise InputError("resume needs the whole text as one string, and the path of a file")
-                journal = cleanup.enter_context(closing(Journal(path, self._info, script)))
+                resume_file = cleanup.enter_context(closing(ResumeFile(path, self._info, request)))
             # An open file may be a pipe to a listener.
             producer = self._producer(
-                script, self._max_streams if is_path else 0, journal.segments if journal else 0
+                request, self._max_streams if is_path else 0, resume_file.segments if resume_file else 0
             )
-            tally = Tally(self._backend, producer)
-            for chunk in journal.replay() if journal else ():
-                _each(tally.count, recording.write, on_chunk)(chunk)
+            stats = Stats(self._backend, producer)
+            for chunk in resume_file.replay() if resume_file else ():
+                _each(stats.count, files.write, on_chunk)(chunk)
             try:
-                tally.drain(_each(journal.write if journal else None, recording.write, on_chunk))
+                stats.drain(_each(resume_file.write if resume_file else None, files.write, on_chunk))
             except (KeyboardInterrupt, GenerationError):
                 for chunk in producer.unfinished():
-                    recording.write(chunk)
-                    if journal:
-                        journal.is_needed = True
+                    files.write(chunk)
+                    if resume_file:
+                        resume_file.is_needed = True
                 raise
-            if journal:
-                recording.close()
-                journal.close(finished=True)
-            return tally.result()
+            if resume_file:
+                files.close()
+                resume_file.close(finished=True)
+            return stats.result()
 
     def clone_voice(self, audio: FilePath | Clip, transcript: str | None = None) -> Voice:
         """A voice from a clip, and its exact words if you have them. It needs a Base checkpoint."""
@@ -193,20 +193,20 @@ class FastTTS:
             raise InputError("this FastTTS is closed")
         return self._model
 
-    def _script(self, text: Text, options: dict[str, Any]) -> Script:
+    def _request(self, text: Text, options: dict[str, Any]) -> SynthesisRequest:
         self._open_model()
-        return make_script(self._info, self._speaker, text, **options)
+        return make_synthesis_request(self._info, self._speaker, text, **options)
 
-    def _producer(self, script: Script, width: int = 0, first_index: int = 0) -> Producer:
-        producer = Producer(self._open_model(), self._info, script, width, first_index)
+    def _producer(self, request: SynthesisRequest, width: int = 0, first_index: int = 0) -> Producer:
+        producer = Producer(self._open_model(), self._info, request, width, first_index)
         self._running.add(producer)
         return producer
 
     def _playback(self, text: Text, min_start_sec: float, options: dict[str, Any]) -> Playback:
         check_number("min_start_sec", min_start_sec, float, 0)
-        script = self._script(text, options)
+        request = self._request(text, options)
         playback = Playback(
-            self._producer(script), self._device_id, self._backend, min_start_sec, script.speed
+            self._producer(request), self._device_id, self._backend, min_start_sec, request.speed
         )
         self._running.add(playback)
         return playback

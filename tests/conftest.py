@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from fast_tts import FastTTS, ModelError, apply_patch
+from fast_tts._patch.diagnostics import transcription
 from fast_tts._patch.loading import load_model
 from fast_tts._patch.runtime.runner import Runner
-from fast_tts.testing import make_checkpoint, transcription
+from fast_tts.testing import make_checkpoint
 from fast_tts.testing.demo import make_base_twin
 from fast_tts.text.words import words_of
 from tests.support import sound_card

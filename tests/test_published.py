@@ -9,8 +9,8 @@ from statistics import mean
 import pytest
 
 from fast_tts import FastTTS
-from fast_tts.doctor.examination import Examination
-from fast_tts.testing.demo import REFERENCE_CLIP, REFERENCE_TEXT
+from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
+from fast_tts.doctor.model_checks import ModelChecks
 from tests.support.hub import online
 
 PUBLISHED = os.environ.get("MODEL_PATH")
@@ -40,8 +40,8 @@ def examine(tts, sentences):
     """
     voices, rates = VOICES[tts._info.kind], []
     for number, (language, text) in enumerate(sentences):
-        examination = Examination(tts, text, language=language, **voices[number % len(voices)])
-        findings = dict(examination.findings(with_whisper=True))
+        model_checks = ModelChecks(tts, text, language=language, **voices[number % len(voices)])
+        findings = dict(model_checks.findings(with_whisper=True))
         rates.append(min(1, findings.pop("words").values["word_error_rate"]))
         assert not {name: finding for name, finding in findings.items() if finding.status == "fail"}, text
         assert findings["segments"].status == "ok", text

@@ -14,7 +14,7 @@ from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.kernels.tuning import Tuning
 from fast_tts._patch.runtime import warmup
 from fast_tts.options import EngineOptions
-from fast_tts.testing import crowd
+from fast_tts.testing import load_test
 from tests.support.replay import pretend_cuda
 
 TINY = ["--synthetic", "tiny", "--frames", "5", "--torch-device", "cpu"]
@@ -38,9 +38,9 @@ def test_on_a_gpu_the_benchmark_times_each_backend():
 def test_the_sweep_keeps_each_gain_and_passes_over_noise_and_failures():
     def measure(tuning, stage):
         failed = float("inf") if tuning.vector_bytes == 8192 else 0
-        return 10 - tuning.overlap - (tuning.draw_warps == 16) - 0.01 * (tuning.key_block == 32) + failed
+        return 10 - tuning.overlap - (tuning.sampling_warps == 16) - 0.01 * (tuning.key_block == 32) + failed
 
-    assert tune_gpu.sweep(measure) == Tuning(overlap=True, draw_warps=16)
+    assert tune_gpu.sweep(measure) == Tuning(overlap=True, sampling_warps=16)
 
 
 def test_the_tuning_command_from_sweep_to_table(capsys, monkeypatch, one_process):
@@ -100,7 +100,7 @@ def test_the_benchmark_of_streams(capsys, one_process):
 
 def test_a_crowd_counts_audio_and_late_chunks_and_ends_on_an_error(monkeypatch):
     clock = Namespace(now=1.0)
-    monkeypatch.setattr(crowd, "perf_counter", lambda: clock.now)
+    monkeypatch.setattr(load_test, "perf_counter", lambda: clock.now)
 
     def speak(seed):
         for index, wait in enumerate((0.25, 0.5, 2.5)):
@@ -108,7 +108,7 @@ def test_a_crowd_counts_audio_and_late_chunks_and_ends_on_an_error(monkeypatch):
             clock.now += wait
             yield np.zeros(24_000)
 
-    assert crowd.measure_crowd(speak, 1, 2) == {
+    assert load_test.run_load_test(speak, 1, 2) == {
         "audio_per_second": 5 / 6.25,
         "first_audio_p50_ms": 250,
         "first_audio_p95_ms": 250,
@@ -116,7 +116,7 @@ def test_a_crowd_counts_audio_and_late_chunks_and_ends_on_an_error(monkeypatch):
         "chunks": 6,
     }
     with pytest.raises(ZeroDivisionError):
-        crowd.measure_crowd(lambda seed: [np.zeros(int(1 / (seed - 1)) ** 2)], 3, 2)
+        load_test.run_load_test(lambda seed: [np.zeros(int(1 / (seed - 1)) ** 2)], 3, 2)
 
 
 def test_the_profile(capsys, tmp_path):

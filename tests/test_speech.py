@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from fast_tts._patch.diagnostics.transcription import word_error_rate
 from fast_tts.cli import main
-from fast_tts.testing.demo import REFERENCE_CLIP, REFERENCE_TEXT
-from fast_tts.testing.transcription import word_error_rate
+from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
 from fast_tts.text.words import words_of
 from tests.support.sound_card import sound_of
 from tests.support.speech import eventually

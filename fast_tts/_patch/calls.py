@@ -10,7 +10,7 @@ from fast_tts._patch.requests import new_seed
 from fast_tts._patch.runtime.stream import StreamReader
 from fast_tts.audio import Samples
 from fast_tts.checkpoint import CheckpointInfo
-from fast_tts.script import Script
+from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.voices.choice import usable_instruction
 from fast_tts.voices.voice import Voice
 
@@ -24,21 +24,24 @@ def clone_prompt(model: Any, voice: Voice, is_cancelled: Callable[[], bool] = la
 
 
 def stock_call(
-    model: Any, info: CheckpointInfo, script: Script, is_cancelled: Callable[[], bool] = lambda: False
+    model: Any,
+    info: CheckpointInfo,
+    request: SynthesisRequest,
+    is_cancelled: Callable[[], bool] = lambda: False,
 ) -> tuple[str, dict[str, Any]]:
     """A stock method's name, and its arguments but for the text. Its `_streaming` twin takes the same."""
-    voice, instruct = script.voice, usable_instruction(info, script.instruct)
+    voice, instruct = request.voice, usable_instruction(info, request.instruct)
     # For clones, stock's default of feeding the text a token at a time is blamed for rushed speech.
-    shared = {"language": script.language, "non_streaming_mode": not script.word_by_word}
+    metadata = {"language": request.language, "non_streaming_mode": not request.word_by_word}
     if isinstance(voice, str):
-        return "generate_custom_voice", {**shared, "speaker": voice, "instruct": instruct}
+        return "generate_custom_voice", {**metadata, "speaker": voice, "instruct": instruct}
     if voice.clip:
         return "generate_voice_clone", {
-            **shared,
+            **metadata,
             "voice_clone_prompt": clone_prompt(model, voice, is_cancelled),
         }
     description = " ".join(dict.fromkeys(filter(None, (voice.description, instruct))))
-    return "generate_voice_design", {**shared, "instruct": description}
+    return "generate_voice_design", {**metadata, "instruct": description}
 
 
 class Utterance:
@@ -75,9 +78,9 @@ class Speaker:
     new_seed = staticmethod(new_seed)
 
     def __init__(
-        self, model: Any, info: CheckpointInfo, script: Script, is_cancelled: Callable[[], bool]
+        self, model: Any, info: CheckpointInfo, request: SynthesisRequest, is_cancelled: Callable[[], bool]
     ) -> None:
-        method, arguments = stock_call(model, info, script, is_cancelled)
+        method, arguments = stock_call(model, info, request, is_cancelled)
         self._speak = partial(getattr(model, f"{method}_streaming"), **arguments)
 
     def open(self, text: str, is_open: bool, options: dict[str, Any]) -> Utterance:

@@ -6,7 +6,7 @@ from typing import Any
 
 from fast_tts import _compat
 from fast_tts._patch import apply_patch
-from fast_tts.checkpoint import read_info
+from fast_tts.checkpoint import find_checkpoint, read_info
 from fast_tts.errors import InputError, ModelError, first_line
 from fast_tts.options import DTYPES, EngineOptions
 
@@ -28,15 +28,14 @@ def load_model(
     options.check_device(torch_device.type)
 
     from fast_tts._patch import weights
-    from fast_tts.testing.demo import find_model
 
     # Always from a folder: by name, transformers asks the hub even when everything is cached.
-    folder = find_model(model_path)
+    folder = find_checkpoint(model_path)
     try:
         if torch_device.type == "cpu":
             model = weights.load_on_cpu(folder, None if dtype == "auto" else torch_dtype, options.threads)
         else:
-            model = weights.stock_model(folder, torch_device, torch_dtype)
+            model = weights.qwen_tts_model(folder, torch_device, torch_dtype)
     except Exception as error:
         raise ModelError(f"cannot load {model_path} on {torch_device}: {first_line(error)}") from error
     _restore_qwen_pattern(model.processor.tokenizer)

@@ -158,8 +158,7 @@ def _stream(
     **voice: Any,
 ) -> StreamReader:
     overlay = Overlay.of(model)
-    if vocabulary := overlay.info.vocabulary:
-        text = vocabulary.utterance(text)
+    text = overlay.info.text_rules.for_prompt(text)
     prompt = overlay.prompts.build(text, overlay.info.language(language), whole_text_first, **voice)
     request = make_request(prompt, options, model._merge_generate_kwargs(), overlay.options.max_seq_len)
     return StreamReader(Stream(request), overlay.loop().notify, owner=model)

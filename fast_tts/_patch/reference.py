@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fast_tts._patch.kernels.cpu.threads import on_a_passing_thread
+from fast_tts._patch.kernels.cpu.threads import on_temporary_thread
 from fast_tts._patch.model.prompt import Reference
 from fast_tts.audio.clips import Clip, load_clip
 from fast_tts.errors import GenerationError, InputError, first_line
@@ -71,7 +71,7 @@ def _keep(model: Any, key: object, prompt: Any) -> Any:
 def _encode(model: Any, *arguments: Any) -> Any:
     encode = partial(model.create_voice_clone_prompt, *arguments)
     try:
-        return on_a_passing_thread(encode) if model.model.talker.device.type == "cpu" else encode()
+        return on_temporary_thread(encode) if model.model.talker.device.type == "cpu" else encode()
     except RuntimeError as error:
         raise GenerationError(f"cannot encode the reference clip: {first_line(error)}") from error
 

@@ -5,6 +5,7 @@ from typing import Any
 from fast_tts import _compat
 from fast_tts._patch import apply_patch
 from fast_tts._patch.loading import choose_device, choose_dtype
+from fast_tts.checkpoint import find_checkpoint
 from fast_tts.options import EngineOptions
 
 
@@ -12,11 +13,12 @@ def default_streams(model_path: str, device: str, dtype: str, options: EngineOpt
     _compat.check_versions()
     apply_patch()
     from fast_tts._patch.runtime.memory import streams_that_fit
-    from fast_tts.testing.demo import find_model
 
     chosen = choose_device(device)
     options.check_device(chosen.type)
-    return streams_that_fit(find_model(model_path), chosen, choose_dtype(dtype, chosen), options.max_seq_len)
+    return streams_that_fit(
+        find_checkpoint(model_path), chosen, choose_dtype(dtype, chosen), options.max_seq_len
+    )
 
 
 def local_gpus() -> int:

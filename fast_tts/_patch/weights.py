@@ -9,11 +9,11 @@ import torch
 from qwen_tts import Qwen3TTSModel
 
 from fast_tts._patch.kernels.cpu import compiled_kernels_work
-from fast_tts._patch.kernels.cpu.threads import on_a_passing_thread, use_threads
-from fast_tts._patch.model.codec import as_in_their_file
+from fast_tts._patch.kernels.cpu.threads import on_temporary_thread, use_threads
+from fast_tts._patch.model.codec import unmodified_codecs
 
 
-def stock_model(folder: Path, device: torch.device, dtype: torch.dtype | str) -> Any:
+def qwen_tts_model(folder: Path, device: torch.device, dtype: torch.dtype | str) -> Any:
     return Qwen3TTSModel.from_pretrained(
         str(folder), device_map=device, dtype=dtype, attn_implementation="sdpa"
     )
@@ -24,19 +24,19 @@ def load_on_cpu(folder: Path, dtype: torch.dtype | None, threads: int | None) ->
 
     def load() -> Any:
         use_threads(threads or torch.get_num_threads())
-        model = stock_model(folder, torch.device("cpu"), dtype or "auto")
+        model = qwen_tts_model(folder, torch.device("cpu"), dtype or "auto")
         if dtype is None:
-            _widen_what_gains(model.model)
+            _widen_if_faster(model.model)
         return model
 
-    return on_a_passing_thread(load)
+    return on_temporary_thread(load)
 
 
-def _widen_what_gains(stock: Any) -> None:
+def _widen_if_faster(stock: Any) -> None:
     talker = stock.talker
-    as_in_their_file.add(stock.speech_tokenizer.model.float())
+    unmodified_codecs.add(stock.speech_tokenizer.model.float())
     if not (
-        talker.dtype == torch.bfloat16 and compiled_kernels_work(torch.bfloat16) and _narrow_is_fast(talker)
+        talker.dtype == torch.bfloat16 and compiled_kernels_work(torch.bfloat16) and _bfloat16_is_fast(talker)
     ):
         stock.float()
     elif stock.speaker_encoder is not None:
@@ -47,7 +47,7 @@ def _widen_what_gains(stock: Any) -> None:
         stock.extract_speaker_embedding = partial(type(stock).extract_speaker_embedding, encoder)
 
 
-def _narrow_is_fast(talker: Any) -> bool:
+def _bfloat16_is_fast(talker: Any) -> bool:
     from fast_tts._patch.kernels.cpu.trials import float32_is_faster
 
     return not float32_is_faster([weight for weight in talker.model.layers.parameters() if weight.ndim == 2])

@@ -41,18 +41,18 @@ def _examine(arguments: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
     if finding.status == "fail":
         return
 
-    from fast_tts.doctor.examination import Examination  # Only now is torch known to import.
+    from fast_tts.doctor.model_checks import ModelChecks  # Only now is torch known to import.
 
-    examinations = []
+    loaded = []
     with ExitStack() as cleanup:
 
         def load() -> Finding:
             arguments.model = choose_model(arguments)
             settings = engine_options(arguments)
             tts = cleanup.enter_context(FastTTS(arguments.model, arguments.torch_device, **settings))
-            examinations.append(Examination(tts, arguments.text, **voice_options(arguments)))
+            loaded.append(ModelChecks(tts, arguments.text, **voice_options(arguments)))
             return Finding("ok", f"{arguments.model} loads", values={"model": arguments.model})
 
         yield "model", attempt(load)
-        for examination in examinations:
-            yield from examination.findings(arguments.transcribe)
+        for model_checks in loaded:
+            yield from model_checks.findings(arguments.transcribe)

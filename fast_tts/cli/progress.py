@@ -10,7 +10,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fast_tts.results import Chunk
 from fast_tts.text.checks import letters_of
-from fast_tts.text.tidying import PAUSE
+from fast_tts.text.normalize import PAUSE
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 
 from fast_tts.cli.voices import model_for
 from fast_tts.errors import CompatibilityError, FastTTSError
-from fast_tts.server.garbage import exempt_what_is_loaded
+from fast_tts.server.garbage import freeze_loaded_objects
 from fast_tts.server.settings import API_KEY_VARIABLE, Settings
 
 logger = logging.getLogger(__name__)
@@ -27,8 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise CompatibilityError(
             f'the server needs {", ".join(missing)}; run: pip install "qwen3-fast-tts[server]"'
         )
-    from fast_tts.server.listener import Listener, bind
     from fast_tts.server.service import Service
+    from fast_tts.server.thread import ServerThread, bind
 
     given = {setting.name: getattr(arguments, setting.name) for setting in fields(Settings)}
     given["model"] = model_for(arguments.model, arguments.speaker)
@@ -39,16 +39,16 @@ def run(arguments: argparse.Namespace) -> int:
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         if settings.api_key is None and not ipaddress.ip_address(host).is_loopback:
             logger.warning("anyone who can reach this port can use the server; set %s", API_KEY_VARIABLE)
-        listener, signals = Listener(service, bound), list[int]()
+        server_thread, signals = ServerThread(service, bound), list[int]()
 
         def wait_until(condition: Callable[[], object]) -> None:
-            while listener.is_alive and not condition():
+            while server_thread.is_alive and not condition():
                 time.sleep(_POLL_SECONDS)
 
         try:
             _say(f"listening on {url}; loading {service.model_id}")
             service.load()
-            exempt_what_is_loaded()
+            freeze_loaded_objects()
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda number, _: signals.append(number))
             service.state = "ready"
@@ -59,10 +59,12 @@ def run(arguments: argparse.Namespace) -> int:
                 _say(f"finishing {service.in_flight} requests; press Ctrl-C again to stop at once")
             wait_until(lambda: not (service.in_flight or service.sockets) or len(signals) > 1)
             deadline = time.monotonic() + settings.timeout_sec
-            wait_until(lambda: not listener.has_websockets or time.monotonic() > deadline or len(signals) > 1)
+            wait_until(
+                lambda: not server_thread.has_websockets or time.monotonic() > deadline or len(signals) > 1
+            )
         finally:
             was_broken_off = service.in_flight > 0 and len(signals) > 1
-            listener.stop(at_once=len(signals) != 1)
+            server_thread.stop(at_once=len(signals) != 1)
     if not signals:
         raise FastTTSError("the HTTP server stopped by itself; its log is above")
     return 128 + signals[-1] if was_broken_off else 0

@@ -12,19 +12,20 @@ from pathlib import Path
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.devices import choose_format, list_outputs
 from fast_tts.audio.files import Destination, check_path
-from fast_tts.checkpoint import DEMO, CheckpointInfo, read_info
+from fast_tts.checkpoint import CheckpointInfo, read_info
 from fast_tts.cli.arguments import engine_options, speech_options
 from fast_tts.cli.lists import print_outputs
 from fast_tts.cli.progress import progress_bar
 from fast_tts.cli.text_source import read_text
 from fast_tts.cli.voices import choose_model
+from fast_tts.demo import DEMO
 from fast_tts.engine import FastTTS
 from fast_tts.errors import AudioDeviceError, InputError
 from fast_tts.options import DEFAULT_MAX_CHARS, DEFAULT_SPEAKER, EngineOptions, check_number
-from fast_tts.recording import Recording
-from fast_tts.recording.journal import Journal, journal_path
+from fast_tts.output.files import OutputFiles
+from fast_tts.output.resume import ResumeFile, resume_path
+from fast_tts.pipeline.request import SynthesisRequest, Text, make_synthesis_request
 from fast_tts.results import Result
-from fast_tts.script import Script, Text, make_script
 from fast_tts.text.segments import Segment, Segmenter
 
 logger = logging.getLogger(__name__)
@@ -42,11 +43,11 @@ def run(arguments: argparse.Namespace) -> int:
     check_number("min_start_sec", arguments.min_start_sec, float, 0)
     engine_options(arguments)
     output, model = _check_output(arguments.output), choose_model(arguments)
-    Recording(None, arguments.subtitles)
+    OutputFiles(None, arguments.subtitles)
     info = read_info(model)
     with _quietly():
-        script = make_script(info, DEFAULT_SPEAKER, text, **options)
-    resume = _check_resume(arguments, output, info, script)
+        request = make_synthesis_request(info, DEFAULT_SPEAKER, text, **options)
+    resume = _check_resume(arguments, output, info, request)
 
     device, play = arguments.device, output is None or arguments.play
     if play:
@@ -74,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
                 try:
                     result = tts.save(text, output, resume=resume, **options)
                 except KeyboardInterrupt:
-                    if resume and journal_path(str(output)).exists():
+                    if resume and resume_path(str(output)).exists():
                         logger.warning("interrupted; run the same command with --resume to go on")
                     raise
         if result.speed < 1 and tts._could_quantize:
@@ -87,8 +88,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _print_segments(text: Text, arguments: argparse.Namespace) -> None:
     max_chars = DEFAULT_MAX_CHARS if arguments.max_chars is None else arguments.max_chars
-    vocabulary = read_info(DEMO).vocabulary if choose_model(arguments) == DEMO else None
-    for item in Segmenter(max_chars, arguments.language, vocabulary).of(
+    rules = read_info(DEMO).text_rules if choose_model(arguments) == DEMO else None
+    for item in Segmenter(max_chars, arguments.language, rules).of(
         text if isinstance(text, str) else "".join(filter(None, text))
     ):
         if isinstance(item, Segment):
@@ -108,25 +109,26 @@ def _quietly() -> Iterator[None]:
 
 
 def _check_resume(
-    arguments: argparse.Namespace, output: Destination | None, info: CheckpointInfo, script: Script
+    arguments: argparse.Namespace, output: Destination | None, info: CheckpointInfo, request: SynthesisRequest
 ) -> bool:
     """Whether to keep a journal. A document always has one, since nobody plans to be interrupted."""
     if not isinstance(output, Path) or arguments.play:
         if arguments.resume:
             raise InputError("--resume needs a file as --output, and no --play")
         return False
-    journal = journal_path(output)
-    if journal.exists():
+    resume_file = resume_path(output)
+    if resume_file.exists():
         if not arguments.resume:
             raise InputError(
-                f"{output} is unfinished; go on with --resume, or delete {journal} to start again"
+                f"{output} is unfinished; go on with --resume, or delete {resume_file} to start again"
             )
-        Journal(output, info, script).close()
+        ResumeFile(output, info, request).close()
     elif arguments.resume and output.exists():
         raise InputError(
-            f"there is nothing to resume: {output} has no {journal.name}; leave out --resume to replace it"
+            f"there is nothing to resume: {output} has no {resume_file.name}; "
+            "leave out --resume to replace it"
         )
-    return bool(arguments.resume or (arguments.file and script.pieces is None))
+    return bool(arguments.resume or (arguments.file and request.pieces is None))
 
 
 def _check_output(name: str | None) -> Destination | None:

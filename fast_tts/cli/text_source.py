@@ -11,7 +11,7 @@ from queue import Empty, Queue
 from typing import Any
 
 from fast_tts.errors import InputError
-from fast_tts.script import Text
+from fast_tts.pipeline.request import Text
 from fast_tts.text.checks import check_speakable
 from fast_tts.text.documents import read_document
 from fast_tts.text.documents.decoding import LARGEST_TEXT, decode, decoder_for, too_large

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fast_tts.server.failures import Failure
+from fast_tts.server.errors import APIError
 from fast_tts.server.settings import Settings
 
 PAGE_FILES = {"/": "index.html", "/page.css": "page.css", "/page.js": "page.js"}
@@ -29,26 +29,26 @@ class Access:
         self._listed = {_name_of(host) for host in settings.allow_host}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        failure = None if scope["type"] == "lifespan" else self._refusal(scope)
-        if failure is None:
+        api_error = None if scope["type"] == "lifespan" else self._refusal(scope)
+        if api_error is None:
             await self._app(scope, receive, send)
         elif scope["type"] == "http":
-            await failure.response()(scope, receive, send)
+            await api_error.response()(scope, receive, send)
         else:  # The handshake gets a 403.
             await send({"type": "websocket.close", "code": 1008})
 
-    def _refusal(self, scope: Scope) -> Failure | None:
+    def _refusal(self, scope: Scope) -> APIError | None:
         headers, settings = Headers(scope=scope), self._settings
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         # A site can point a name of its own at this address, and is then its own origin. It has no key.
         if settings.api_key is None and not self._is_ours(_name_of(headers.get("host", "localhost"))):
-            return Failure(
+            return APIError(
                 403, "unknown_host", "this host name is not the server's; list it with --allow-host"
             )
         if path != "/" and _is_from_another_site(headers):
-            return Failure(403, "cross_origin", "another site's page may not use this server")
+            return APIError(403, "cross_origin", "another site's page may not use this server")
         if path not in _OPEN_PATHS and not has_key(headers, settings):
-            return Failure(401, "invalid_api_key", "send the server's API key as Authorization: Bearer KEY")
+            return APIError(401, "invalid_api_key", "send the server's API key as Authorization: Bearer KEY")
         return None
 
     def _is_ours(self, name: str) -> bool:

@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from fast_tts.server.access import PAGE_FILES, Access, has_key
-from fast_tts.server.failures import Failure
+from fast_tts.server.errors import APIError
 from fast_tts.server.http import SpeechResponse
 from fast_tts.server.service import Service
 from fast_tts.server.websocket import Session
@@ -47,9 +47,8 @@ def create_app(service: Service) -> FastAPI:
             "task_type": service.task_type,
             "languages": service.info.languages,
         }
-        vocabulary = {"words": service.info.vocabulary.words} if service.info.vocabulary else {}
         instructions = {"follows_instructions": service.info.follows_instructions}
-        return {"models": [model | about | instructions | vocabulary]}
+        return {"models": [{**model, **about, **instructions, **service.info.text_rules.description}]}
 
     @app.get("/v1/audio/voices")
     def voices(request: Request) -> dict[str, Any]:
@@ -70,7 +69,7 @@ def create_app(service: Service) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def no_such_route(_: Request, error: HTTPException) -> Response:
         message = f"{error.detail}; speech is at POST /v1/audio/speech, so a client's base URL ends in /v1"
-        response = Failure(error.status_code, "unknown_route", message).response()
+        response = APIError(error.status_code, "unknown_route", message).response()
         response.headers.update(error.headers or {})
         return response
 

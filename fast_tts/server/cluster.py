@@ -14,7 +14,7 @@ from fast_tts._patch import serving
 from fast_tts.errors import InputError
 from fast_tts.options import check_number
 from fast_tts.server.app import create_app
-from fast_tts.server.garbage import exempt_what_is_loaded
+from fast_tts.server.garbage import freeze_loaded_objects
 from fast_tts.server.service import Service
 from fast_tts.server.settings import Settings
 
@@ -43,7 +43,7 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
     def load() -> Any:
         service = Service(settings)
         service.load()
-        exempt_what_is_loaded()
+        freeze_loaded_objects()
         service.state = "ready"
         app = create_app(service)
         app.add_middleware(_reporting_disconnects)

@@ -11,8 +11,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from fast_tts.audio.encoders import MEDIA_TYPES
-from fast_tts.server.failures import CANCELLED, BrokenOff, Failure
-from fast_tts.server.messages import SpeechRequest
+from fast_tts.server.errors import CANCELLED, APIError, StreamAborted
+from fast_tts.server.schemas import SpeechRequest
 from fast_tts.server.service import Service
 from fast_tts.server.speech import AsyncEncoder
 from fast_tts.server.tasks import first_of
@@ -32,19 +32,19 @@ class SpeechResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
         try:
-            with self._service.place():
+            with self._service.admit():
                 request = await self._read(Request(scope, receive))
                 await first_of(self._speak(request), _fail_when_the_client_leaves(receive))
                 await send({"type": "http.response.body"})
-        except Failure as failure:
-            if failure.status == CANCELLED:
+        except APIError as api_error:
+            if api_error.status == CANCELLED:
                 return
             if not self._has_begun:
-                await failure.response()(scope, receive, send)
+                await api_error.response()(scope, receive, send)
                 return
             if self._as_events:
-                await self._write(_event("error", error=failure.error))
-            raise BrokenOff(str(failure)) from None
+                await self._write(_event("error", error=api_error.error))
+            raise StreamAborted(str(api_error)) from None
 
     async def _read(self, request: Request) -> SpeechRequest:
         settings = self._service.settings
@@ -52,13 +52,13 @@ class SpeechResponse(Response):
         try:
             body = await asyncio.wait_for(reading, settings.timeout_sec)
         except asyncio.TimeoutError:
-            raise Failure(
+            raise APIError(
                 408, "timeout", f"the request took over {settings.timeout_sec:g} s to send"
             ) from None
         except ClientDisconnect:
             raise _client_left() from None
         parsed = SpeechRequest.model_validate_json(body.removeprefix(_BOM))
-        self._service.allowance("input").spend(parsed.input)
+        self._service.input_limits("input").add(parsed.input)
         return parsed
 
     async def _speak(self, request: SpeechRequest) -> None:
@@ -104,8 +104,8 @@ def _event(kind: str, **fields: Any) -> bytes:
     return f"data: {json.dumps({'type': kind, **fields})}\n\n".encode()
 
 
-def _client_left() -> Failure:
-    return Failure(CANCELLED, "cancelled", "the client has left")
+def _client_left() -> APIError:
+    return APIError(CANCELLED, "cancelled", "the client has left")
 
 
 async def _fail_when_the_client_leaves(receive: Receive) -> None:

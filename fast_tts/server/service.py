@@ -16,11 +16,11 @@ from fast_tts.audio import SAMPLE_RATE
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, read_info
 from fast_tts.engine import FastTTS
 from fast_tts.errors import InputError
-from fast_tts.server.allowance import Allowance
-from fast_tts.server.failures import CANCELLED, Failure, bad_value, blaming, failure_of
-from fast_tts.server.garbage import collect_in_turn
-from fast_tts.server.messages import Manner, TaskType
+from fast_tts.server.errors import CANCELLED, APIError, bad_value, param_errors, to_api_error
+from fast_tts.server.garbage import collect_periodically
+from fast_tts.server.limits import InputLimits
 from fast_tts.server.metrics import Metrics
+from fast_tts.server.schemas import SpeechParams, TaskType
 from fast_tts.server.settings import Settings
 from fast_tts.server.speech import Speech
 from fast_tts.server.uploads import read_clip
@@ -69,63 +69,63 @@ class Service:
     def check_ready(self) -> None:
         if self.state != "ready":
             reason = "still loading its model" if self.state == "loading" else "shutting down"
-            raise Failure(503, self.state, f"the server is {reason}")
+            raise APIError(503, self.state, f"the server is {reason}")
 
     @contextmanager
-    def place(self, was_accepted: bool = False) -> Iterator[None]:
-        """Around all of a request, which it counts. Whatever goes wrong inside leaves as a `Failure`."""
+    def admit(self, was_accepted: bool = False) -> Iterator[None]:
+        """Around all of a request, which it counts. Whatever goes wrong inside leaves as a `APIError`."""
         outcome = "cancelled"
         self.in_flight += 1  # Before the state is read, so that draining either sees it or refuses it.
         try:
             if not was_accepted:
                 self.check_ready()
             if self.in_flight > self.capacity:
-                raise Failure(429, "queue_full", f"the server has {self.capacity} requests; try again soon")
+                raise APIError(429, "queue_full", f"the server has {self.capacity} requests; try again soon")
             yield
             outcome = "complete"
         except Exception as error:
-            failure = failure_of(error)
-            outcome = {CANCELLED: "cancelled", 500: "failed"}.get(failure.status, "refused")
-            raise failure from None
+            api_error = to_api_error(error)
+            outcome = {CANCELLED: "cancelled", 500: "failed"}.get(api_error.status, "refused")
+            raise api_error from None
         finally:
             self.in_flight -= 1
             self.metrics.requests.labels(outcome).inc()
-            collect_in_turn(next(self._ended))
+            collect_periodically(next(self._ended))
 
-    def allowance(self, param: str) -> Allowance:
-        return Allowance(param, self.settings.max_text_chars)
+    def input_limits(self, param: str) -> InputLimits:
+        return InputLimits(param, self.settings.max_text_chars)
 
-    async def options(self, manner: Manner) -> dict[str, Any]:
+    async def options(self, params: SpeechParams) -> dict[str, Any]:
         """The keywords for `FastTTS`."""
-        for param, text in (("instructions", manner.instructions), ("ref_text", manner.ref_text)):
-            self.allowance(param).spend(text)
-            with blaming(param):
+        for param, text in (("instructions", params.instructions), ("ref_text", params.ref_text)):
+            self.input_limits(param).add(text)
+            with param_errors(param):
                 check_string(param, text)
-        with blaming("language"):
-            language = self.info.language(manner.language or self.settings.language)
-        with blaming("task_type"):
-            self.info.require(_KINDS[manner.task_type or self.task_type])
-        if manner.ref_audio:  # OpenAI's clients must send a voice too, so that is passed over.
-            transcript = None if manner.x_vector_only_mode else manner.ref_text.strip() or None
-            with blaming("ref_text"):
+        with param_errors("language"):
+            language = self.info.language(params.language or self.settings.language)
+        with param_errors("task_type"):
+            self.info.require(_KINDS[params.task_type or self.task_type])
+        if params.ref_audio:  # OpenAI's clients must send a voice too, so that is passed over.
+            transcript = None if params.x_vector_only_mode else params.ref_text.strip() or None
+            with param_errors("ref_text"):
                 transcript = transcript and check_speakable(transcript, "transcript")
-            with blaming("ref_audio"):
+            with param_errors("ref_audio"):
                 self.info.require(BASE)
-                clip = await read_clip(manner.ref_audio, self.settings)
+                clip = await read_clip(params.ref_audio, self.settings)
                 voice: Any = await asyncio.to_thread(make_clone, self.model_id, clip, transcript)
-        elif manner.ref_text.strip():
+        elif params.ref_text.strip():
             raise bad_value("ref_text", "a transcript needs its reference clip (ref_audio)")
         else:
-            voice = await asyncio.to_thread(self.voices.find, manner.voice, manner.instructions)
+            voice = await asyncio.to_thread(self.voices.find, params.voice, params.instructions)
         return {
             "speaker" if isinstance(voice, str) else "voice": voice,  # Only `voice` could name a file.
             "language": language,
-            "instruct": manner.instructions,
-            **manner.model_dump(include={"speed", "seed", "max_new_tokens"}),
+            "instruct": params.instructions,
+            **params.model_dump(include={"speed", "seed", "max_new_tokens"}),
         }
 
     async def speak(self, text: str | AsyncIterable[str], options: dict[str, Any]) -> Speech:
-        with blaming("input"):
+        with param_errors("input"):
             return Speech(await asyncio.to_thread(self.tts.astream, text, **options), self.metrics)
 
     def count_tokens(self, text: str) -> int:
@@ -141,6 +141,4 @@ class Service:
             voice = self.voices.find("", "")
             options["speaker" if isinstance(voice, str) else "voice"] = voice
         with suppress(InputError):  # max_seq_len may be too small for it.
-            self.tts.synthesize(
-                self.info.vocabulary.words[0] if self.info.vocabulary else "Hello.", **options
-            )
+            self.tts.synthesize("Hello.", **options)

@@ -8,7 +8,7 @@ from typing import Any
 from fast_tts.audio import Samples
 from fast_tts.audio.encoders import Format, encoder_for
 from fast_tts.results import Chunk
-from fast_tts.server.failures import Failure
+from fast_tts.server.errors import APIError
 from fast_tts.server.metrics import Metrics
 
 CUT_OFF = {
@@ -52,7 +52,7 @@ class Speech:
         """At the end, so that the listener has had all that there is."""
         for reason in self.finish_reasons:
             if reason in CUT_OFF:
-                raise Failure(500, "speech_cut_off", CUT_OFF[reason])
+                raise APIError(500, "speech_cut_off", CUT_OFF[reason])
 
 
 class AsyncEncoder:

@@ -12,7 +12,7 @@ import numpy as np
 
 from fast_tts.audio import Samples
 from fast_tts.audio.clips import LONGEST_CLIP_SEC, Clip
-from fast_tts.server.failures import Failure, bad_value
+from fast_tts.server.errors import APIError, bad_value
 from fast_tts.server.settings import Settings
 
 # FFmpeg also reads playlists, whose entries it would open.
@@ -37,7 +37,7 @@ async def read_clip(ref_audio: str, settings: Settings) -> Clip:
 
 async def read_bounded(pieces: AsyncIterable[bytes], stated_length: str, settings: Settings) -> bytes:
     """A body, refused as soon as it is known to be past the limit."""
-    too_large = Failure(413, "upload_too_large", f"an upload is at most {settings.max_upload_mb:g} MB")
+    too_large = APIError(413, "upload_too_large", f"an upload is at most {settings.max_upload_mb:g} MB")
     if stated_length.isdecimal() and float(stated_length) > settings.max_upload_bytes:
         raise too_large
     body = bytearray()
@@ -99,7 +99,7 @@ def _decode(data: bytes) -> Clip:
                     raise _refused(f"has at most {_MOST_CHANNELS} channels, at up to {_HIGHEST_RATE} Hz")
                 samples += frame.samples
                 if samples > LONGEST_CLIP_SEC * rate:
-                    raise Failure(
+                    raise APIError(
                         413, "upload_too_large", f"ref_audio lasts at most {LONGEST_CLIP_SEC} s", "ref_audio"
                     )
                 pieces += (part.to_ndarray().mean(0, dtype=np.float32) for part in as_floats.resample(frame))
@@ -108,5 +108,5 @@ def _decode(data: bytes) -> Clip:
         raise _refused("is not audio that can be read; use wav, flac, ogg, mp3, m4a or webm") from error
 
 
-def _refused(reason: str) -> Failure:
+def _refused(reason: str) -> APIError:
     return bad_value("ref_audio", f"ref_audio {reason}")

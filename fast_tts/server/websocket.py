@@ -10,13 +10,13 @@ from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from fast_tts.audio.encoders import Format
-from fast_tts.server.failures import Failure, bad_value, failure_of
-from fast_tts.server.messages import Envelope, Manner, TextPiece
+from fast_tts.server.errors import APIError, bad_value, to_api_error
+from fast_tts.server.schemas import Envelope, SpeechParams, TextPiece
 from fast_tts.server.service import Service
 from fast_tts.server.tasks import first_of
-from fast_tts.server.turn import Turn, error_event, text_frame
+from fast_tts.server.utterance import Utterance, error_event, text_frame
 
-_MOST_TURNS = 32  # that one connection may have unfinished
+_MOST_UTTERANCES = 32  # that one connection may have unfinished
 _CLOSE_CODES = {413: 1009, 429: 1013, 500: 1011, 503: 1013}  # Or else 1008.
 _RESTARTING = 1012
 _IDLE_TIMEOUTS = 10  # A conversation may rest for longer than an utterance may.
@@ -26,11 +26,11 @@ _POLL_SECONDS = 0.25
 class Session:
     def __init__(self, service: Service, socket: WebSocket) -> None:
         self._service, self._socket = service, socket
-        self._manner: tuple[Format, dict[str, Any]] | None = None
+        self._params: tuple[Format, dict[str, Any]] | None = None
         self._indices = count()
-        self._open: Turn | None = None  # The one that text is added to.
-        self._unfinished: set[Turn] = set()
-        self._queue: asyncio.Queue[Turn | None] = asyncio.Queue()
+        self._open: Utterance | None = None  # The one that text is added to.
+        self._unfinished: set[Utterance] = set()
+        self._queue: asyncio.Queue[Utterance | None] = asyncio.Queue()
         self._is_closing = self._owes_done = False
         self._active_at = time.monotonic()
 
@@ -41,12 +41,12 @@ class Session:
         try:
             service.check_ready()
             if service.sockets > service.capacity:
-                raise Failure(429, "queue_full", f"the server has {service.capacity} WebSockets open")
+                raise APIError(429, "queue_full", f"the server has {service.capacity} WebSockets open")
             await first_of(self._listen(), self._speak_each(), self._fail_when_unneeded())
         except Exception as error:  # To go on would be to speak another text, or in another voice.
-            failure = failure_of(error)
-            await self._send(text_frame(error_event(failure)))
-            code = _RESTARTING if failure.code == "draining" else _CLOSE_CODES.get(failure.status, 1008)
+            api_error = to_api_error(error)
+            await self._send(text_frame(error_event(api_error)))
+            code = _RESTARTING if api_error.code == "draining" else _CLOSE_CODES.get(api_error.status, 1008)
         finally:
             service.sockets -= 1
         await self._send({"type": "websocket.close", "code": code})
@@ -57,8 +57,8 @@ class Session:
                 raise bad_value(None, "send JSON in text frames")
             kind = Envelope.model_validate_json(text).type
             if kind == "input.cancel":
-                for turn in self._unfinished:
-                    turn.cancel()
+                for utterance in self._unfinished:
+                    utterance.cancel()
                 self._open, self._owes_done = None, self._owes_done or self._open is not None
             elif not self._is_closing:
                 self._active_at = time.monotonic()
@@ -68,7 +68,7 @@ class Session:
         if kind == "session.config":
             if self._open:
                 raise bad_value("type", "send session.config before an utterance's text, or after input.done")
-            await self._configure(Manner.model_validate_json(text))
+            await self._configure(SpeechParams.model_validate_json(text))
         elif kind == "input.text":
             piece = TextPiece.model_validate_json(text).text
             (self._open or await self._begin()).add(piece)
@@ -81,24 +81,26 @@ class Session:
             self._is_closing = True
             self._queue.put_nowait(None)
 
-    async def _configure(self, manner: Manner) -> tuple[Format, dict[str, Any]]:
-        self._manner = manner.response_format, await self._service.options(manner)
-        return self._manner
+    async def _configure(self, params: SpeechParams) -> tuple[Format, dict[str, Any]]:
+        self._params = params.response_format, await self._service.options(params)
+        return self._params
 
-    async def _begin(self) -> Turn:
-        if len(self._unfinished) >= _MOST_TURNS:
-            raise Failure(429, "queue_full", f"at most {_MOST_TURNS} utterances may wait on one connection")
-        kind, options = self._manner or await self._configure(Manner())
-        self._open = Turn(self._service, self._send, next(self._indices), kind, options)
+    async def _begin(self) -> Utterance:
+        if len(self._unfinished) >= _MOST_UTTERANCES:
+            raise APIError(
+                429, "queue_full", f"at most {_MOST_UTTERANCES} utterances may wait on one connection"
+            )
+        kind, options = self._params or await self._configure(SpeechParams())
+        self._open = Utterance(self._service, self._send, next(self._indices), kind, options)
         self._owes_done = False
         self._unfinished.add(self._open)
         self._queue.put_nowait(self._open)
         return self._open
 
     async def _speak_each(self) -> None:
-        while turn := await self._queue.get():
-            await turn.speak()
-            self._unfinished.remove(turn)
+        while utterance := await self._queue.get():
+            await utterance.speak()
+            self._unfinished.remove(utterance)
             self._active_at = time.monotonic()
 
     async def _fail_when_unneeded(self) -> None:
@@ -107,7 +109,7 @@ class Session:
             if not self._unfinished:
                 self._service.check_ready()
             await asyncio.sleep(_POLL_SECONDS)
-        raise Failure(408, "idle", f"nothing was sent for {seconds:g} s")
+        raise APIError(408, "idle", f"nothing was sent for {seconds:g} s")
 
     async def _send(self, message: Message) -> None:
         """A client that has left is the listener's to notice."""

@@ -64,7 +64,7 @@ def start_model(folder: Path, config: dict[str, Any], generation: dict[str, Any]
     return Qwen3TTSForConditionalGeneration(Qwen3TTSConfig(**config))
 
 
-def start_codec(folder: Path, config: dict[str, Any]) -> Any:
+def _start_codec(folder: Path, config: dict[str, Any]) -> Any:
     """The same for the codec."""
     from qwen_tts.core import Qwen3TTSTokenizerV2Config, Qwen3TTSTokenizerV2Model
 
@@ -85,7 +85,7 @@ def _write_model(folder: Path, config: dict[str, Any], generator: torch.Generato
 
 
 def _write_codec(folder: Path, config: dict[str, Any], generator: torch.Generator) -> None:
-    codec = start_codec(folder, config)
+    codec = _start_codec(folder, config)
     weights = random_weights(codec, generator, torch.float32)
     codec.load_state_dict(weights, assign=True)
 

@@ -14,11 +14,10 @@ from typing import Any
 
 import torch
 
-from fast_tts.checkpoint import CUSTOM_VOICE
+from fast_tts.checkpoint import CUSTOM_VOICE, find_checkpoint
 from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, DTYPES, GenerationOptions
 from fast_tts.testing.checkpoints import make_checkpoint
 from fast_tts.testing.configs import SIZES, codec_config, model_config
-from fast_tts.testing.demo import find_model
 from fast_tts.testing.tokenizer import SAMPLE_TEXT
 
 FRAME_MS = 80
@@ -48,7 +47,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
 @contextmanager
 def checkpoint_folder(arguments: argparse.Namespace) -> Iterator[Path]:
     if not arguments.synthetic:
-        yield find_model(arguments.model)
+        yield find_checkpoint(arguments.model)
         return
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         yield make_checkpoint(folder, size=arguments.synthetic, stops=False)
@@ -58,7 +57,7 @@ def checkpoint_configs(arguments: argparse.Namespace) -> tuple[dict[str, Any], d
     """The model's and the codec's."""
     if size := arguments.synthetic:
         return model_config(CUSTOM_VOICE, size, defaultdict(int, padding=0)), codec_config(size)
-    folder = find_model(arguments.model)
+    folder = find_checkpoint(arguments.model)
     model, codec = (
         json.loads((part / "config.json").read_bytes()) for part in (folder, folder / "speech_tokenizer")
     )

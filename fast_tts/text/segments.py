@@ -10,12 +10,12 @@ import regex
 from fast_tts.options import DEFAULT_MAX_CHARS, check_number
 from fast_tts.text.checks import check_string, is_speakable, letters_of
 from fast_tts.text.languages import language_name
-from fast_tts.text.scripts import CLOSERS, UNSPACED, is_tiny, with_closing_mark
+from fast_tts.text.normalize import Pause, TextNormalizer
+from fast_tts.text.rules import TextRules
 from fast_tts.text.sentences import CONTEXT, LOOKAHEAD, sentence_ends
-from fast_tts.text.tidying import Pause, Tidier
-from fast_tts.text.words import Vocabulary
+from fast_tts.text.writing_systems import CLOSERS, UNSPACED, is_tiny, with_closing_mark
 
-_TIDIED_AT_ONCE = 1000
+_NORMALIZED_AT_ONCE = 1000
 # Where to cut a sentence that is too long, best first. Each pattern finds its last match first.
 _CLAUSE_END = regex.compile(rf"(?r)[.!?…,;:—–][{CLOSERS}]*(?= )|[。！？，、；：][\p{{Pe}}\p{{Pf}}]*")
 _WORD_END = regex.compile(r"(?r)\S(?= )")
@@ -48,28 +48,32 @@ def split_segments(text: str, max_chars: int = DEFAULT_MAX_CHARS, language: str 
 
 
 class Segmenter:
-    def __init__(self, max_chars: int, language: str | None, vocabulary: Vocabulary | None = None) -> None:
+    def __init__(self, max_chars: int, language: str | None, rules: TextRules | None = None) -> None:
         check_number("max_chars", max_chars, int, 1)
-        self._max_chars, self._language, self._vocabulary = max_chars, language_name(language), vocabulary
-        self._tidier = Tidier()
+        self._max_chars, self._language, self._rules = (
+            max_chars,
+            language_name(language),
+            rules or TextRules(),
+        )
+        self._normalizer = TextNormalizer()
         self._raw: deque[str] = deque()
-        self._tidy: deque[str | Pause] = deque()
+        self._normalized: deque[str | Pause] = deque()
         self._before = self._text = ""  # The end of what was taken, and what is next, up to any pause.
         self._gap = ""  # The space between those two.
-        self._promised = 0
+        self._stable_chars = 0
         self.closed = False
 
     @property
     def exhausted(self) -> bool:
-        return self.closed and not (self._raw or self._tidy or self._text)
+        return self.closed and not (self._raw or self._normalized or self._text)
 
     @property
     def has_backlog(self) -> bool:
-        return len(self._raw) > _TIDIED_AT_ONCE
+        return len(self._raw) > _NORMALIZED_AT_ONCE
 
     def add(self, piece: str) -> None:
         self._raw += (
-            piece[start : start + _TIDIED_AT_ONCE] for start in range(0, len(piece), _TIDIED_AT_ONCE)
+            piece[start : start + _NORMALIZED_AT_ONCE] for start in range(0, len(piece), _NORMALIZED_AT_ONCE)
         )
 
     def close(self) -> None:
@@ -82,25 +86,25 @@ class Segmenter:
         return iter(self.take, None)
 
     def take(
-        self, hungry: bool = False, stalled: bool = False, given_up: bool = False
+        self, buffer_low: bool = False, stalled: bool = False, given_up: bool = False
     ) -> Segment | Pause | None:
         """The next item, or None until more text comes.
 
-        When `hungry`, whole sentences will do, however few. When `stalled` too, whole words will.
+        When `buffer_low`, whole sentences will do, however few. When `stalled` too, whole words will.
         When `given_up` on as well, all that has come is taken.
         """
         if given_up and not self._raw:
-            self._tidy += self._tidier.flush()
+            self._normalized += self._normalizer.flush()
         while True:
             ended = self._fill(stalled)
             if not self._text:
-                item = self._tidy.popleft() if self._tidy else None
+                item = self._normalized.popleft() if self._normalized else None
                 return item if isinstance(item, Pause) else None
-            if (cut := self._choose_cut(ended or (given_up and not self._raw), hungry, stalled)) is None:
+            if (cut := self._choose_cut(ended or (given_up and not self._raw), buffer_low, stalled)) is None:
                 return None
             end, ends_sentence = cut
             text, rest = self._text[:end], self._text[end:]
-            self._text, self._promised = rest.lstrip(), 0
+            self._text, self._stable_chars = rest.lstrip(), 0
             self._gap = rest[:1] if rest[:1].isspace() else ""
             self._before = (self._before + text + self._gap)[-CONTEXT:]
             if is_speakable(text):
@@ -128,54 +132,51 @@ class Segmenter:
             done += len(own)
         return True
 
-    def promise(self) -> str:
+    def stable_prefix(self) -> str:
         """As much as is sure to begin the next segment, after `take` has found none. It ends with a token."""
         head = self._text.partition("\n")[0]
         if match := _TOKEN_END.search(head, endpos=self._limit()):
-            self._promised = max(self._promised, match.end())
-        return self._text[: self._promised] if is_speakable(self._text[: self._promised]) else ""
+            self._stable_chars = max(self._stable_chars, match.end())
+        return self._text[: self._stable_chars] if is_speakable(self._text[: self._stable_chars]) else ""
 
-    def settle(self) -> None:
+    def commit_prefix(self) -> None:
         """Forget what was promised: it has been spoken."""
-        self._text, self._promised = self._text[self._promised :].lstrip(), 0
+        self._text, self._stable_chars = self._text[self._stable_chars :].lstrip(), 0
 
     def _fill(self, stalled: bool) -> bool:
         """Tidy enough to decide on. Returns whether nothing can follow `_text` without a pause."""
         while len(self._text) <= self._max_chars + LOOKAHEAD:
-            if self._tidy:
-                part = self._tidy[0]
+            if self._normalized:
+                part = self._normalized[0]
                 if isinstance(part, Pause):
                     break
-                self._tidy.popleft()
+                self._normalized.popleft()
                 joined = _SPACES.sub(lambda run: "\n" if "\n" in run[0] else " ", self._text[-1:] + part)
                 self._text = (self._text[:-1] + joined).lstrip()
             elif self._raw:
                 piece = self._raw.popleft()
-                self._tidy += self._tidier.add(piece) if piece else self._tidier.flush()
+                self._normalized += self._normalizer.add(piece) if piece else self._normalizer.flush()
             elif stalled:
-                self._tidy += self._tidier.after_a_stall()
+                self._normalized += self._normalizer.flush_on_stall()
                 stalled = False
             else:
                 break
-        ended = isinstance(self._tidy[0], Pause) if self._tidy else self.closed and not self._raw
+        ended = isinstance(self._normalized[0], Pause) if self._normalized else self.closed and not self._raw
         if ended:
             self._text = self._text.rstrip()
         return ended and len(self._text) <= self._max_chars + LOOKAHEAD
 
     def _limit(self) -> int:
-        room = (
-            self._vocabulary.room(self._text[: self._max_chars + 1]) if self._vocabulary else self._max_chars
-        )
-        return min(room, self._max_chars)
+        return min(self._rules.longest_segment(self._text[: self._max_chars + 1]), self._max_chars)
 
-    def _choose_cut(self, ended: bool, hungry: bool, stalled: bool) -> tuple[int, bool] | None:
+    def _choose_cut(self, ended: bool, buffer_low: bool, stalled: bool) -> tuple[int, bool] | None:
         """Where the segment ends, and whether a sentence does."""
         limit = self._limit()
         while (end := self._text.find("\n", 0, limit + 1)) >= 0:
             head, rest = self._text[:end], self._text[end + 1 :]
             joined = f"{with_closing_mark(head)} {rest}"
-            strands_a_scrap = ended and is_tiny(rest) and is_speakable(rest) and len(joined) <= limit
-            if not (is_speakable(head) and (strands_a_scrap or is_tiny(head))):
+            leaves_tiny_rest = ended and is_tiny(rest) and is_speakable(rest) and len(joined) <= limit
+            if not (is_speakable(head) and (leaves_tiny_rest or is_tiny(head))):
                 return end, True
             if not rest:
                 return (end, True) if stalled else None
@@ -191,9 +192,9 @@ class Segmenter:
             return limit, False
         if stalled and not is_full:
             open_word = _OPEN_WORD.search(self._text)
-            end = max(open_word.start() if open_word else len(text), self._promised)
+            end = max(open_word.start() if open_word else len(text), self._stable_chars)
             return (end, False) if is_speakable(text[:end]) else None
-        if not (is_full or (hungry and not self._promised) or self._promised > limit // 2):
+        if not (is_full or (buffer_low and not self._stable_chars) or self._stable_chars > limit // 2):
             return None
 
         sentences = sentence_ends(self._before, self._text + "\n" * ended, limit, self._language)
@@ -202,9 +203,9 @@ class Segmenter:
             cuts = chain(cuts, ((end, False) for end in _lesser_cuts(text[: limit + 1])))
         fallback = None
         for end, ends_sentence in cuts:
-            if end >= self._promised:
-                last_scrap, newline, _ = text[end:].partition("\n")
-                if not (is_tiny(text[:end]) or ((ended or newline) and is_tiny(last_scrap))):
+            if end >= self._stable_chars:
+                remainder, newline, _ = text[end:].partition("\n")
+                if not (is_tiny(text[:end]) or ((ended or newline) and is_tiny(remainder))):
                     return end, ends_sentence
                 fallback = fallback or (end, ends_sentence)
         return (fallback or (limit, False)) if is_full else None

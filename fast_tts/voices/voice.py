@@ -12,7 +12,7 @@ from safetensors.numpy import save
 from fast_tts.audio.clips import Clip, load_clip
 from fast_tts.errors import InputError, OutputError, first_line
 from fast_tts.text.checks import check_speakable
-from fast_tts.text.scripts import usual_seconds
+from fast_tts.text.writing_systems import usual_seconds
 
 logger = logging.getLogger(__name__)
 

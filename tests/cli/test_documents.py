@@ -16,7 +16,7 @@ import soundfile
 from fast_tts import InputError, OutputError
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.cli import main
-from fast_tts.recording import Recording
+from fast_tts.output.files import OutputFiles
 from tests.support.demo import RECORDINGS
 from tests.support.speech import FRAME, snr_db
 
@@ -90,9 +90,9 @@ def test_a_terminal_sees_a_progress_bar_with_the_time_left(run):
 @pytest.mark.parametrize("name", ["out.wav", "out.mp3"])
 def test_ctrl_c_then_resume_gives_the_uninterrupted_files(run, monkeypatch, name):
     assert run(*FLAGS, "-o", f"whole-{name}", "--subtitles", "whole.srt")[0] == 0
-    command, write = (*FLAGS, "-o", name, "--subtitles", "out.srt"), Recording.write
+    command, write = (*FLAGS, "-o", name, "--subtitles", "out.srt"), OutputFiles.write
     with monkeypatch.context() as patch:
-        patch.setattr(Recording, "write", lambda r, chunk: interrupt_at("came")(chunk) or write(r, chunk))
+        patch.setattr(OutputFiles, "write", lambda r, chunk: interrupt_at("came")(chunk) or write(r, chunk))
         status, _, err = run(*command)
     assert (status, "--resume" in err[-1], soundfile.info(name).duration) == (130, True, 3)
 
@@ -144,7 +144,7 @@ def test_a_journal_that_cannot_be_used_is_left_as_it_is(tts):
 
 
 def test_ctrl_c_inside_the_first_segment_leaves_what_was_made(tts, monkeypatch):
-    from fast_tts import producer
+    from fast_tts.pipeline import producer
 
     def wait_and_interrupt(*_):
         if (
@@ -184,7 +184,7 @@ def test_stdin_is_spoken_as_it_comes_even_when_cut_inside_a_character(run, monke
         os.close(writing)
 
     monkeypatch.setattr(
-        Recording, "write", lambda _, chunk: spoken.append(chunk.segment) or first_is_out.set()
+        OutputFiles, "write", lambda _, chunk: spoken.append(chunk.segment) or first_is_out.set()
     )
     threading.Thread(target=type_slowly).start()
     with io.TextIOWrapper(io.BufferedReader(io.FileIO(reading))) as stdin:

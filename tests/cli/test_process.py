@@ -11,7 +11,7 @@ from subprocess import PIPE
 import soundfile
 from hatchling.builders.wheel import WheelBuilder
 
-from fast_tts.checkpoint import DEMO_FILES
+from fast_tts.demo import DEMO_FILES
 from tests.support.sound_card import sound_of
 from tests.support.speech import FRAME, TEXT, eventually
 
@@ -43,8 +43,8 @@ def test_the_wheel_speaks_outside_the_checkout_without_banners_on_a_cp1252_conso
     )
     zipfile.ZipFile(wheel).extractall(tmp_path)  # The working folder comes first on the path.
     assert (tmp_path / "fast_tts" / "py.typed").exists()
-    shipped = list((tmp_path / "fast_tts" / "testing" / "demo_voice").iterdir())
-    assert {path.name for path in shipped} == {path.name for path in DEMO_FILES.iterdir()}
+    shipped = list((tmp_path / "fast_tts" / "demo" / "voice").rglob("*"))
+    assert {path.name for path in shipped} == {path.name for path in DEMO_FILES.rglob("*")}
     assert sum(path.stat().st_size for path in shipped) <= 3_000_000
     (entry_points,) = tmp_path.glob("qwen3_fast_tts-*.dist-info/entry_points.txt")
     assert "fast-tts = fast_tts.cli:main" in entry_points.read_text()

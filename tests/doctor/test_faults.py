@@ -12,14 +12,14 @@ from fast_tts._patch.runtime import runner
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.audio.measures import harmonic_to_noise_db
 from fast_tts.doctor import speech
-from fast_tts.doctor.examination import Examination
-from fast_tts.producer import Producer
+from fast_tts.doctor.model_checks import ModelChecks
+from fast_tts.pipeline.producer import Producer
 
 SHORT = "Hello world.\n\nGood morning."
 
 
 def failures(tts, text=None, with_whisper=False):
-    findings = dict(Examination(tts, text).findings(with_whisper))
+    findings = dict(ModelChecks(tts, text).findings(with_whisper))
     assert all(finding.advice for finding in findings.values() if finding.status != "ok")
     return {name for name, finding in findings.items() if finding.status == "fail"}
 
@@ -92,18 +92,18 @@ def test_a_wrong_forward_pass_fails_and_rounding_does_not(checkpoint, monkeypatc
     if arithmetic == "bfloat16":  # As on a GPU.
         monkeypatch.setattr(runner, "kernels_for", lambda *_: Kernels())
     tts = FastTTS(checkpoint(stops=True), "cpu", quantize="int8" if arithmetic == "int8" else None)
-    examination, kind = Examination(tts), type(runner.kernels_for(torch.device("cpu"), torch.bfloat16))
-    healthy, attend = examination._codes(), kind.attend
+    model_checks, kind = ModelChecks(tts), type(runner.kernels_for(torch.device("cpu"), torch.bfloat16))
+    healthy, attend = model_checks._codes(), kind.attend
     assert healthy.status == "ok"
     assert (healthy.values["same"] == 1) == (arithmetic == "float32")
     assert ("unquantised model's" in healthy.summary) == (arithmetic == "int8")
 
-    def attend_without_rope(kernels, qkv, scale, eps, cache, shared):
-        unturned = shared.rope[:1].expand_as(shared.rope)
-        return attend(kernels, qkv, scale, eps, cache, replace(shared, rope=unturned))
+    def attend_without_rope(kernels, qkv, scale, eps, cache, metadata):
+        unturned = metadata.rope[:1].expand_as(metadata.rope)
+        return attend(kernels, qkv, scale, eps, cache, replace(metadata, rope=unturned))
 
     monkeypatch.setattr(kind, "attend", attend_without_rope)
-    assert examination._codes().status == "fail"
+    assert model_checks._codes().status == "fail"
 
 
 def tone(seconds, noise=0.0):

@@ -9,7 +9,7 @@ from fast_tts import FastTTS, InputError
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.runtime import warmup
 from fast_tts.cli import main
-from fast_tts.doctor.examination import Examination
+from fast_tts.doctor.model_checks import ModelChecks
 from tests.support.replay import RecordedGraph, pretend_cuda
 from tests.support.speech import joined, snr_db, speak
 
@@ -65,12 +65,12 @@ def test_a_kernel_that_does_not_compile(falls_back, as_fused):
     falls_back("(Failed to find C compiler")
 
 
-def attend_and_forget(kernels, qkv, scale, eps, cache, shared):
-    return Kernels().attend(qkv, scale, eps, cache.clone(), shared)
+def attend_and_forget(kernels, qkv, scale, eps, cache, metadata):
+    return Kernels().attend(qkv, scale, eps, cache.clone(), metadata)
 
 
-def convolve_and_forget(kernels, x, conv, tails, residual=None):
-    return Kernels().convolve(x, conv, tails._replace(memory=tails.memory.clone()), residual)
+def convolve_and_forget(kernels, x, conv, conv_state, residual=None):
+    return Kernels().convolve(x, conv, conv_state._replace(memory=conv_state.memory.clone()), residual)
 
 
 def wrong_in_a_batch(kernels, *arguments):
@@ -85,8 +85,8 @@ def wrong_in_a_batch(kernels, *arguments):
         ("convolve", convolve_and_forget),
         ("add_linear_", lambda _, residual, x, weight: residual.addmm_(x, weight.T, alpha=1.02)),
         (
-            "draw",
-            lambda _, logits, rule, noise, index, *a, **k: Kernels().draw(logits, rule, noise, 0, *a, **k),
+            "sample",
+            lambda _, logits, rule, noise, index, *a, **k: Kernels().sample(logits, rule, noise, 0, *a, **k),
         ),
         ("norm_gated", wrong_in_a_batch),
     ],
@@ -131,11 +131,11 @@ def test_an_unknown_backend_is_refused_before_loading():
 @pytest.mark.parametrize("works", [True, False])
 def test_the_doctor_times_each_backend(checkpoint, monkeypatch, as_fused, works):
     pretend_cuda(monkeypatch)
-    monkeypatch.setattr("fast_tts.doctor.examination._FRAMES_TIMED", 2)
+    monkeypatch.setattr("fast_tts.doctor.model_checks._FRAMES_TIMED", 2)
     monkeypatch.setattr(warmup, "_capture", lambda *_: None)
     as_fused(**{} if works else {"attend": attend_and_forget})
-    examination = Examination(FastTTS(checkpoint(), "cpu", max_streams=1, max_seq_len=64, backend="fused"))
-    path, backends = examination._path(), examination._backends()
+    model_checks = ModelChecks(FastTTS(checkpoint(), "cpu", max_streams=1, max_seq_len=64, backend="fused"))
+    path, backends = model_checks._path(), model_checks._backends()
     assert path.status == backends.status == ("ok" if works else "warn")
     assert path.summary.startswith("fused, because" if works else "graphs, because the fused kernels failed")
     timed = [name for name, ms in backends.values["frame_ms"].items() if ms]

@@ -14,9 +14,9 @@ from safetensors.torch import load_file, save_file
 
 from fast_tts import FastTTS, InputError
 from fast_tts._patch.kernels import Kernels, cpu
-from fast_tts._patch.kernels.cpu import products, trials
+from fast_tts._patch.kernels.cpu import matmul, trials
 from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
-from fast_tts._patch.kernels.cpu.threads import on_a_passing_thread
+from fast_tts._patch.kernels.cpu.threads import on_temporary_thread
 from fast_tts._patch.loading import load_model
 from fast_tts._patch.methods import Overlay
 from fast_tts._patch.runtime.runner import Runner
@@ -40,7 +40,7 @@ def test_products_with_bfloat16_and_int8_weights(rows, quantize, tolerance):
     weights = [torch.randn(outputs, 142).bfloat16() for outputs in (35, 1, 6)]
     weights[0][3] = weights[0][:, 9] = 0
     expected = Kernels().norm_linear(x, scale, 1e-6, [weight.float() for weight in weights])
-    got = kernels.norm_linear(x, scale, 1e-6, list(map(kernels.adopt, weights)))
+    got = kernels.norm_linear(x, scale, 1e-6, list(map(kernels.pack, weights)))
     assert (got - expected).norm() < tolerance * expected.norm()
 
 
@@ -53,10 +53,10 @@ def test_a_rows_product_is_the_same_bits_in_any_batch(inputs, dtype, quantize):
     kernels, x = CompiledKernels(quantize), torch.randn(11, inputs)
     for outputs in range(1, 10):
         weight = torch.randn(outputs, inputs).sign().to(dtype)  # int8 holds these exactly.
-        adopted = kernels.adopt(weight)
-        alone = torch.cat([kernels.linear(row[None], adopted) for row in x])
+        packed = kernels.pack(weight)
+        alone = torch.cat([kernels.linear(row[None], packed) for row in x])
         torch.testing.assert_close(alone, x @ weight.float().T, atol=1e-4, rtol=0)
-        assert all(kernels.linear(x[:rows], adopted).equal(alone[:rows]) for rows in range(2, 12))
+        assert all(kernels.linear(x[:rows], packed).equal(alone[:rows]) for rows in range(2, 12))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -69,7 +69,7 @@ def test_int8_keeps_the_small_outputs_beside_outliers(dtype):
         weight[:, column] /= OUTLIER
         weight[output, column] = 50
     out, weight = torch.zeros(3, 64), weight.to(dtype)
-    kernels.add_linear_(out, x, kernels.adopt(weight))
+    kernels.add_linear_(out, x, kernels.pack(weight))
     expected = x @ weight.float().T
     for outputs in (slice(2), slice(2, None)):
         assert ((out - expected)[:, outputs].norm(dim=1) < 0.02 * expected[:, outputs].norm(dim=1)).all()
@@ -87,7 +87,7 @@ def test_the_default_reads_bfloat16_in_place_and_gives_float32s_codes(
 
     talker = model.model.talker
     assert {weight.dtype for weight in talker.parameters()} == {torch.bfloat16}
-    ours = runner_of(model)._talker._transformer.layers[1].down.words
+    ours = runner_of(model)._talker._transformer.layers[1].down.packed
     assert ours.ctypes.data == talker.model.layers[1].mlp.down_proj.weight.data_ptr()
 
 
@@ -154,7 +154,7 @@ def test_kernels_that_fail_give_one_warning_and_torchs_run(
     checkpoint, model, monkeypatch, caplog, fault, cause
 ):
     expected = joined(speak(model, seed=1))
-    monkeypatch.setattr(products, "add_product", fault)
+    monkeypatch.setattr(matmul, "add_matmul", fault)
     monkeypatch.setattr(cpu, "_failures", {})
     assert snr_db(expected, joined(speak(load_model(checkpoint(), "cpu"), seed=1))) > 80
     (message,) = caplog.messages
@@ -183,18 +183,18 @@ def test_fed_the_same_codes_int8_logits_keep_a_cosine_of_0_999(checkpoint, monke
         plant_outliers(model)
     assert cpu.compiled_kernels_work(torch.bfloat16, quantize=True)  # Now, since its trial draws too.
     exact, quantised, peaks = [], [], []
-    draw, add_linear = CompiledKernels.draw, CompiledKernels.add_linear_
+    sample, add_linear = CompiledKernels.sample, CompiledKernels.add_linear_
 
     def draw_the_exact_code(kernels, logits, *rest, **options):
         notes = quantised if kernels.quantizes else exact
         notes.append(logits.clone())
-        return draw(kernels, exact[len(notes) - 1], *rest, **options)
+        return sample(kernels, exact[len(notes) - 1], *rest, **options)
 
     def note_the_peak(kernels, residual, x, weight):
         peaks.append(x.abs().max())
         add_linear(kernels, residual, x, weight)
 
-    monkeypatch.setattr(CompiledKernels, "draw", draw_the_exact_code)
+    monkeypatch.setattr(CompiledKernels, "sample", draw_the_exact_code)
     monkeypatch.setattr(CompiledKernels, "add_linear_", note_the_peak)
     for quantize in (None, "int8"):
         model.prepare_streaming(quantize=quantize)
@@ -208,8 +208,8 @@ def test_fed_the_same_codes_int8_logits_keep_a_cosine_of_0_999(checkpoint, monke
 def test_int8_leaves_the_users_model_as_it_was(own_model, model):
     before = copy.deepcopy(own_model.model.state_dict())
     own_model.prepare_streaming(quantize="int8")
-    assert runner_of(own_model)._predictor._transformer.layers[0].down.words.dtype == "int8"
-    assert runner_of(own_model)._codec._transformer.layers[0].down.words.dtype == "float32"
+    assert runner_of(own_model)._predictor._transformer.layers[0].down.packed.dtype == "int8"
+    assert runner_of(own_model)._codec._transformer.layers[0].down.packed.dtype == "float32"
     list(speak(own_model))
     torch.testing.assert_close(own_model.model.state_dict(), before, atol=0, rtol=0)
     own_model.prepare_streaming()
@@ -218,9 +218,9 @@ def test_int8_leaves_the_users_model_as_it_was(own_model, model):
 
 def test_several_slots_share_one_read_of_the_weights(own_model, monkeypatch):
     own_model.prepare_streaming(max_streams=3)
-    runner, rows, add_product = runner_of(own_model), [], products.add_product
+    runner, rows, add_matmul = runner_of(own_model), [], matmul.add_matmul
     monkeypatch.setattr(
-        products, "add_product", lambda out, *rest: rows.append(len(out)) or add_product(out, *rest)
+        matmul, "add_matmul", lambda out, *rest: rows.append(len(out)) or add_matmul(out, *rest)
     )
     with torch.inference_mode():
         runner.advance([0], 1)
@@ -231,7 +231,7 @@ def test_several_slots_share_one_read_of_the_weights(own_model, monkeypatch):
 
 def test_threads_are_the_step_loops_own(checkpoint, monkeypatch):
     def settings():
-        return torch.get_num_threads(), on_a_passing_thread(torch.get_num_threads)
+        return torch.get_num_threads(), on_temporary_thread(torch.get_num_threads)
 
     before, seen, advance = settings(), set(), Runner.advance
 

@@ -6,12 +6,12 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-from fast_tts._patch.inspection import Inspector
+from fast_tts._patch.diagnostics.inspection import Inspector
 from fast_tts._patch.loading import load_model
 from fast_tts._patch.methods import Overlay
 from fast_tts._patch.runtime import graphs
 from fast_tts._patch.runtime.runner import Runner
-from fast_tts.script import make_script
+from fast_tts.pipeline.request import make_synthesis_request
 from tests.support.speech import GREEDY, TEXT, clip, joined, one_pass, snr_db, speak, stock_codes
 
 pytestmark = pytest.mark.gpu
@@ -117,5 +117,7 @@ def test_full_size_in_the_default_dtype(on_gpu, checkpoint, made_codes):
     audio = joined(speak(model, frames=300, seed=1))
     assert snr_db(one_pass(load_model(folder, "cuda", "float32"), made_codes[-1]), audio) > 80
     assert snr_db(audio, joined(speak(model, frames=300, seed=1))) > 80  # A race would show here.
-    agreement = Inspector(model, make_script(Overlay.of(model).info, "Sohee", TEXT)).agreement(TEXT, 12)
+    agreement = Inspector(model, make_synthesis_request(Overlay.of(model).info, "Sohee", TEXT)).agreement(
+        TEXT, 12
+    )
     assert agreement.shortfall < 0.1

@@ -12,17 +12,17 @@ CPU = torch.device("cpu")
 ROW = slice(0, 1)
 
 
-def sampler_for(sampling, vocabulary, draws=1, seed=0):
-    sampler = Sampler(1, draws, vocabulary, CPU)
+def sampler_for(sampling, vocabulary, codes_per_step=1, seed=0):
+    sampler = Sampler(1, codes_per_step, vocabulary, CPU)
     sampler.configure(0, sampling, np.random.SeedSequence(seed))
     return sampler
 
 
-def draw(logits, sampling, count):
+def sample(logits, sampling, count):
     sampler = sampler_for(sampling, len(logits))
     rule = sampler.rule(ROW)._replace(last_rank=sampler.rule(ROW).last_rank.expand(count, 1))
     noise = sampler.noise(ROW, torch.arange(count)).values[0]
-    return Kernels().sample(logits.expand(count, -1), rule, noise)[0][:, 0]
+    return Kernels().gumbel_argmax(logits.expand(count, -1), rule, noise)[0][:, 0]
 
 
 @pytest.mark.parametrize(
@@ -37,22 +37,22 @@ def test_draws_follow_stocks_processors(temperature, top_k, top_p):
     expected = processors(None, logits[None])[0].softmax(-1)
 
     count = 40_000
-    seen = draw(logits, Sampling(True, temperature, top_k, top_p), count).bincount(minlength=64) / count
+    seen = sample(logits, Sampling(True, temperature, top_k, top_p), count).bincount(minlength=64) / count
     assert (seen > 0).equal(expected > 0)
     assert ((seen - expected).abs() <= 4.5 * (expected * (1 - expected) / count).sqrt()).all()
 
 
 def test_ties_at_top_k_are_all_kept_and_greedy_takes_the_first():
     logits = torch.tensor([0.0, 2.0, 1.0, 2.0, 1.0])
-    assert draw(logits, Sampling(True, 1.0, 3, 1.0), 500).unique().tolist() == [1, 2, 3, 4]
-    assert draw(logits, Sampling(False, 1.0, 3, 1.0), 50).unique().tolist() == [1]
-    assert draw(logits, Sampling(True, 0.0, 3, 1.0), 50).unique().tolist() == [1]
+    assert sample(logits, Sampling(True, 1.0, 3, 1.0), 500).unique().tolist() == [1, 2, 3, 4]
+    assert sample(logits, Sampling(False, 1.0, 3, 1.0), 50).unique().tolist() == [1]
+    assert sample(logits, Sampling(True, 0.0, 3, 1.0), 50).unique().tolist() == [1]
 
 
 def test_noise_is_independent_across_draws_frames_and_seeds():
     settings = Sampling(True, 1.0, 0, 1.0)
     noise = [sampler_for(settings, 2048, 15, seed).noise(ROW, torch.arange(3)) for seed in (0, 1)]
-    rows = torch.cat([draws for each in noise for draws in each.values])
+    rows = torch.cat([values for each in noise for values in each.values])
     assert (rows.corrcoef() - torch.eye(len(rows))).abs().max() < 0.11
     assert rows.mean() == pytest.approx(np.euler_gamma, abs=0.02)
 
@@ -62,7 +62,7 @@ def test_each_draw_is_from_the_distribution_that_stock_would_use(own_model, made
     options = {"temperature": 0.7, "top_k": 20, "top_p": 0.9, "repetition_penalty": 0.8}
     options |= {"subtalker_temperature": 1.3, "subtalker_top_k": 7, "subtalker_top_p": 0.8}
     monkeypatch.setattr(runner, "kernels_for", lambda *_: Kernels())  # The others are held to these.
-    model, ours, stocks, sample = own_model, [], [], Kernels.sample
+    model, ours, stocks, sample = own_model, [], [], Kernels.gumbel_argmax
 
     def note_ours(kernels, logits, rule, noise):
         # A code wins with overwhelming noise exactly if it was kept.
@@ -73,15 +73,15 @@ def test_each_draw_is_from_the_distribution_that_stock_would_use(own_model, made
         chances = torch.zeros(logits.shape[1]).index_put(
             (kept,), (logits / rule.temperature)[0, kept].softmax(0)
         )
-        drawn = sample(kernels, logits, rule, noise)
-        ours.append((chances, drawn[0]))
-        return drawn
+        sampled = sample(kernels, logits, rule, noise)
+        ours.append((chances, sampled[0]))
+        return sampled
 
     def note_stocks(chances, num_samples):
         stocks.append(chances[0])
         return ours[len(stocks) - 1][1].clone()
 
-    monkeypatch.setattr(Kernels, "sample", note_ours)
+    monkeypatch.setattr(Kernels, "gumbel_argmax", note_ours)
     list(speak(model, frames=8, seed=5, **options))
     monkeypatch.setattr(torch, "multinomial", note_stocks)
     codes = stock_codes(model, "generate_custom_voice", TEXT, "Sohee", max_new_tokens=9, **options)

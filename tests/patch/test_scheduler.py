@@ -89,26 +89,26 @@ def test_no_request_is_held_back_for_ever(clock):
 
 
 @pytest.mark.parametrize(
-    ("in_hand", "comes", "winner"), [(1, True, "next"), (1, False, "late"), (9, True, "new")]
+    ("buffered", "comes", "winner"), [(1, True, "next"), (1, False, "late"), (9, True, "new")]
 )
-def test_a_slot_is_kept_a_moment_for_an_urgent_listeners_next_segment(clock, in_hand, comes, winner):
+def test_a_slot_is_kept_a_moment_for_an_urgent_listeners_next_segment(clock, buffered, comes, winner):
     scheduler = Scheduler(1, lambda: clock.now)
-    ended, newcomer = Stream(probe_request(4)), waiting(scheduler)
-    ended.playing_until, ended.is_followed = clock.now + in_hand, True
+    ended, new_request = Stream(probe_request(4)), waiting(scheduler)
+    ended.playing_until, ended.is_followed = clock.now + buffered, True
     scheduler.note_finished(ended)
     if winner != "new":
         assert scheduler.admit_next() is None
     following = waiting(scheduler, ended.playing_until) if comes else None
     clock.now += 0 if comes else 0.3
-    assert scheduler.admit_next().stream is (following if winner == "next" else newcomer)
+    assert scheduler.admit_next().stream is (following if winner == "next" else new_request)
 
 
 def test_a_newcomer_that_has_waited_long_goes_before_those_who_play(clock):
     scheduler = Scheduler(1, lambda: clock.now)
-    newcomer = waiting(scheduler)
+    new_request = waiting(scheduler)
     clock.now += 31
     waiting(scheduler, clock.now)
-    assert scheduler.admit_next().stream is newcomer
+    assert scheduler.admit_next().stream is new_request
 
 
 def test_a_listener_keeps_its_slot_from_segment_to_segment(checkpoint, monkeypatch):

@@ -9,7 +9,7 @@ import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 from fast_tts._patch.runtime.runner import Runner
-from fast_tts.testing.demo import REFERENCE_CLIP, REFERENCE_TEXT
+from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
 from tests.conftest import skip_outside_ci
 from tests.support.demo import RECORDINGS
 from tests.support.server import is_same, serving

@@ -33,12 +33,12 @@ _CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
 
 def launches_of(size, dtype, tuning):
     """The distinct launches of the warm-up's check, and those of serving."""
-    from fast_tts._patch.weightless import weightless_runner
+    from fast_tts._patch.diagnostics.meta_device import meta_runner
 
     config = configs.model_config("base", size, defaultdict(int, pad=0))
     config["talker_config"]["num_hidden_layers"] = 1
     config["talker_config"]["code_predictor_config"]["num_hidden_layers"] = 1
-    runner = weightless_runner(config, configs.codec_config(size), dtype, EngineOptions(max_streams=4))
+    runner = meta_runner(config, configs.codec_config(size), dtype, EngineOptions(max_streams=4))
     runner.codes = lambda slot: torch.zeros(1)
     runner.decode = lambda frames: (
         runner.codec_graph(range(len(frames)), max(frames.values())) or {0: np.zeros(1)}

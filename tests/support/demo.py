@@ -5,7 +5,7 @@ import json
 import numpy as np
 import soundfile
 
-from fast_tts.checkpoint import DEMO_FILES
+from fast_tts.demo import DEMO_FILES
 from tests.support.speech import FRAME, snr_db
 
 FRAMES = json.loads((DEMO_FILES / "words.json").read_text())

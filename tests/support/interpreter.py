@@ -24,7 +24,7 @@ def _widened(handle):
     return TensorHandle((handle.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
 
 
-def mend_interpreter(monkeypatch):
+def patch_interpreter(monkeypatch):
     """Multiply and round bfloat16 as a card does. And patch the language once, not on every call."""
     dot, cast = InterpreterBuilder.create_dot, InterpreterBuilder.cast_impl
 

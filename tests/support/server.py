@@ -17,9 +17,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
 from fast_tts.audio.files import to_pcm
-from fast_tts.server.listener import Listener, bind
 from fast_tts.server.service import Service
 from fast_tts.server.settings import Settings
+from fast_tts.server.thread import ServerThread, bind
 from tests.support.speech import TEXT, eventually
 
 SHORT = {"input": TEXT, "response_format": "pcm", "seed": 1, "max_new_tokens": 6}
@@ -60,13 +60,13 @@ def serving(model, load=True, **settings):
         service.load()
         service.state = "ready"
     with bind("127.0.0.1", 0) as bound:
-        client, listener = Client(bound.getsockname()[1]), Listener(service, bound)
+        client, server_thread = Client(bound.getsockname()[1]), ServerThread(service, bound)
         client.service = service
         try:
             with client.http:
                 yield client
         finally:
-            listener.stop(at_once=True)
+            server_thread.stop(at_once=True)
             if load:
                 service.tts.close()
 

@@ -8,8 +8,8 @@ import pytest
 from fast_tts import InputError, split_segments
 from fast_tts.text import sentences
 from fast_tts.text.checks import is_speakable
+from fast_tts.text.normalize import Pause, TextNormalizer
 from fast_tts.text.segments import Segment, Segmenter
-from fast_tts.text.tidying import Pause, Tidier
 
 CASES = json.loads(Path(__file__).with_name("sentences.json").read_bytes())  # Model-labelled.
 
@@ -19,11 +19,11 @@ def cut_at_random(text, rng):
     return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
 
 
-def arriving(pieces, max_chars=300, hungry=True):
+def arriving(pieces, max_chars=300, buffer_low=True):
     segmenter, items = Segmenter(max_chars, None), []
     for piece in pieces:
         segmenter.add(piece)
-        items += iter(lambda: segmenter.take(hungry), None)
+        items += iter(lambda: segmenter.take(buffer_low), None)
     items += segmenter.of("")
     return [item.text if isinstance(item, Segment) else item for item in items]
 
@@ -71,13 +71,16 @@ def test_the_first_sentence_is_given_as_soon_as_it_is_known_and_later_ones_can_w
     segmenter = Segmenter(300, None)
     for piece in ("Dr. Vale paid $4.", "75 at 9 a.m. today.", " When"):
         segmenter.add(piece)
-        assert segmenter.take(hungry=True) is None
+        assert segmenter.take(buffer_low=True) is None
     segmenter.add(" the rain stopped,")
-    assert segmenter.take(hungry=True).text == "Dr. Vale paid $4.75 at 9 a.m. today."
-    assert segmenter.take(hungry=True) is None
+    assert segmenter.take(buffer_low=True).text == "Dr. Vale paid $4.75 at 9 a.m. today."
+    assert segmenter.take(buffer_low=True) is None
     segmenter.add(" we walked home. It was late. We slept. The end")
-    assert segmenter.take(hungry=False) is None
-    assert segmenter.take(hungry=True).text == "When the rain stopped, we walked home. It was late. We slept."
+    assert segmenter.take(buffer_low=False) is None
+    assert (
+        segmenter.take(buffer_low=True).text
+        == "When the rain stopped, we walked home. It was late. We slept."
+    )
 
 
 @pytest.mark.parametrize(
@@ -96,7 +99,7 @@ def test_the_first_sentence_is_given_as_soon_as_it_is_known_and_later_ones_can_w
 def test_a_stall_flushes_whole_words_and_loses_nothing(text, flushed, utterance):
     segmenter = Segmenter(300, None)
     segmenter.add(text)
-    segment = segmenter.take(hungry=True, stalled=True)
+    segment = segmenter.take(buffer_low=True, stalled=True)
     assert (segment and segment.text, segment and segment.utterance) == (flushed, utterance)
     rest = [item.text for item in segmenter.of("75 and more")]
     assert "".join([flushed or "", *rest]).replace(" ", "") == (text + "75 and more").replace(" ", "")
@@ -135,7 +138,7 @@ def test_what_is_spoken_of_marked_up_text_however_it_is_cut(text, items):
     whole = [item.text if isinstance(item, Segment) else item for item in Segmenter(300, None).of(text)]
     assert whole == items
     if not text.endswith("Ok"):  # Live, the paragraph before it has gone by then.
-        assert arriving(text, hungry=False) == items
+        assert arriving(text, buffer_low=False) == items
 
 
 @pytest.mark.parametrize("text", ["Yes", "It is 42.", "He left [and never came back. It was sad."])
@@ -204,22 +207,26 @@ def test_the_same_segments_however_the_input_is_cut():
     for _ in range(250):
         text = "".join(rng.choices(pieces, k=rng.randint(1, 50))) + " The end."
         limit = rng.choice([9, 40, 300])
-        assert arriving(cut_at_random(text, rng), limit, hungry=False) == arriving(
-            [text], limit, hungry=False
+        assert arriving(cut_at_random(text, rng), limit, buffer_low=False) == arriving(
+            [text], limit, buffer_low=False
         ), text
 
 
 @pytest.mark.parametrize("unit", ["It rained on Dr. Vale. ", "word ", "好", "a. ", "7"])
 def test_the_work_on_a_megabyte_is_done_as_it_is_asked_for_and_in_proportion(monkeypatch, unit):
-    read, tidy = [], Tidier._tidy
-    monkeypatch.setattr(Tidier, "_tidy", lambda tidier, text: read.append(len(text)) or tidy(tidier, text))
+    read, normalize = [], TextNormalizer._normalize
+    monkeypatch.setattr(
+        TextNormalizer,
+        "_normalize",
+        lambda normalizer, text: read.append(len(text)) or normalize(normalizer, text),
+    )
     segmenter = Segmenter(300, None)
     segments = segmenter.of(unit * (10**6 // len(unit)))
     for count in range(1, 60):
         assert len(next(segments).text) <= 300
         # Each step looks at a bounded window, so the time is linear.
         assert sum(read) < 300 * count + 6000
-        assert len(segmenter._text) + len(segmenter._tidier._held) < 12_000
+        assert len(segmenter._text) + len(segmenter._normalizer._held) < 12_000
 
 
 def test_skipping_what_was_spoken_however_it_was_cut():

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fast_tts._patch.kernels.operands import AttentionPass, Convolution, Draw, Signal, Tails
+from fast_tts._patch.kernels.operands import AttentionMetadata, Convolution, ConvState, Sampled, Signal
 from fast_tts._patch.kernels.plain import Kernels
 
 # Of a row's length. They leave room for bfloat16's rounding in attention, and for a user's TF32.
@@ -42,26 +42,28 @@ class CheckedKernels(Kernels):
             self._note("add_linear_", got, expected)
 
     def attend(
-        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, shared: AttentionPass
+        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, metadata: AttentionMetadata
     ) -> Tensor:
-        expected_cache = cache[:, : shared.length].clone()
-        expected = self._trusted.attend(qkv.clone(), qk_scale, eps, expected_cache, shared)
-        got = self._tried.attend(qkv, qk_scale, eps, cache, shared)
+        expected_cache = cache[:, : metadata.length].clone()
+        expected = self._trusted.attend(qkv.clone(), qk_scale, eps, expected_cache, metadata)
+        got = self._tried.attend(qkv, qk_scale, eps, cache, metadata)
         self._note("attend", got, expected)
-        self._note("attend", cache[:, : shared.length], expected_cache)
+        self._note("attend", cache[:, : metadata.length], expected_cache)
         return got
 
-    def draw(self, *arguments: Any, **options: Any) -> Draw:
-        got, expected = (kernels.draw(*arguments, **options) for kernels in (self._tried, self._trusted))
+    def sample(self, *arguments: Any, **options: Any) -> Sampled:
+        got, expected = (kernels.sample(*arguments, **options) for kernels in (self._tried, self._trusted))
         for mine, theirs in zip(got, expected, strict=True):
-            self._note("draw", mine, theirs)
+            self._note("sample", mine, theirs)
         return got
 
-    def convolve(self, x: Tensor, conv: Convolution, tails: Tails, residual: Tensor | None = None) -> Signal:
-        expected_tails = tails._replace(memory=tails.memory.clone())
-        expected = self._trusted.convolve(x, conv, expected_tails, residual)
-        got = self._tried.convolve(x, conv, tails, residual)
-        for mine, theirs in zip((*got, tails.memory), (*expected, expected_tails.memory), strict=True):
+    def convolve(
+        self, x: Tensor, conv: Convolution, conv_state: ConvState, residual: Tensor | None = None
+    ) -> Signal:
+        expected_state = conv_state._replace(memory=conv_state.memory.clone())
+        expected = self._trusted.convolve(x, conv, expected_state, residual)
+        got = self._tried.convolve(x, conv, conv_state, residual)
+        for mine, theirs in zip((*got, conv_state.memory), (*expected, expected_state.memory), strict=True):
             self._note("convolve", mine.flatten(1), theirs.flatten(1))
         return got
 

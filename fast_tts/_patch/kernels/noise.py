@@ -19,19 +19,19 @@ class Noise:
     keys: Tensor
     gains: Tensor  # -1, or 0 to take the likeliest code
     frames: Tensor
-    draws: int
+    codes_per_step: int
     vocabulary: int
 
     @cached_property
     def values(self) -> tuple[Tensor, ...]:
         """[rows, vocabulary] for each draw. A fused kernel hashes its own instead."""
-        count = self.draws * self.vocabulary
+        count = self.codes_per_step * self.vocabulary
         counters = torch.arange(count, device=self.keys.device).add(self.frames[:, None], alpha=count)
         bits = counters.mul_(INCREMENT).add_(self.keys[:, None])
         for shift, multiplier in MIXERS:
             bits.bitwise_xor_(_top_bits(bits, 64 - shift)).mul_(multiplier)
         uniform = _top_bits(bits, UNIFORM_BITS).float().add_(0.5).div_(2**UNIFORM_BITS)
-        return uniform.log_().neg_().log_().mul_(self.gains[:, None]).chunk(self.draws, 1)
+        return uniform.log_().neg_().log_().mul_(self.gains[:, None]).chunk(self.codes_per_step, 1)
 
 
 def _top_bits(bits: Tensor, count: int) -> Tensor:

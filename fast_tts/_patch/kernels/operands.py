@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-# An [outputs, inputs] tensor, or what `Kernels.adopt` made of one.
+# An [outputs, inputs] tensor, or what `Kernels.pack` made of one.
 Weight = Any
 
 
 @dataclass
-class AttentionPass:
+class AttentionMetadata:
     """Where the new tokens of one pass lie. Only the plain kernels need the tensors derived from that."""
 
     rope: Tensor  # [positions, 2 * head_dim]: cos, then sin with its first half negated
@@ -36,7 +36,7 @@ class AttentionPass:
         return F.embedding(self.positions, self.rope)[:, :, None].chunk(2, dim=-1)
 
     @cached_property
-    def places(self) -> Tensor:
+    def cache_positions(self) -> Tensor:
         """[rows, steps, 1, 1], where in the cache each token goes."""
         return (self.positions % self.length if self.window else self.positions)[:, :, None, None]
 
@@ -45,11 +45,14 @@ class AttentionPass:
         """[rows, 1, steps * queries for each KV head, length], to add to the scores."""
         if self.sees_all:
             return None
-        positions, places = self.positions[:, :, None], torch.arange(self.length, device=self.rope.device)
+        positions, cache_positions = (
+            self.positions[:, :, None],
+            torch.arange(self.length, device=self.rope.device),
+        )
         if self.window:
-            hidden = (positions - places) % self.length > positions.clamp(max=self.window - 1)
+            hidden = (positions - cache_positions) % self.length > positions.clamp(max=self.window - 1)
         else:
-            hidden = places > positions
+            hidden = cache_positions > positions
         hidden = hidden[:, None, :, None].expand(-1, -1, -1, self.heads // self.kv_heads, -1)
         return self.rope.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf).flatten(2, 3)
 
@@ -62,17 +65,17 @@ class SamplingRule(NamedTuple):
     top_p: Tensor
 
 
-class Restraints(NamedTuple):
+class LogitsConstraints(NamedTuple):
     """What holds the talker back from some codes."""
 
-    drawn: Tensor  # [rows, vocabulary], bool
+    sampled: Tensor  # [rows, vocabulary], bool
     penalty: Tensor  # [rows, 1], for those
     suppressed: Tensor  # [vocabulary], bool
     min_frames: Tensor  # [rows], before the stop token may come
     stop_token: int
 
 
-class Draw(NamedTuple):
+class Sampled(NamedTuple):
     code: Tensor  # [rows, 1]
     best: Tensor  # [rows, 1], the best score. It is not finite if the logits hold a NaN.
     embedding: Tensor  # [rows, 1, width], with no width if there is no table
@@ -99,7 +102,7 @@ class Convolution(NamedTuple):
         return (self.weight.shape[1] - 1) * self.dilation
 
 
-class Tails(NamedTuple):
+class ConvState(NamedTuple):
     """Every convolution's last inputs, and how far this chunk moves them on."""
 
     memory: Tensor  # [rows, all the tails]

@@ -11,13 +11,13 @@ from torch.nn import functional as F
 
 from fast_tts._patch.kernels.noise import Noise
 from fast_tts._patch.kernels.operands import (
-    AttentionPass,
+    AttentionMetadata,
     Convolution,
-    Draw,
-    Restraints,
+    ConvState,
+    LogitsConstraints,
+    Sampled,
     SamplingRule,
     Signal,
-    Tails,
     Weight,
 )
 
@@ -33,11 +33,11 @@ class Kernels:
     def activation_dtype(self, weights: torch.dtype) -> torch.dtype:
         return weights
 
-    def adopt(self, weight: Tensor, exact: bool = False) -> Weight:
+    def pack(self, weight: Tensor, exact: bool = False) -> Weight:
         """A weight in the form that these kernels read best. With `exact`, it is never quantised."""
         return weight
 
-    def adopt_convolution(self, conv: Convolution, fewest: int, most: int) -> Convolution:
+    def pack_convolution(self, conv: Convolution, fewest: int, most: int) -> Convolution:
         """The same for a convolution, which will be given from `fewest` to `most` samples at a time."""
         return conv
 
@@ -55,49 +55,53 @@ class Kernels:
     def norm_linear(self, x: Tensor, scale: Tensor, eps: float, weights: Sequence[Weight]) -> Tensor:
         """The products of the normed `x` with each of `weights`, side by side."""
         normed = self.norm(x, scale, eps)
-        products = [self.linear(normed, weight) for weight in weights]
-        return products[0] if len(products) == 1 else torch.cat(products, -1)
+        outputs = [self.linear(normed, weight) for weight in weights]
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs, -1)
 
     def norm_gated(self, x: Tensor, scale: Tensor, eps: float, gate_up: Sequence[Weight]) -> Tensor:
         gate, up = self.norm_linear(x, scale, eps, gate_up).chunk(2, dim=-1)
         return F.silu(gate).mul_(up)
 
     def attend(
-        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, shared: AttentionPass
+        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, metadata: AttentionMetadata
     ) -> Tensor:
         """q/k norm, RoPE, the cache write and attention. `cache` is [rows, places, 2 * kv_heads, dim]."""
-        rows, steps, kv_heads, dim = len(cache), shared.steps, shared.kv_heads, cache.shape[3]
-        cos, sin = shared.cos_and_sin
+        rows, steps, kv_heads, dim = len(cache), metadata.steps, metadata.kv_heads, cache.shape[3]
+        cos, sin = metadata.cos_and_sin
         qkv = qkv.view(rows, steps, -1, dim)
 
         qk = qkv[:, :, :-kv_heads]
         normed = qk if qk_scale is None else self.norm(qk, None, eps).mul_(qk_scale)
         torch.addcmul(normed * cos, normed.roll(dim // 2, -1), sin, out=qk)
-        cache.scatter_(1, shared.places.expand(rows, -1, 2 * kv_heads, dim), qkv[:, :, -2 * kv_heads :])
+        cache.scatter_(
+            1, metadata.cache_positions.expand(rows, -1, 2 * kv_heads, dim), qkv[:, :, -2 * kv_heads :]
+        )
 
         # Queries that share a KV head become extra steps of it, so that the cache is never repeated.
         queries = qkv[:, :, : -2 * kv_heads].unflatten(2, (kv_heads, -1)).transpose(1, 2).flatten(2, 3)
-        keys, values = cache[:, : shared.length].transpose(1, 2).chunk(2, dim=1)
-        mixed = F.scaled_dot_product_attention(queries, keys, values, shared.mask)
+        keys, values = cache[:, : metadata.length].transpose(1, 2).chunk(2, dim=1)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, metadata.mask)
         return mixed.unflatten(2, (steps, -1)).transpose(1, 2).reshape(rows * steps, -1)
 
-    def convolve(self, x: Tensor, conv: Convolution, tails: Tails, residual: Tensor | None = None) -> Signal:
+    def convolve(
+        self, x: Tensor, conv: Convolution, conv_state: ConvState, residual: Tensor | None = None
+    ) -> Signal:
         """Convolve the next stretch of a signal, add `residual`, and move the convolution's tail on."""
-        raw = self.unpadded_convolve(self.with_tail(x, conv, tails), conv)
+        raw = self.unpadded_convolve(self.with_tail(x, conv, conv_state), conv)
         if residual is not None:
             raw.add_(residual)
         if conv.snake is None:
             return Signal(raw, raw)
         return Signal(raw, torch.addcmul(raw, (raw * conv.snake.frequency).sin_().square_(), conv.snake.gain))
 
-    def with_tail(self, x: Tensor, conv: Convolution, tails: Tails) -> Tensor:
+    def with_tail(self, x: Tensor, conv: Convolution, conv_state: ConvState) -> Tensor:
         """`x` with the earlier inputs in front. Its last real samples become the tail."""
         if not conv.reach:
             return x
-        tail = tails.of(conv)
+        tail = conv_state.of(conv)
         joined = torch.cat([tail, x], 1)
         last_real = torch.arange(conv.reach, device=x.device).add(
-            tails.counts, alpha=x.shape[1] // tails.frames
+            conv_state.counts, alpha=x.shape[1] // conv_state.frames
         )
         tail.copy_(joined.gather(1, last_real[:, :, None].expand_as(tail)))
         return joined
@@ -106,30 +110,30 @@ class Kernels:
         windows = x.unfold(1, conv.reach + 1, 1)[..., :: conv.dilation]
         return self.linear(windows.transpose(2, 3).flatten(2).contiguous(), conv.weight.flatten(1), conv.bias)
 
-    def draw(
+    def sample(
         self,
         logits: Tensor,
         rule: SamplingRule,
         noise: Noise,
         index: int,
-        restraints: Restraints | None = None,
+        constraints: LogitsConstraints | None = None,
         table: Tensor | None = None,
-    ) -> Draw:
+    ) -> Sampled:
         """The frame's `index`th draw from [rows, vocabulary], and the code's row of `table`."""
-        logits = self.restrained(logits, noise.frames, restraints) if restraints else logits
-        code, best = self.sample(logits, rule, noise.values[index])
-        return Draw(code, best, best[:, :, None][..., :0] if table is None else F.embedding(code, table))
+        logits = self.constrained(logits, noise.frames, constraints) if constraints else logits
+        code, best = self.gumbel_argmax(logits, rule, noise.values[index])
+        return Sampled(code, best, best[:, :, None][..., :0] if table is None else F.embedding(code, table))
 
-    def restrained(self, logits: Tensor, frames: Tensor, restraints: Restraints) -> Tensor:
-        drawn, penalty, suppressed, min_frames, stop_token = restraints
+    def constrained(self, logits: Tensor, frames: Tensor, constraints: LogitsConstraints) -> Tensor:
+        sampled, penalty, suppressed, min_frames, stop_token = constraints
         logits = logits.float()
-        logits = torch.where(drawn, torch.where(logits < 0, logits * penalty, logits / penalty), logits)
+        logits = torch.where(sampled, torch.where(logits < 0, logits * penalty, logits / penalty), logits)
         logits.masked_fill_(suppressed, -torch.inf)[:, stop_token].masked_fill_(
             frames < min_frames, -torch.inf
         )
         return logits
 
-    def sample(self, logits: Tensor, rule: SamplingRule, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def gumbel_argmax(self, logits: Tensor, rule: SamplingRule, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The argmax of the kept scores plus Gumbel noise, and the best score."""
         scores, codes = (logits / rule.temperature).sort(dim=-1, descending=True, stable=True)
         kept = scores.masked_fill(scores < scores.gather(1, rule.last_rank), -torch.inf)

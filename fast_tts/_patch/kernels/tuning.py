@@ -28,7 +28,7 @@ class Tuning:
     key_block: int = _choice("frame", 64, 32, 128)
     keys_per_part: int = _choice("frame", 128, 64, 256)
     attention_warps: int = _choice("frame", 8, 4)
-    draw_warps: int = _choice("frame", 8, 4, 16)
+    sampling_warps: int = _choice("frame", 8, 4, 16)
     attention_programs: int = _choice("batch", 512, 256, 1024)
     few_rows: Tile = _choice("batch", Tile(16, 16, 256), Tile(16, 16, 512), Tile(16, 32, 256))
     many_rows: Tile = _choice("prefill", Tile(32, 32, 256, warps=8), Tile(32, 16, 256), Tile(64, 32, 128))
@@ -37,4 +37,4 @@ class Tuning:
     short_signal: Tile = _choice("codec", Tile(16, 16, 256), Tile(16, 32, 256), Tile(32, 32, 128))
     long_signal: Tile = _choice("codec", Tile(64, 32, 128, warps=8), Tile(64, 32, 64), Tile(64, 64, 128))
     # Three TF32 products keep float32's precision, on tensor cores.
-    float32_product: str = _choice("codec", "tf32x3", "ieee")
+    float32_precision: str = _choice("codec", "tf32x3", "ieee")

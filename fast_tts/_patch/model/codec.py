@@ -13,21 +13,21 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.kernels.operands import Tails
+from fast_tts._patch.kernels.operands import ConvState
 from fast_tts._patch.model.transformer import Transformer
 from fast_tts._patch.model.vocoder import Convolutions
 from fast_tts.errors import ModelError
 
 MAX_FRAMES, MAX_ROWS = 8, 16  # in one step, which is bound by arithmetic by then
 # Codecs that nobody else can have changed. Their file is read again, so that their own pages stay unread.
-as_in_their_file: "WeakSet[Any]" = WeakSet()
+unmodified_codecs: "WeakSet[Any]" = WeakSet()
 
 
 class _Memory(NamedTuple):
     """All that a slot carries between steps. Zeros are the start of an utterance."""
 
     cache: Tensor
-    tails: Tensor
+    conv_state: Tensor
     position: Tensor
 
 
@@ -63,7 +63,7 @@ class Codec:
         self._ring = -(-(self._window + MAX_FRAMES) // 16) * 16
         self._memory = _Memory(
             cache=self._transformer.new_cache(slots, self._ring),
-            tails=torch.zeros(slots, convolutions.tail_size, device=device),
+            conv_state=torch.zeros(slots, convolutions.tail_size, device=device),
             position=torch.zeros(slots, 1, dtype=torch.long, device=device),
         )
 
@@ -86,15 +86,17 @@ class Codec:
     def step(self, kernels: Kernels, rows: slice, frames: int) -> None:
         """Decode the selected frames of each row, padded to `frames`, into `audio`."""
         with self._gathered(rows) as memory:
-            tails = Tails(memory.tails, self._counts[rows], frames)
-            samples = self._vocoder(kernels, self._latents(kernels, rows, memory, tails), tails)[:, :, 0]
+            conv_state = ConvState(memory.conv_state, self._counts[rows], frames)
+            samples = self._vocoder(kernels, self._latents(kernels, rows, memory, conv_state), conv_state)[
+                :, :, 0
+            ]
         # The clamp would turn an infinity into a valid sample; this keeps it visible, as NaN.
         self.audio[rows, : samples.shape[1]] = samples.clamp(-1, 1).add_(samples * 0)
 
     def skip(self, kernels: Kernels, rows: slice, frames: int) -> None:
         """As `step`, without the costly vocoder, whose tails are right again after `lookback_frames`."""
         with self._gathered(rows) as memory:
-            self._latents(kernels, rows, memory, Tails(memory.tails, self._counts[rows], frames))
+            self._latents(kernels, rows, memory, ConvState(memory.conv_state, self._counts[rows], frames))
 
     @contextmanager
     def _gathered(self, rows: slice) -> Iterator[_Memory]:
@@ -104,20 +106,20 @@ class Codec:
         for tensor, changed in zip(self._memory, gathered, strict=True):
             tensor.index_copy_(0, slots, changed)
 
-    def _latents(self, kernels: Kernels, rows: slice, memory: _Memory, tails: Tails) -> Tensor:
+    def _latents(self, kernels: Kernels, rows: slice, memory: _Memory, conv_state: ConvState) -> Tensor:
         transformer, position = self._transformer, memory.position
-        shared = transformer.plan(position[:, 0], tails.frames, self._ring, window=self._window)
-        codes = self._codes[self._slots[rows, None], shared.positions.clamp(max=self._codes.shape[1] - 1)]
+        metadata = transformer.plan(position[:, 0], conv_state.frames, self._ring, window=self._window)
+        codes = self._codes[self._slots[rows, None], metadata.positions.clamp(max=self._codes.shape[1] - 1)]
         vectors = F.embedding(codes + self._codebook_starts, self._codebooks)
         x = kernels.linear(torch.cat([vectors[:, :, 0], vectors[:, :, 1:].sum(2)], -1), self._codebook_output)
         x = kernels.linear(
-            kernels.convolve(x, self._pre_conv, tails).raw, self._input.weight, self._input.bias
+            kernels.convolve(x, self._pre_conv, conv_state).raw, self._input.weight, self._input.bias
         )
 
         x = kernels.norm(
-            transformer.run_(kernels, x, memory.cache, shared), transformer.final_norm, transformer.eps
+            transformer.run_(kernels, x, memory.cache, metadata), transformer.final_norm, transformer.eps
         )
-        position.add_(tails.counts)
+        position.add_(conv_state.counts)
         return kernels.linear(x, self._output.weight, self._output.bias)
 
 
@@ -128,7 +130,7 @@ def float32_decoder(speech_tokenizer: Any, device: torch.device) -> Any:
     """
     decoder = speech_tokenizer.decoder
     is_exact = speech_tokenizer.config.dtype == decoder.dtype == torch.float32
-    if is_exact and decoder.device == device and speech_tokenizer not in as_in_their_file:
+    if is_exact and decoder.device == device and speech_tokenizer not in unmodified_codecs:
         return decoder
     with torch.device("meta"):
         decoder = type(decoder)(decoder.config)
@@ -142,13 +144,13 @@ def float32_decoder(speech_tokenizer: Any, device: torch.device) -> Any:
         ) from error
     # With the rest copied, nothing holds this mapping of the file once the codec is built.
     weights = {
-        name: weight.to(device, torch.float32, copy=not _is_laid_out_anew(weight))
+        name: weight.to(device, torch.float32, copy=not _is_repacked(weight))
         for name, weight in weights.items()
     }
     decoder.load_state_dict(weights, assign=True)
     return decoder
 
 
-def _is_laid_out_anew(weight: Tensor) -> bool:
+def _is_repacked(weight: Tensor) -> bool:
     """Convolutions are made time-major. One with a single tap or input channel already is."""
     return weight.ndim == 3 and min(weight.shape[1:]) > 1

@@ -19,7 +19,7 @@ class Predictor:
         self._state = state
         self._codebook_size: int = stock.config.vocab_size
         self._transformer = Transformer(stock.model, kernels, groups)
-        self._heads = [kernels.adopt(plain_weight(head), exact=True) for head in stock.lm_head]
+        self._heads = [kernels.pack(plain_weight(head), exact=True) for head in stock.lm_head]
         self._first_table: Tensor = stock_talker.model.codec_embedding.weight.detach().to(state.hidden.dtype)
         self._tables = joined_weight(stock.model.codec_embedding)
         device = self._tables.device
@@ -52,12 +52,12 @@ class Predictor:
         first = F.embedding(codes[0], self._first_table)
 
         x = self._projected(kernels, torch.cat([state.hidden[:, None], first], 1))
-        for index, (shared, head, table) in enumerate(
+        for index, (metadata, head, table) in enumerate(
             zip(self._passes, self._heads, self._inputs, strict=True)
         ):
-            output = transformer.run_(kernels, x, cache, shared)[:, -1]
+            output = transformer.run_(kernels, x, cache, metadata)[:, -1]
             logits = kernels.norm_linear(output, transformer.final_norm, transformer.eps, [head])
-            code, best, x = kernels.draw(logits, rule, noise, index, table=table)
+            code, best, x = kernels.sample(logits, rule, noise, index, table=table)
             codes.append(code)
             scores.append(best)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.kernels.operands import Restraints
+from fast_tts._patch.kernels.operands import LogitsConstraints
 from fast_tts._patch.model.sampling import Sampler
 from fast_tts._patch.model.state import FrameState
 from fast_tts._patch.model.transformer import Transformer, plain_weight
@@ -25,7 +25,7 @@ class Talker:
         self.stop_token: int = config.codec_eos_token_id
         self._state = state
         self._transformer = Transformer(stock.model, kernels, max_seq_len)
-        self._head = kernels.adopt(plain_weight(stock.codec_head), exact=True)
+        self._head = kernels.pack(plain_weight(stock.codec_head), exact=True)
 
         device = state.hidden.device
         tokens = torch.arange(config.vocab_size, device=device)
@@ -38,7 +38,7 @@ class Talker:
         self._last_text = torch.zeros_like(self._position)
         self._min_frames = torch.zeros_like(self._position)
         self._penalty = torch.ones(slots, 1, dtype=torch.float32, device=device)
-        self._drawn = torch.zeros(slots, config.vocab_size, dtype=torch.bool, device=device)
+        self._sampled = torch.zeros(slots, config.vocab_size, dtype=torch.bool, device=device)
 
         # A graph's addresses are fixed. So it reads a prompt here, and the result is copied to the slot.
         self.longest_staged: int = min(_LONGEST_STAGED, max_seq_len)
@@ -48,16 +48,16 @@ class Talker:
 
     def read(self, kernels: Kernels, slot: int, prompt: Tensor) -> Tensor:
         """Fill a slot's cache from a prompt, which is overwritten. Returns its last output, [1, width]."""
-        shared = self._transformer.plan(self._origin, len(prompt), len(prompt))
-        return self._transformer.run_(kernels, prompt[None], self._cache[slot : slot + 1], shared)[:, -1]
+        metadata = self._transformer.plan(self._origin, len(prompt), len(prompt))
+        return self._transformer.run_(kernels, prompt[None], self._cache[slot : slot + 1], metadata)[:, -1]
 
     def stage(self, prompt: Tensor) -> None:
         self._staged.zero_()[0, : len(prompt)] = prompt
 
     def read_staged(self, kernels: Kernels, _rows: slice, length: int) -> None:
         """The padding comes after the prompt, where no real position looks."""
-        shared = self._transformer.plan(self._origin, length, length)
-        self._transformer.run_(kernels, self._staged[:, :length], self._staged_cache, shared)
+        metadata = self._transformer.plan(self._origin, length, length)
+        self._transformer.run_(kernels, self._staged[:, :length], self._staged_cache, metadata)
 
     def unstage(self, slot: int, length: int) -> Tensor:
         self._cache[slot, :, :length] = self._staged_cache[0, :, :length]
@@ -67,7 +67,7 @@ class Talker:
         self.set_later_text(slot, 0, later_text)
         self._min_frames[slot].fill_(min_frames)
         self._penalty[slot].fill_(penalty)
-        self._drawn[slot].zero_()
+        self._sampled[slot].zero_()
         self._position[slot].fill_(length)
 
     def set_later_text(self, slot: int, start: int, text: Tensor) -> None:
@@ -84,13 +84,13 @@ class Talker:
             1, text_index[:, None, None].expand(-1, 1, state.hidden.shape[1])
         )
         # A row that is not running writes to its next place, which its next real step overwrites.
-        shared = self._transformer.plan(position, 1, length)
+        metadata = self._transformer.plan(position, 1, length)
         output = self._transformer.run_(
-            kernels, text.add_(state.embedding[:, None]), self._cache[rows], shared
+            kernels, text.add_(state.embedding[:, None]), self._cache[rows], metadata
         )
         position.add_(state.running)
         state.frames.add_(state.running)
-        self.draw(kernels, rows, output[:, 0])
+        self.sample(kernels, rows, output[:, 0])
 
     def clear(self, slot: int, length: int) -> None:
         """A NaN left in the cache would pass through the mask into the slot's next request."""
@@ -98,17 +98,17 @@ class Talker:
         self._later_text[slot, 0].zero_()
         self._position[slot].zero_()
 
-    def draw(self, kernels: Kernels, rows: slice, output: Tensor) -> None:
+    def sample(self, kernels: Kernels, rows: slice, output: Tensor) -> None:
         """Draw the next first code from the last layer's output."""
-        state, drawn = self._state.view(rows), self._drawn[rows]
+        state, sampled = self._state.view(rows), self._sampled[rows]
         hidden = kernels.norm(output, self._transformer.final_norm, self._transformer.eps)
-        restraints = Restraints(
-            drawn, self._penalty[rows], self._suppressed, self._min_frames[rows], self.stop_token
+        constraints = LogitsConstraints(
+            sampled, self._penalty[rows], self._suppressed, self._min_frames[rows], self.stop_token
         )
         rule, noise = self.sampler.rule(rows), self.sampler.noise(rows, state.frames)
-        code, best, _ = kernels.draw(kernels.linear(hidden, self._head), rule, noise, 0, restraints)
+        code, best, _ = kernels.sample(kernels.linear(hidden, self._head), rule, noise, 0, constraints)
 
         state.note_finite(best)
         torch.where(state.running[:, None], hidden, state.hidden, out=state.hidden)
         torch.where(state.running, code[:, 0], state.first_code, out=state.first_code)
-        drawn.scatter_(1, state.first_code[:, None], True)
+        sampled.scatter_(1, state.first_code[:, None], True)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.kernels.operands import AttentionPass, Weight
+from fast_tts._patch.kernels.operands import AttentionMetadata, Weight
 from fast_tts.errors import ModelError
 
 
@@ -35,7 +35,7 @@ class Transformer:
         self.kv_heads: int = config.num_key_value_heads
         self.device, self.dtype = stock.norm.weight.device, kernels.activation_dtype(stock.norm.weight.dtype)
         self.final_norm: Tensor = stock.norm.weight.detach().to(self.dtype)
-        self.layers = [self._adopt(layer, kernels) for layer in stock.layers]
+        self.layers = [self._pack(layer, kernels) for layer in stock.layers]
         self.head_dim: int = stock.layers[0].self_attn.o_proj.weight.shape[1] // self.heads
 
         # The talker's three M-RoPE axes always hold the same position, which makes it plain RoPE.
@@ -43,11 +43,11 @@ class Transformer:
         angles = torch.arange(max_positions, device=self.device)[:, None] * (1 / config.rope_theta**exponents)
         self._rope = torch.cat([angles.cos(), angles.cos(), -angles.sin(), angles.sin()], 1).to(self.dtype)
 
-    def _adopt(self, layer: Any, kernels: Kernels) -> Layer:
+    def _pack(self, layer: Any, kernels: Kernels) -> Layer:
         attention, mlp = layer.self_attn, layer.mlp
         output, down = plain_weight(attention.o_proj), plain_weight(mlp.down_proj)
         is_codec = hasattr(layer, "mlp_layer_scale")  # It has layer scales, and no q/k norm.
-        adopt = partial(kernels.adopt, exact=is_codec)
+        pack = partial(kernels.pack, exact=is_codec)
         if is_codec:
             output = output * layer.self_attn_layer_scale.scale[:, None]
             down = down * layer.mlp_layer_scale.scale[:, None]
@@ -60,40 +60,40 @@ class Transformer:
         return Layer(
             attention_norm=layer.input_layernorm.weight.detach().to(self.dtype),
             qkv=list(
-                map(adopt, _side_by_side([attention.q_proj, attention.k_proj, attention.v_proj], kernels))
+                map(pack, _merged_weights([attention.q_proj, attention.k_proj, attention.v_proj], kernels))
             ),
             qk_scale=qk_scale,
-            output=adopt(output),
+            output=pack(output),
             mlp_norm=layer.post_attention_layernorm.weight.detach().to(self.dtype),
-            gate_up=list(map(adopt, _side_by_side([mlp.gate_proj, mlp.up_proj], kernels))),
-            down=adopt(down),
+            gate_up=list(map(pack, _merged_weights([mlp.gate_proj, mlp.up_proj], kernels))),
+            down=pack(down),
         )
 
-    def new_cache(self, slots: int, places: int) -> Tensor:
+    def new_cache(self, slots: int, cache_length: int) -> Tensor:
         """Zeros, because a masked place is still multiplied by its weight of zero."""
-        shape = (slots, len(self.layers), places, 2 * self.kv_heads, self.head_dim)
+        shape = (slots, len(self.layers), cache_length, 2 * self.kv_heads, self.head_dim)
         if self.device.type != "cpu":
             return torch.zeros(shape, dtype=self.dtype, device=self.device)
         # NumPy's zeros take no memory until they are written, and most of a cache never is.
         untouched = np.zeros(math.prod(shape) * self.dtype.itemsize, np.uint8)
         return torch.from_numpy(untouched).view(self.dtype).view(shape)
 
-    def plan(self, starts: Tensor, steps: int, length: int, **kind: Any) -> AttentionPass:
-        return AttentionPass(self._rope, self.heads, self.kv_heads, starts, steps, length, **kind)
+    def plan(self, starts: Tensor, steps: int, length: int, **kind: Any) -> AttentionMetadata:
+        return AttentionMetadata(self._rope, self.heads, self.kv_heads, starts, steps, length, **kind)
 
-    def run_(self, kernels: Kernels, x: Tensor, cache: Tensor, shared: AttentionPass) -> Tensor:
+    def run_(self, kernels: Kernels, x: Tensor, cache: Tensor, metadata: AttentionMetadata) -> Tensor:
         """Overwrite [rows, steps, width] with the last layer's output, which still lacks the final norm."""
         stream, eps = x.view(-1, x.shape[2]), self.eps
         for layer, layer_cache in zip(self.layers, cache.unbind(1), strict=True):
             qkv = kernels.norm_linear(stream, layer.attention_norm, eps, layer.qkv)
-            mixed = kernels.attend(qkv, layer.qk_scale, eps, layer_cache, shared)
+            mixed = kernels.attend(qkv, layer.qk_scale, eps, layer_cache, metadata)
             kernels.add_linear_(stream, mixed, layer.output)
             gated = kernels.norm_gated(stream, layer.mlp_norm, eps, layer.gate_up)
             kernels.add_linear_(stream, gated, layer.down)
         return x
 
 
-def _side_by_side(linears: Sequence[Any], kernels: Kernels) -> list[Tensor]:
+def _merged_weights(linears: Sequence[Any], kernels: Kernels) -> list[Tensor]:
     weights = [plain_weight(linear) for linear in linears]
     return [joined_weight(linears)] if kernels.joins_weights else weights
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.kernels.operands import Convolution, Signal, Snake, Tails
+from fast_tts._patch.kernels.operands import Convolution, ConvState, Signal, Snake
 
-Stage = Callable[[Kernels, Signal, Tails], Signal]
+Stage = Callable[[Kernels, Signal, ConvState], Signal]
 
 
 class Convolutions:
@@ -31,11 +31,11 @@ class Convolutions:
         return math.ceil(self._lookback)
 
     def causal(self, conv: Any, snake: Any = None) -> Convolution:
-        return self._adopted(
+        return self._packed(
             self._convolution(conv.weight.transpose(1, 2), conv.bias, conv.dilation[0], _snake(snake))
         )
 
-    def vocoder(self, stock: Any) -> Callable[[Kernels, Tensor, Tails], Tensor]:
+    def vocoder(self, stock: Any) -> Callable[[Kernels, Tensor, ConvState], Tensor]:
         """Each Snake goes with the convolution before it, which makes every sample once."""
         stages = []
         for upsampler, block in stock.upsample:
@@ -50,10 +50,10 @@ class Convolutions:
             stages += map(self._residual, units, snakes[1:])
         stages.append(_alone(self.causal(last.conv)))
 
-        def vocode(kernels: Kernels, x: Tensor, tails: Tails) -> Tensor:
+        def vocode(kernels: Kernels, x: Tensor, conv_state: ConvState) -> Tensor:
             signal = Signal(x, x)
             for stage in stages:
-                signal = stage(kernels, signal, tails)
+                signal = stage(kernels, signal, conv_state)
             return signal.raw
 
         return vocode
@@ -64,8 +64,8 @@ class Convolutions:
         self._lookback += conv.reach / self.samples_per_frame
         return conv
 
-    def _adopted(self, conv: Convolution) -> Convolution:
-        return self._kernels.adopt_convolution(
+    def _packed(self, conv: Convolution) -> Convolution:
+        return self._kernels.pack_convolution(
             conv, self.samples_per_frame, self._most_frames * self.samples_per_frame
         )
 
@@ -73,11 +73,11 @@ class Convolutions:
         """A transposed convolution is a plain one whose output channels hold `stride` samples each."""
         stride = stock.stride[0]
         weight = stock.weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 2, 0).flatten(0, 1)
-        conv = self._adopted(self._convolution(weight, stock.bias.repeat(stride), 1, _snake(snake, stride)))
+        conv = self._packed(self._convolution(weight, stock.bias.repeat(stride), 1, _snake(snake, stride)))
         self.samples_per_frame *= stride
 
-        def upsample(kernels: Kernels, signal: Signal, tails: Tails) -> Signal:
-            wide = kernels.convolve(signal.activated, conv, tails)
+        def upsample(kernels: Kernels, signal: Signal, conv_state: ConvState) -> Signal:
+            wide = kernels.convolve(signal.activated, conv, conv_state)
             return Signal(*(x.reshape(len(x), x.shape[1] * stride, -1) for x in wide))
 
         return upsample
@@ -87,8 +87,8 @@ class Convolutions:
         narrow = block.pwconv2.weight * block.gamma[:, None], block.pwconv2.bias * block.gamma
         depthwise = self._convolution(stock.weight.permute(1, 2, 0), stock.bias, 1, None)
 
-        def convnext(kernels: Kernels, signal: Signal, tails: Tails) -> Signal:
-            windows = kernels.with_tail(signal.raw, depthwise, tails).unfold(1, depthwise.reach + 1, 1)
+        def convnext(kernels: Kernels, signal: Signal, conv_state: ConvState) -> Signal:
+            windows = kernels.with_tail(signal.raw, depthwise, conv_state).unfold(1, depthwise.reach + 1, 1)
             mixed = (windows.transpose(2, 3) * depthwise.weight).sum(2).add_(depthwise.bias)
             wide = F.gelu(kernels.linear(norm(mixed), widen.weight, widen.bias))
             x = kernels.linear(wide, *narrow).add_(signal.raw)
@@ -99,15 +99,15 @@ class Convolutions:
     def _residual(self, unit: Any, next_snake: Any) -> Stage:
         first, second = self.causal(unit.conv1.conv, unit.act2), self.causal(unit.conv2.conv, next_snake)
 
-        def residual(kernels: Kernels, signal: Signal, tails: Tails) -> Signal:
-            inner = kernels.convolve(signal.activated, first, tails).activated
-            return kernels.convolve(inner, second, tails, signal.raw)
+        def residual(kernels: Kernels, signal: Signal, conv_state: ConvState) -> Signal:
+            inner = kernels.convolve(signal.activated, first, conv_state).activated
+            return kernels.convolve(inner, second, conv_state, signal.raw)
 
         return residual
 
 
 def _alone(conv: Convolution) -> Stage:
-    return lambda kernels, signal, tails: kernels.convolve(signal.activated, conv, tails)
+    return lambda kernels, signal, conv_state: kernels.convolve(signal.activated, conv, conv_state)
 
 
 def _snake(stock: Any, repeats: int = 1) -> Snake | None:

@@ -18,11 +18,11 @@ from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.scheduler import Job, Scheduler
 from fast_tts._patch.runtime.stream import Stream
 from fast_tts._patch.runtime.warmup import warm_up
+from fast_tts._threads import Worker
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.errors import FastTTSError, GenerationError, ModelError, first_line
 from fast_tts.options import EngineOptions
 from fast_tts.results import Backend, FinishReason
-from fast_tts.workers import Worker
 
 logger = logging.getLogger(__name__)
 

@@ -119,7 +119,7 @@ class Runner:
                 output = talker.unstage(slot, len(prompt))
             else:
                 output = talker.read(self.kernels, slot, prompt)
-        talker.draw(self.kernels, slice(slot, slot + 1), output)
+        talker.sample(self.kernels, slice(slot, slot + 1), output)
 
     def extend(self, slot: int, request: Request, known: int) -> None:
         """Give a running slot the tokens of its later text from `known` on."""

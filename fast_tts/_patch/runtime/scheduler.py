@@ -10,10 +10,10 @@ from fast_tts._patch.runtime.stream import Stream
 from fast_tts.results import FinishReason
 
 _FRAME_SEC = 0.08
-_NEWCOMER_SEC = 3.0  # A request with no audio yet ranks as if it had this much in hand.
+_NEW_REQUEST_SEC = 3.0  # A request with no audio yet ranks as if it had this much in hand.
 _LONGEST_WAIT_SEC = 30.0  # And then as if it had run dry, or a long text could keep it out to its end.
 _KEPT_SEC = 0.25  # How long a slot is kept for a listener's next segment.
-_PATIENCE_SEC = 2.0  # The longest that a free slot is kept from a request.
+_MAX_DELAY_SEC = 2.0  # The longest that a free slot is kept from a request.
 _SHORT_PROMPT = 64  # A shorter one is read no faster.
 _SMOOTHING = 0.25
 
@@ -66,7 +66,7 @@ class Scheduler:
     def __init__(self, slots: int, clock: Callable[[], float] = monotonic) -> None:
         self._slots, self._clock = slots, clock
         self._frame_sec = self._position_sec = 0.0  # What a frame, and a position of a prompt, have taken.
-        self._held_back_at: float | None = None
+        self._delayed_at: float | None = None
         self._kept: list[_Kept] = []
         self.waiting: list[Stream] = []
         self.jobs: dict[int, Job] = {}
@@ -102,17 +102,17 @@ class Scheduler:
         free, now = [slot for slot in range(self._slots) if slot not in self.jobs], self._clock()
         self._kept = [kept for kept in self._kept if kept.expires_at > now]
         if not (free and self.waiting):
-            self._held_back_at = None
+            self._delayed_at = None
             return None
-        stream = min(self.waiting, key=lambda stream: _runs_dry_at(stream, now))
-        ahead = sum(kept.playing_until < _runs_dry_at(stream, now) for kept in self._kept)
+        stream = min(self.waiting, key=lambda stream: _underrun_at(stream, now))
+        ahead = sum(kept.playing_until < _underrun_at(stream, now) for kept in self._kept)
         if not stream.playing_until and ahead >= len(free):
             return None
-        if self._would_starve_another(stream, now):
-            self._held_back_at = self._held_back_at or now
-            if now - self._held_back_at < _PATIENCE_SEC:
+        if self._would_cause_underrun(stream, now):
+            self._delayed_at = self._delayed_at or now
+            if now - self._delayed_at < _MAX_DELAY_SEC:
                 return None
-        self._held_back_at = None
+        self._delayed_at = None
         self.waiting.remove(stream)
         if stream.playing_until:
             del self._kept[:1]
@@ -128,20 +128,20 @@ class Scheduler:
             job for job in self.jobs.values() if job.frames_to_chunk_end and (starved or not job.stream.full)
         ]
 
-    def _would_starve_another(self, stream: Stream, now: float) -> bool:
+    def _would_cause_underrun(self, stream: Stream, now: float) -> bool:
         """Whether its prefill would make late the next chunk of one who is nearer to running dry."""
         if self._frame_sec >= _FRAME_SEC:  # Slower than real time, waiting puts nobody ahead.
             return False
         resumes_at = now + self._position_sec * _positions(stream.request)
         return any(
-            _runs_dry_at(job.stream, now)
-            < min(_runs_dry_at(stream, now), resumes_at + job.frames_to_chunk_end * self._frame_sec)
+            _underrun_at(job.stream, now)
+            < min(_underrun_at(stream, now), resumes_at + job.frames_to_chunk_end * self._frame_sec)
             for job in self.runnable()
         )
 
 
-def _runs_dry_at(stream: Stream, now: float) -> float:
-    return stream.playing_until or min(now + _NEWCOMER_SEC, stream.arrived_at + _LONGEST_WAIT_SEC)
+def _underrun_at(stream: Stream, now: float) -> float:
+    return stream.playing_until or min(now + _NEW_REQUEST_SEC, stream.arrived_at + _LONGEST_WAIT_SEC)
 
 
 def _positions(request: Request) -> int:

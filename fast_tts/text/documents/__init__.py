@@ -12,8 +12,8 @@ from fast_tts.text.checks import check_speakable, is_speakable
 from fast_tts.text.documents.decoding import LARGEST_TEXT, decode, too_large
 from fast_tts.text.documents.epub import epub_blocks
 from fast_tts.text.documents.markup import Block, html_blocks, markdown_blocks
-from fast_tts.text.scripts import is_tiny, usual_seconds
-from fast_tts.text.tidying import PAUSE
+from fast_tts.text.normalize import PAUSE
+from fast_tts.text.writing_systems import is_tiny, usual_seconds
 
 _AFTER_PARAGRAPH, _BEFORE_HEADING, _AFTER_HEADING = 0.4, 1.0, 0.7
 _NOT_TEXT = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".mobi", ".azw3", ".pages")

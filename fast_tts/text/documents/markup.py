@@ -7,7 +7,7 @@ from typing import NamedTuple
 import regex
 from markdown_it import MarkdownIt
 
-from fast_tts.text.scripts import with_closing_mark
+from fast_tts.text.writing_systems import with_closing_mark
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from fast_tts._patch.kernels.cpu.products import OPTIONS, Array
+from fast_tts._patch.kernels.cpu.matmul import OPTIONS, Array
 
 _PI = np.float32(np.pi)
 _SINE_SERIES = tuple(np.float32(1 / n) for n in (6, 120, 5040, 362880, 39916800))

@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from fast_tts._patch.kernels.cpu.products import OPTIONS, Array
+from fast_tts._patch.kernels.cpu.matmul import OPTIONS, Array
 
 
 @numba.njit(**OPTIONS)
@@ -29,23 +29,23 @@ def attend(
 ) -> None:
     """`out` is zeros of [steps, heads, dim]; `qkv` is [steps, all heads, dim], and is overwritten."""
     steps, heads, dim = out.shape
-    places, kv_heads = len(cache), cache.shape[1] // 2
+    cache_length, kv_heads = len(cache), cache.shape[1] // 2
     group = heads // kv_heads
     for step in range(steps):
         position, token = start + step, qkv[step]
         _rotate(token, heads + kv_heads, qk_scale, eps, rope[position])
         for head in range(2 * kv_heads):
             for k in range(dim):
-                cache[position % places, head, k] = token[heads + head, k]
+                cache[position % cache_length, head, k] = token[heads + head, k]
 
         first = max(0, position - window + 1)
         weights = np.empty((heads, position + 1 - first), np.float32)
         for past in range(weights.shape[1]):
-            place = (first + past) % places
+            cache_position = (first + past) % cache_length
             for head in range(heads):
                 score, key = np.float32(0), head // group
                 for k in range(dim):
-                    score += token[head, k] * cache[place, key, k]
+                    score += token[head, k] * cache[cache_position, key, k]
                 weights[head, past] = score * np.float32(dim**-0.5)
         for head in range(heads):
             best, total = np.float32(-np.inf), np.float32(0)
@@ -57,11 +57,11 @@ def attend(
             for past in range(weights.shape[1]):
                 weights[head, past] /= total
         for past in range(weights.shape[1]):
-            place = (first + past) % places
+            cache_position = (first + past) % cache_length
             for head in range(heads):
                 weight, value = weights[head, past], kv_heads + head // group
                 for k in range(dim):
-                    out[step, head, k] += weight * cache[place, value, k]
+                    out[step, head, k] += weight * cache[cache_position, value, k]
 
 
 @numba.njit(**OPTIONS, parallel=True)

@@ -28,8 +28,8 @@ class BlasKernels(Kernels):
         pieces = torch.bmm(
             x.reshape(1, rows, inputs).expand(parts, -1, -1), weight.view(parts, -1, inputs).mT
         )
-        product = pieces.transpose(0, 1).reshape(*x.shape[:-1], outputs)
-        return product if bias is None else product.add_(bias)
+        result = pieces.transpose(0, 1).reshape(*x.shape[:-1], outputs)
+        return result if bias is None else result.add_(bias)
 
     def add_linear_(self, residual: Tensor, x: Tensor, weight: Weight) -> None:
         residual.add_(self.linear(x, weight))

@@ -9,20 +9,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fast_tts._patch.kernels.cpu import activations, attention, drawing, products
+from fast_tts._patch.kernels.cpu import activations, attention, matmul, sampling
 from fast_tts._patch.kernels.cpu.blas import BlasKernels
+from fast_tts._patch.kernels.cpu.matmul import Array
 from fast_tts._patch.kernels.cpu.matrices import NONE, Matrix, in_place, quantised
-from fast_tts._patch.kernels.cpu.products import Array
 from fast_tts._patch.kernels.cpu.threads import use_threads
 from fast_tts._patch.kernels.noise import Noise
 from fast_tts._patch.kernels.operands import (
-    AttentionPass,
+    AttentionMetadata,
     Convolution,
-    Draw,
-    Restraints,
+    ConvState,
+    LogitsConstraints,
+    Sampled,
     SamplingRule,
     Signal,
-    Tails,
     Weight,
 )
 
@@ -46,68 +46,68 @@ class CompiledKernels(BlasKernels):
     def activation_dtype(self, weights: torch.dtype) -> torch.dtype:
         return torch.float32
 
-    def adopt(self, weight: Tensor, exact: bool = False) -> Weight:
+    def pack(self, weight: Tensor, exact: bool = False) -> Weight:
         return quantised(weight) if self.quantizes and not exact else in_place(weight)
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
-        product = torch.from_numpy(self._products(x.reshape(-1, x.shape[-1]).float(), [weight]))
-        return (product if bias is None else product.add_(bias)).view(*x.shape[:-1], -1)
+        result = torch.from_numpy(self._matmuls(x.reshape(-1, x.shape[-1]).float(), [weight]))
+        return (result if bias is None else result.add_(bias)).view(*x.shape[:-1], -1)
 
     def add_linear_(self, residual: Tensor, x: Tensor, weight: Weight) -> None:
         matrix, out, inputs = _matrix(weight), residual.numpy(), x.contiguous().numpy()
         if len(matrix.column_scales) and len(x) <= _MOST_ROWS:
-            inputs = products.add_outliers(out, inputs, matrix.exact_words, matrix.column_scales)
-        self._add_product(out, 0, inputs, NONE, 0.0, matrix)
+            inputs = matmul.add_outliers(out, inputs, matrix.exact_packed, matrix.column_scales)
+        self._add_matmul(out, 0, inputs, NONE, 0.0, matrix)
 
     def norm_linear(self, x: Tensor, scale: Tensor, eps: float, weights: Sequence[Weight]) -> Tensor:
-        return torch.from_numpy(self._products(x, weights, scale.numpy(), eps))
+        return torch.from_numpy(self._matmuls(x, weights, scale.numpy(), eps))
 
     def norm_gated(self, x: Tensor, scale: Tensor, eps: float, gate_up: Sequence[Weight]) -> Tensor:
         if len(x) > _MOST_STEPS:
             return super().norm_gated(x, scale, eps, gate_up)
-        return torch.from_numpy(activations.gate(self._products(x, gate_up, scale.numpy(), eps)))
+        return torch.from_numpy(activations.gate(self._matmuls(x, gate_up, scale.numpy(), eps)))
 
     def attend(
-        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, shared: AttentionPass
+        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, metadata: AttentionMetadata
     ) -> Tensor:
-        if shared.steps > _MOST_STEPS:
-            return super().attend(qkv, qk_scale, eps, cache, shared)
-        rows, places, _, dim = cache.shape
-        out = np.zeros((rows, shared.steps, shared.heads, dim), np.float32)
-        tokens, caches = qkv.numpy().reshape(rows, shared.steps, -1, dim), cache.numpy()
-        scale, rope = _NO_ROWS if qk_scale is None else qk_scale.numpy(), shared.rope.numpy()
-        starts, window = shared.starts.tolist(), shared.window or places
+        if metadata.steps > _MOST_STEPS:
+            return super().attend(qkv, qk_scale, eps, cache, metadata)
+        rows, cache_length, _, dim = cache.shape
+        out = np.zeros((rows, metadata.steps, metadata.heads, dim), np.float32)
+        tokens, caches = qkv.numpy().reshape(rows, metadata.steps, -1, dim), cache.numpy()
+        scale, rope = _NO_ROWS if qk_scale is None else qk_scale.numpy(), metadata.rope.numpy()
+        starts, window = metadata.starts.tolist(), metadata.window or cache_length
         if rows == 1:
             attention.attend(out[0], tokens[0], scale, eps, rope, starts[0], window, caches[0])
         else:
             with _pool:
                 attention.attend_rows(out, tokens, scale, eps, rope, np.resize(starts, rows), window, caches)
-        return torch.from_numpy(out.reshape(rows * shared.steps, -1))
+        return torch.from_numpy(out.reshape(rows * metadata.steps, -1))
 
-    def draw(
+    def sample(
         self,
         logits: Tensor,
         rule: SamplingRule,
         noise: Noise,
         index: int,
-        restraints: Restraints | None = None,
+        constraints: LogitsConstraints | None = None,
         table: Tensor | None = None,
-    ) -> Draw:
-        scores = (self.restrained(logits, noise.frames, restraints) if restraints else logits).numpy()
+    ) -> Sampled:
+        scores = (self.constrained(logits, noise.frames, constraints) if constraints else logits).numpy()
         codes, best = np.empty((len(scores), 1), np.int64), np.empty((len(scores), 1), np.float32)
         settings = (tensor.tolist() for tensor in (*rule, noise.keys, noise.gains, noise.frames))
         for row, ((temperature,), (last_rank,), (top_p,), key, gain, frame) in enumerate(
             zip(*settings, strict=True)
         ):
-            counter = (frame * noise.draws + index) * noise.vocabulary
-            codes[row], best[row] = drawing.draw(
+            counter = (frame * noise.codes_per_step + index) * noise.vocabulary
+            codes[row], best[row] = sampling.sample(
                 scores[row], temperature, last_rank, top_p, key, gain, counter
             )
         code = torch.from_numpy(codes)
         embedding = torch.empty(len(code), 1, 0) if table is None else F.embedding(code, table).float()
-        return Draw(code, torch.from_numpy(best), embedding)
+        return Sampled(code, torch.from_numpy(best), embedding)
 
-    def adopt_convolution(self, conv: Convolution, fewest: int, most: int) -> Convolution:
+    def pack_convolution(self, conv: Convolution, fewest: int, most: int) -> Convolution:
         """oneDNN would otherwise lay the weight out anew for every chunk."""
         if most <= _MOST_ROWS or not torch.backends.mkldnn.is_available():
             return conv
@@ -132,10 +132,12 @@ class CompiledKernels(BlasKernels):
         )
         return out[:, :, 0].transpose(1, 2)
 
-    def convolve(self, x: Tensor, conv: Convolution, tails: Tails, residual: Tensor | None = None) -> Signal:
+    def convolve(
+        self, x: Tensor, conv: Convolution, conv_state: ConvState, residual: Tensor | None = None
+    ) -> Signal:
         if conv.snake is None:
-            return super().convolve(x, conv, tails, residual)
-        raw = self.unpadded_convolve(self.with_tail(x, conv, tails), conv).contiguous()
+            return super().convolve(x, conv, conv_state, residual)
+        raw = self.unpadded_convolve(self.with_tail(x, conv, conv_state), conv).contiguous()
         activated, added = (
             torch.empty_like(raw),
             _NO_ROWS if residual is None else _samples(residual.contiguous()),
@@ -147,21 +149,19 @@ class CompiledKernels(BlasKernels):
             )
         return Signal(raw, activated)
 
-    def _products(self, x: Tensor, weights: Sequence[Weight], scale: Array = NONE, eps: float = 0.0) -> Array:
+    def _matmuls(self, x: Tensor, weights: Sequence[Weight], scale: Array = NONE, eps: float = 0.0) -> Array:
         matrices, inputs, start = [_matrix(weight) for weight in weights], x.contiguous().numpy(), 0
         out = np.zeros((len(inputs), sum(len(matrix.scales) for matrix in matrices)), np.float32)
         for matrix in matrices:
-            self._add_product(out, start, inputs, scale, eps, matrix)
+            self._add_matmul(out, start, inputs, scale, eps, matrix)
             start += len(matrix.scales)
         return out
 
-    def _add_product(
-        self, out: Array, start: int, x: Array, scale: Array, eps: float, matrix: Matrix
-    ) -> None:
+    def _add_matmul(self, out: Array, start: int, x: Array, scale: Array, eps: float, matrix: Matrix) -> None:
         if len(x) <= _MOST_ROWS:
             with _pool:
-                products.add_product(
-                    out, start, x, scale, eps, matrix.words, matrix.scales, matrix.column_scales
+                matmul.add_matmul(
+                    out, start, x, scale, eps, matrix.packed, matrix.scales, matrix.column_scales
                 )
             return
         inputs = torch.from_numpy(x)

@@ -22,32 +22,34 @@ _FUSED = ("contract",)
 
 
 def tile_of(height: int) -> Any:
-    """For compiled code: `tile(words, outputs, dealt, row, ahead, pace)`.
+    """For compiled code: `tile(packed, outputs, deinterleaved, row, ahead, pace)`.
 
-    It returns the sums of `height` rows of `dealt` with the rows `outputs` of `words`, over whole vectors.
+    It multiplies `height` rows of `deinterleaved` by the rows `outputs` of `packed`, in whole vectors only.
     Meanwhile it prefetches from `ahead` bytes past each of those rows' starts, `pace` bytes for each vector.
     """
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        words, dealt = (context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 2))
+        packed, deinterleaved = (
+            context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 2)
+        )
         kind, (row, ahead, pace) = signature.args[0].dtype, values[3:]
-        width, hands = builder.extract_value(words.shape, 1), 2 if kind == numba.uint32 else 1
+        width, planes = builder.extract_value(packed.shape, 1), 2 if kind == numba.uint32 else 1
 
         def start(array: Any, line: Any) -> Any:
             return builder.gep(array.data, [builder.mul(line, width)])
 
-        weights = [start(words, output) for output in cgutils.unpack_tuple(builder, values[1])]
-        first = builder.mul(row, _INDEX(hands))
-        inputs = [start(dealt, builder.add(first, _INDEX(line))) for line in range(height * hands)]
+        weights = [start(packed, output) for output in cgutils.unpack_tuple(builder, values[1])]
+        first = builder.mul(row, _INDEX(planes))
+        inputs = [start(deinterleaved, builder.add(first, _INDEX(line))) for line in range(height * planes)]
         totals = [[cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in weights] for _ in range(height)]
         with cgutils.for_range(builder, builder.udiv(width, _INDEX(LANES))) as loop:
             loaded = []
             for weight in weights:
                 _prefetch(builder, weight, builder.add(ahead, builder.mul(loop.index, pace)))
                 loaded.append(_load(builder, weight, context.get_data_type(kind), loop.index))
-            for hand in range(hands):
-                widened = [_widened(builder, vector, kind, hand) for vector in loaded]
-                for line, row_totals in zip(inputs[hand::hands], totals, strict=True):
+            for plane in range(planes):
+                widened = [_widened(builder, vector, kind, plane) for vector in loaded]
+                for line, row_totals in zip(inputs[plane::planes], totals, strict=True):
                     x = _load(builder, line, ir.FloatType(), loop.index)
                     for weight, total in zip(widened, row_totals, strict=True):
                         product = builder.fmul(weight, x, flags=_FUSED)
@@ -55,11 +57,13 @@ def tile_of(height: int) -> Any:
         sums = _sum_each(builder, [builder.load(total) for row_totals in totals for total in row_totals])
         return context.make_tuple(builder, signature.return_type, sums)
 
-    def tile(_context: Any, words: Any, outputs: Any, dealt: Any, row: Any, ahead: Any, pace: Any) -> Any:
-        if words.layout != "C" or dealt.layout != "C":
+    def tile(
+        _context: Any, packed: Any, outputs: Any, deinterleaved: Any, row: Any, ahead: Any, pace: Any
+    ) -> Any:
+        if packed.layout != "C" or deinterleaved.layout != "C":
             return None
         sums, index = numba.types.UniTuple(numba.float32, height * STREAMS), numba.int64
-        return sums(words, numba.types.UniTuple(index, STREAMS), dealt, index, index, index), build
+        return sums(packed, numba.types.UniTuple(index, STREAMS), deinterleaved, index, index, index), build
 
     return intrinsic(tile)
 
@@ -79,11 +83,13 @@ def _load(builder: Any, start: Any, element: Any, index: Any) -> Any:
     return builder.load(builder.gep(vectors, [index]), align=1)
 
 
-def _widened(builder: Any, words: Any, kind: Any, hand: int) -> Any:
+def _widened(builder: Any, packed: Any, kind: Any, plane: int) -> Any:
     if kind == numba.uint32:
-        bits = builder.and_(words, words.type(0xFFFF0000)) if hand else builder.shl(words, words.type(16))
+        bits = (
+            builder.and_(packed, packed.type(0xFFFF0000)) if plane else builder.shl(packed, packed.type(16))
+        )
         return builder.bitcast(bits, _FLOATS)
-    return builder.sitofp(words, _FLOATS) if kind == numba.int8 else words
+    return builder.sitofp(packed, _FLOATS) if kind == numba.int8 else packed
 
 
 def _sum_each(builder: Any, vectors: list[Any]) -> list[Any]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
 from fast_tts._patch.kernels.noise import Noise
-from fast_tts._patch.kernels.operands import AttentionPass, Convolution, SamplingRule, Snake, Tails
+from fast_tts._patch.kernels.operands import AttentionMetadata, Convolution, ConvState, SamplingRule, Snake
 from fast_tts._patch.kernels.plain import Kernels
 
 _TIMED_WEIGHTS, _TIMED_RUNS = 40_000_000, 12
@@ -30,22 +30,25 @@ def check(dtype: torch.dtype, quantize: bool) -> None:
 
         # int8 holds these weights exactly.
         gate_up, down = (
-            kernels.adopt((normal(*shape).sign() / 8).to(stored)) for shape in ((256, 200), (50, 128))
+            kernels.pack((normal(*shape).sign() / 8).to(stored)) for shape in ((256, 200), (50, 128))
         )
         gated, residual = kernels.norm_gated(normal(7, 200), normal(200), 1e-6, [gate_up]), normal(7, 50)
         kernels.add_linear_(residual, gated, down)
         heads = [kernels.linear(residual, normal(9, 50).to(kind)) for kind in (stored, torch.float32)]
         rope = normal(9, 8).repeat(1, 4) * torch.tensor([1.0, 1, -1, 1]).repeat_interleave(8)
-        shared, cache = AttentionPass(rope, 4, 2, torch.tensor([0, 3, 8]), 1, 9), normal(3, 2, 9, 4, 16)[:, 0]
-        mixed = kernels.attend(normal(3, 128), normal(6, 16), 1e-6, cache, shared)
+        metadata, cache = (
+            AttentionMetadata(rope, 4, 2, torch.tensor([0, 3, 8]), 1, 9),
+            normal(3, 2, 9, 4, 16)[:, 0],
+        )
+        mixed = kernels.attend(normal(3, 128), normal(6, 16), 1e-6, cache, metadata)
         conv = Convolution(normal(24, 3, 16) / 8, normal(24), 2, 0, Snake(normal(24), normal(24)))
-        tails = Tails(normal(1, 64), torch.tensor([[1]]), 1)
+        conv_state = ConvState(normal(1, 64), torch.tensor([[1]]), 1)
         signal = kernels.convolve(
-            normal(1, 9, 16), kernels.adopt_convolution(conv, 99, 99), tails, normal(1, 9, 24)
+            normal(1, 9, 16), kernels.pack_convolution(conv, 99, 99), conv_state, normal(1, 9, 24)
         )
         rule = SamplingRule(*(torch.tensor([[value]] * 3) for value in (0.9, 20, 0.9)))
         noise = Noise(torch.arange(3), -torch.ones(3), torch.arange(3), 1, 99)
-        results.append((*heads, mixed, cache, *signal, kernels.draw(normal(3, 99), rule, noise, 0).code))
+        results.append((*heads, mixed, cache, *signal, kernels.sample(normal(3, 99), rule, noise, 0).code))
     torch.testing.assert_close(*results, atol=1e-2, rtol=1e-3, msg="they differ from the plain ones")
 
 

@@ -7,7 +7,7 @@ Programs of one launch cannot wait for each other. So each takes the new tokens'
 import triton
 import triton.language as tl
 
-from fast_tts._patch.kernels.fused.overlap import await_inputs
+from fast_tts._patch.kernels.fused.dependent_launch import wait_for_inputs
 
 _NO_SCORE = tl.constexpr(-1e30)  # Finite, because the difference of two infinities is NaN.
 
@@ -43,7 +43,7 @@ def attend_one(
     starts: tl.tensor,
     cache: tl.tensor,
     out: tl.tensor,
-    shares: tl.tensor,
+    splits: tl.tensor,
     starts_stride: tl.tensor,
     cache_stride: tl.tensor,
     eps: tl.tensor,
@@ -54,8 +54,8 @@ def attend_one(
     BLOCK_KEYS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """One new token a row. With `shares`, its past is divided among programs, for `merge_shares`."""
-    await_inputs(OVERLAP)
+    """One new token a row. With `splits`, its past is divided among programs, for `merge_splits`."""
+    wait_for_inputs(OVERLAP)
     head, part, row = tl.program_id(0), tl.program_id(1), tl.program_id(2).to(tl.int64)
     parts, kv_head = tl.num_programs(1), head // (HEADS // KV_HEADS)
     dims = tl.arange(0, BLOCK_DIM)[None, :]
@@ -76,28 +76,28 @@ def attend_one(
     mixed = value.to(tl.float32) * total
     share = (position + parts * BLOCK_KEYS - 1) // (parts * BLOCK_KEYS) * BLOCK_KEYS
     for first in range(part * share, tl.minimum(part * share + share, position), BLOCK_KEYS):
-        places = first + tl.arange(0, BLOCK_KEYS)
-        live, tile = (places[:, None] < position) & real, keys + places[:, None] * 2 * KV_HEADS * DIM
+        positions = first + tl.arange(0, BLOCK_KEYS)
+        live, tile = (positions[:, None] < position) & real, keys + positions[:, None] * 2 * KV_HEADS * DIM
         old_keys, old_values = tl.load(tile, live, 0.0), tl.load(tile + KV_HEADS * DIM, live, 0.0)
-        scores = tl.where(places < position, tl.sum(old_keys.to(tl.float32) * query, 1), _NO_SCORE)
+        scores = tl.where(positions < position, tl.sum(old_keys.to(tl.float32) * query, 1), _NO_SCORE)
         better = tl.maximum(best, tl.max(scores, 0))
         weights, decay = tl.exp(scores - better), tl.exp(best - better)
         mixed = mixed * decay + tl.sum(weights[:, None] * old_values.to(tl.float32), 0)[None, :]
         total = total * decay + tl.sum(weights, 0)
         best = better
 
-    if shares is None:
+    if splits is None:
         tl.store(out + (row * HEADS + head) * DIM + dims, (mixed / total).to(out.dtype.element_ty), real)
     else:
-        record = shares + ((row * HEADS + head) * parts + part) * (DIM + 2)
+        record = splits + ((row * HEADS + head) * parts + part) * (DIM + 2)
         tl.store(record + dims, mixed, real)
         tl.store(record + DIM, best)
         tl.store(record + DIM + 1, total)
 
 
 @triton.jit(do_not_specialize=["parts"])
-def merge_shares(
-    shares: tl.tensor,
+def merge_splits(
+    splits: tl.tensor,
     out: tl.tensor,
     parts: tl.tensor,
     DIM: tl.constexpr,
@@ -105,9 +105,9 @@ def merge_shares(
     BLOCK_PARTS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    await_inputs(OVERLAP)
+    wait_for_inputs(OVERLAP)
     head, part, dims = tl.program_id(0), tl.arange(0, BLOCK_PARTS), tl.arange(0, BLOCK_DIM)
-    records = shares + (head * parts + part) * (DIM + 2)
+    records = splits + (head * parts + part) * (DIM + 2)
     mixed = tl.load(records[:, None] + dims[None, :], (part[:, None] < parts) & (dims[None, :] < DIM), 0.0)
     best = tl.load(records + DIM, part < parts, _NO_SCORE)
     weights = tl.exp(best - tl.max(best, 0))
@@ -117,7 +117,7 @@ def merge_shares(
 
 
 @triton.jit
-def _absorb(
+def _softmax_update(
     queries: tl.tensor,
     keys: tl.tensor,
     values: tl.tensor,
@@ -160,7 +160,7 @@ def attend_many(
     OVERLAP: tl.constexpr,
 ) -> None:
     """`steps` new tokens a row, each of which sees the last `window` positions of a cache that is a ring."""
-    await_inputs(OVERLAP)
+    wait_for_inputs(OVERLAP)
     head, block, row = tl.program_id(0), tl.program_id(1), tl.program_id(2).to(tl.int64)
     kv_head = head // (HEADS // KV_HEADS)
     dtype: tl.constexpr = cache.dtype.element_ty
@@ -184,7 +184,7 @@ def attend_many(
         )
         old_keys, old_values = tl.load(tile, live, 0.0), tl.load(tile + KV_HEADS * DIM, live, 0.0)
         visible = (past[None, :] < start) & (start + here - past[None, :] < window)
-        best, total, mixed = _absorb(
+        best, total, mixed = _softmax_update(
             queries, old_keys, old_values, visible, best, total, mixed, DIM, PRECISION
         )
 
@@ -199,7 +199,9 @@ def attend_many(
             tl.store(targets + KV_HEADS * DIM, new_values, real)
         age = here - (first + lanes)[None, :]
         seen = (age >= 0) & (age < window)
-        best, total, mixed = _absorb(queries, new_keys, new_values, seen, best, total, mixed, DIM, PRECISION)
+        best, total, mixed = _softmax_update(
+            queries, new_keys, new_values, seen, best, total, mixed, DIM, PRECISION
+        )
 
     tl.store(
         out + ((row * steps + here) * HEADS + head) * DIM + dims, (mixed / total[:, None]).to(dtype), asking

@@ -8,7 +8,7 @@ import math
 import triton
 import triton.language as tl
 
-from fast_tts._patch.kernels.fused.overlap import await_inputs
+from fast_tts._patch.kernels.fused.dependent_launch import wait_for_inputs
 
 _PI = tl.constexpr(math.pi)
 
@@ -30,15 +30,15 @@ def _sample_at(
     x: tl.tensor,
     tail: tl.tensor,
     row: tl.tensor,
-    place: tl.tensor,
+    position: tl.tensor,
     tail_stride: tl.tensor,
     time: tl.tensor,
     reach: tl.tensor,
     channels: tl.tensor,
 ) -> tl.tensor:
     """Where a sample is, counting from the start of its row's tail."""
-    in_tail = tail + row * tail_stride + place * channels
-    return tl.where(place < reach, in_tail, x + (row * time + place - reach) * channels)
+    in_tail = tail + row * tail_stride + position * channels
+    return tl.where(position < reach, in_tail, x + (row * time + position - reach) * channels)
 
 
 # Options are flags at run time, since each compiled variant costs start-up time.
@@ -68,15 +68,15 @@ def convolve(
     PRECISION: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    await_inputs(OVERLAP)
+    wait_for_inputs(OVERLAP)
     here = tl.program_id(0) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
     outs = (tl.program_id(1) * BLOCK_OUT + tl.arange(0, BLOCK_OUT))[None, :]
-    row, moment, reach = here // time, here % time, (taps - 1) * dilation
+    row, time_index, reach = here // time, here % time, (taps - 1) * dilation
     blocks = (channels + BLOCK_IN - 1) // BLOCK_IN
     result = tl.zeros((BLOCK_ROWS, BLOCK_OUT), tl.float32)
     for step in range(taps * blocks):
         tap, ins = step // blocks, step % blocks * BLOCK_IN + tl.arange(0, BLOCK_IN)
-        sources = _sample_at(x, tail, row, moment + tap * dilation, tail_stride, time, reach, channels)
+        sources = _sample_at(x, tail, row, time_index + tap * dilation, tail_stride, time, reach, channels)
         values = tl.load(
             sources[:, None] + ins[None, :], (here[:, None] < samples) & (ins[None, :] < channels), 0.0
         )
@@ -95,7 +95,7 @@ def convolve(
 
 
 @triton.jit(do_not_specialize=["counts", "time", "reach", "samples_per_frame"])
-def keep_tail(
+def update_conv_state(
     x: tl.tensor,
     tail: tl.tensor,
     counts: tl.tensor,
@@ -109,12 +109,12 @@ def keep_tail(
     OVERLAP: tl.constexpr,
 ) -> None:
     """Move a row's last real inputs to its tail. Some may lie in the old one, so a program has it whole."""
-    await_inputs(OVERLAP)
-    row, places = tl.program_id(0), tl.arange(0, BLOCK_REACH)
+    wait_for_inputs(OVERLAP)
+    row, positions = tl.program_id(0), tl.arange(0, BLOCK_REACH)
     ins = (tl.program_id(1) * BLOCK_IN + tl.arange(0, BLOCK_IN))[None, :]
-    real = (places[:, None] < reach) & (ins < channels)
+    real = (positions[:, None] < reach) & (ins < channels)
     consumed = tl.load(counts + row).to(tl.int32) * samples_per_frame
-    sources = _sample_at(x, tail, row, consumed + places, tail_stride, time, reach, channels)
+    sources = _sample_at(x, tail, row, consumed + positions, tail_stride, time, reach, channels)
     values = tl.load(sources[:, None] + ins, real)
     tl.debug_barrier()  # No thread writes until all have read.
-    tl.store(tail + row * tail_stride + places[:, None] * channels + ins, values, real)
+    tl.store(tail + row * tail_stride + positions[:, None] * channels + ins, values, real)

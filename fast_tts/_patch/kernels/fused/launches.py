@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from fast_tts._patch.kernels.fused import attention, convolution, drawing, products
+from fast_tts._patch.kernels.fused import attention, convolution, matmul, sampling
 from fast_tts._patch.kernels.noise import Noise
 from fast_tts._patch.kernels.operands import (
-    AttentionPass,
+    AttentionMetadata,
     Convolution,
-    Draw,
-    Restraints,
+    ConvState,
+    LogitsConstraints,
+    Sampled,
     SamplingRule,
     Signal,
-    Tails,
 )
 from fast_tts._patch.kernels.plain import Kernels
 from fast_tts._patch.kernels.tuning import Tile, Tuning
@@ -39,43 +39,43 @@ class FusedKernels(Kernels):
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if x.numel() > self._tuning.most_rows * x.shape[-1]:
             return super().linear(x, weight, bias)
-        return self._product(x.reshape(-1, x.shape[-1]), weight, bias=bias).view(*x.shape[:-1], -1)
+        return self._matmul(x.reshape(-1, x.shape[-1]), weight, bias=bias).view(*x.shape[:-1], -1)
 
     def add_linear_(self, residual: Tensor, x: Tensor, weight: Tensor) -> None:
         if len(x) > self._tuning.most_rows:
             super().add_linear_(residual, x, weight)
         else:
-            self._product(x, weight, residual=residual)
+            self._matmul(x, weight, residual=residual)
 
     def norm_linear(self, x: Tensor, scale: Tensor, eps: float, weights: Sequence[Tensor]) -> Tensor:
         if len(x) > self._tuning.most_rows:
             return super().norm_linear(x, scale, eps, weights)
         (weight,) = weights
-        return self._product(x, weight, scale=scale, eps=eps)
+        return self._matmul(x, weight, scale=scale, eps=eps)
 
     def norm_gated(self, x: Tensor, scale: Tensor, eps: float, gate_up: Sequence[Tensor]) -> Tensor:
         if len(x) > self._tuning.most_rows:
             return super().norm_gated(x, scale, eps, gate_up)
         (weight,) = gate_up
-        return self._product(x, weight, scale=scale, eps=eps, gated=True)
+        return self._matmul(x, weight, scale=scale, eps=eps, gated=True)
 
     def attend(
-        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, shared: AttentionPass
+        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, metadata: AttentionMetadata
     ) -> Tensor:
-        tuning, heads, steps = self._tuning, shared.heads, shared.steps
-        rows, places, _, dim = cache.shape
+        tuning, heads, steps = self._tuning, metadata.heads, metadata.steps
+        rows, cache_length, _, dim = cache.shape
         out = qkv.new_empty(rows * steps, heads * dim)
-        starts = shared.starts.expand(rows)
-        inputs = qkv, qk_scale, shared.rope, starts, cache, out
+        starts = metadata.starts.expand(rows)
+        inputs = qkv, qk_scale, metadata.rope, starts, cache, out
         strides = starts.stride(0), cache.stride(0), eps
         block_dim = max(_SMALLEST_DOT, next_power_of_2(dim))
-        shape = {"HEADS": heads, "KV_HEADS": shared.kv_heads, "DIM": dim, "BLOCK_DIM": block_dim}
+        shape = {"HEADS": heads, "KV_HEADS": metadata.kv_heads, "DIM": dim, "BLOCK_DIM": block_dim}
 
-        if steps > 1 or shared.window:
+        if steps > 1 or metadata.window:
             self._launch(
                 attention.attend_many,
                 (heads, cdiv(steps, _SMALLEST_DOT), rows),
-                *(*inputs, *strides, steps, shared.window or places, places),
+                *(*inputs, *strides, steps, metadata.window or cache_length, cache_length),
                 **shape,
                 BLOCK=_SMALLEST_DOT,
                 PRECISION=self._precision(qkv),
@@ -86,57 +86,59 @@ class FusedKernels(Kernels):
 
         # A long past is divided, until there are programs enough to fill the card.
         parts = min(
-            shared.length // tuning.keys_per_part, tuning.attention_programs // (rows * heads), _MOST_PARTS
+            metadata.length // tuning.keys_per_part, tuning.attention_programs // (rows * heads), _MOST_PARTS
         )
-        shares = qkv.new_empty(rows, heads, parts, dim + 2, dtype=torch.float32) if parts > 1 else None
+        splits = qkv.new_empty(rows, heads, parts, dim + 2, dtype=torch.float32) if parts > 1 else None
         self._launch(
             attention.attend_one,
             (heads, max(parts, 1), rows),
-            *(*inputs, shares, *strides),
+            *(*inputs, splits, *strides),
             **shape,
-            BLOCK_KEYS=min(tuning.key_block * 2 // cache.element_size(), next_power_of_2(places)),
+            BLOCK_KEYS=min(tuning.key_block * 2 // cache.element_size(), next_power_of_2(cache_length)),
             num_warps=tuning.attention_warps,
         )
-        if shares is not None:
+        if splits is not None:
             sizes = {"DIM": dim, "BLOCK_DIM": block_dim, "BLOCK_PARTS": _MOST_PARTS}
-            self._launch(attention.merge_shares, (rows * heads,), shares, out, parts, **sizes)
+            self._launch(attention.merge_splits, (rows * heads,), splits, out, parts, **sizes)
         return out
 
-    def draw(
+    def sample(
         self,
         logits: Tensor,
         rule: SamplingRule,
         noise: Noise,
         index: int,
-        restraints: Restraints | None = None,
+        constraints: LogitsConstraints | None = None,
         table: Tensor | None = None,
-    ) -> Draw:
+    ) -> Sampled:
         rows, vocabulary = logits.shape
         width = 0 if table is None else table.shape[1]
-        drawn = Draw(
+        sampled = Sampled(
             code=logits.new_empty(rows, 1, dtype=torch.long),
             best=logits.new_empty(rows, 1, dtype=torch.float32),
             embedding=(logits if table is None else table).new_empty(rows, 1, width),
         )
         self._launch(
-            drawing.draw,
+            sampling.sample,
             (rows,),
             *(logits, *rule, noise.keys, noise.gains, noise.frames),
-            *(restraints or [None] * len(Restraints._fields)),
-            *(table, *drawn, index, noise.draws, vocabulary, width),
+            *(constraints or [None] * len(LogitsConstraints._fields)),
+            *(table, *sampled, index, noise.codes_per_step, vocabulary, width),
             BLOCK=next_power_of_2(vocabulary),
             BLOCK_WIDTH=next_power_of_2(max(width, 1)),
-            num_warps=self._tuning.draw_warps,
+            num_warps=self._tuning.sampling_warps,
         )
-        return drawn
+        return sampled
 
-    def convolve(self, x: Tensor, conv: Convolution, tails: Tails, residual: Tensor | None = None) -> Signal:
+    def convolve(
+        self, x: Tensor, conv: Convolution, conv_state: ConvState, residual: Tensor | None = None
+    ) -> Signal:
         x = x.contiguous()
         rows, time, channels = x.shape
         outputs, taps, _ = conv.weight.shape
         out = x.new_empty(rows, time, outputs)
         activated = torch.empty_like(out) if conv.snake else out
-        tail = tails.of(conv) if conv.reach else x  # Like the other stand-ins, it is never read.
+        tail = conv_state.of(conv) if conv.reach else x  # Like the other stand-ins, it is never read.
         tile = (
             self._tuning.short_signal
             if rows * time <= self._tuning.short_samples
@@ -153,15 +155,24 @@ class FusedKernels(Kernels):
         )
         if conv.reach:
             self._launch(
-                convolution.keep_tail,
+                convolution.update_conv_state,
                 (rows, cdiv(channels, _TAIL_CHANNELS)),
-                *(x, tail, tails.counts, tail.stride(0), channels, time, conv.reach, time // tails.frames),
+                *(
+                    x,
+                    tail,
+                    conv_state.counts,
+                    tail.stride(0),
+                    channels,
+                    time,
+                    conv.reach,
+                    time // conv_state.frames,
+                ),
                 BLOCK_REACH=max(64, next_power_of_2(conv.reach)),
                 BLOCK_IN=_TAIL_CHANNELS,
             )
         return Signal(out, activated)
 
-    def _product(
+    def _matmul(
         self,
         x: Tensor,
         weight: Tensor,
@@ -187,13 +198,13 @@ class FusedKernels(Kernels):
             warps = min(16, max(4, row_bytes // (32 * tuning.vector_bytes_per_thread)))
             grid = rows, cdiv(outputs, block_out)
             sizes = {"BLOCK_OUT": block_out, "BLOCK_IN": block_in, "num_warps": warps}
-            self._launch(products.vector_product, grid, *arguments, **mode, **sizes)
+            self._launch(matmul.matvec, grid, *arguments, **mode, **sizes)
         else:
             tile = tuning.few_rows if rows <= 2 * tuning.few_rows.rows else tuning.many_rows
             if x.dtype == torch.float32:  # Its three products need the registers.
                 tile = tile._replace(input_bytes=tile.input_bytes // 2)
             grid = cdiv(rows, tile.rows), cdiv(outputs, tile.outputs)
-            self._launch(products.matrix_product, grid, *arguments, rows, **mode, **self._tiling(tile, x))
+            self._launch(matmul.matmul, grid, *arguments, rows, **mode, **self._tiling(tile, x))
         return out
 
     def _tiling(self, tile: Tile, x: Tensor) -> dict[str, Any]:
@@ -207,7 +218,7 @@ class FusedKernels(Kernels):
         }
 
     def _precision(self, x: Tensor) -> str | None:
-        return self._tuning.float32_product if x.dtype == torch.float32 else None
+        return self._tuning.float32_precision if x.dtype == torch.float32 else None
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
         # Left to itself, the assembler spills a few registers to fit more programs.

@@ -1,0 +1,134 @@
+"""Evidence for the doctor: our work beside stock's, on the user's own device and weights."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import soxr
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+from transformers.utils import logging as transformers_logging
+
+from fast_tts._patch.calls import stock_call
+from fast_tts._patch.methods import Overlay
+from fast_tts._patch.runtime import graphs
+from fast_tts.audio import SAMPLE_RATE, Samples
+from fast_tts.audio.clips import Clip
+from fast_tts.pipeline.request import SynthesisRequest
+
+_GREEDY = {"do_sample": False, "subtalker_dosample": False, "repetition_penalty": 1.0}
+
+
+class Agreement(NamedTuple):
+    codes: int
+    same: float  # The share of our codes that are stock's first choice.
+    shortfall: float  # How far below that choice ours score on average, in standard deviations of the scores.
+
+
+class Decodes(NamedTuple):
+    streamed: Samples
+    one_pass: Samples  # Stock's decoder, in float32 on the CPU, over the same codes.
+
+
+class _InFloat32(TorchFunctionMode):
+    """Stock on bfloat16 weights as if they were float32, widening each only while it is used."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.linear:
+            args = [None if tensor is None else tensor.float() for tensor in args]
+        result = func(*args, **kwargs or {})
+        return result.float() if func is F.embedding else result
+
+
+class Inspector:
+    def __init__(self, model: Any, request: SynthesisRequest) -> None:
+        overlay = Overlay.of(model)
+        self._model = model
+        self._method, self._arguments = stock_call(model, overlay.info, request)
+        self.device: str = model.model.talker.device.type
+        runner = overlay.loop()._runner
+        self.dtype = str(runner.state.hidden.dtype).removeprefix("torch.")  # Of the activations.
+        self.quantized = runner.kernels.quantizes
+        self.backend = overlay.loop().backend
+        self.wanted_backend = overlay.options.backend
+        self.has_backends = graphs.can_capture(model.model.talker.device)
+
+    def agreement(self, text: str, frames: int) -> Agreement:
+        """Stock is fed our greedy codes. Left to itself, it would part from us at the first rounded tie."""
+        _, codes = self._speak(text, max_new_tokens=frames + 1, **_GREEDY)
+        talker = self._model.model.talker
+        codebook_size = talker.code_predictor.config.vocab_size
+        to_come = codes.flatten().tolist()
+        shortfalls: list[float] = []
+
+        def score_and_force(_head: Any, _inputs: Any, logits: Tensor) -> Tensor:
+            if len(shortfalls) == len(to_come):
+                return logits
+            code, scores = to_come[len(shortfalls)], logits[0, -1, :codebook_size].float()
+            shortfalls.append(float((scores.max() - scores[code]) / scores.std()))
+            forced = torch.zeros_like(logits)
+            forced[..., code] = 1
+            return forced
+
+        with ExitStack() as hooks, _transformers_quiet():
+            if self.dtype == "float32":
+                hooks.enter_context(_InFloat32())
+            for head in (talker.codec_head, *talker.code_predictor.lm_head):
+                hooks.enter_context(head.register_forward_hook(score_and_force))
+            getattr(self._model, self._method)(
+                text, max_new_tokens=len(codes) + 1, **self._arguments, **_GREEDY
+            )
+        return Agreement(len(shortfalls), shortfalls.count(0) / len(shortfalls), float(np.mean(shortfalls)))
+
+    @torch.inference_mode()
+    def decodes(self, text: str, frames: int) -> Decodes:
+        streamed, codes = self._speak(text, max_new_tokens=frames + 1, seed=0)
+        for item in self._arguments.get("voice_clone_prompt", ()):
+            if item.ref_code is not None:
+                codes = torch.cat([item.ref_code.cpu(), codes])
+        # Loaded anew, so that the oracle shares nothing with the codec that it judges.
+        loaded = self._model.model.speech_tokenizer
+        decoder = type(loaded).from_pretrained(loaded.model.name_or_path, dtype=torch.float32).model.decoder
+        return Decodes(streamed, decoder(codes.T[None])[0, 0, -len(streamed) :].numpy())
+
+    def frame_ms(self, backend: str, text: str, frames: int) -> float | None:
+        """A frame's time with the codec, or None if that backend yields to another."""
+        overlay = Overlay.of(self._model)
+        before = overlay.options
+        try:
+            if self._model.prepare_streaming(**asdict(before) | {"backend": backend}) != backend:
+                return None
+            for count in (2, frames):  # The first run warms up.
+                started = time.perf_counter()
+                _, codes = self._speak(text, seed=0, min_new_tokens=count, max_new_tokens=count + 1)
+            return 1000 * (time.perf_counter() - started) / len(codes)
+        finally:
+            overlay.options = before  # The next request prepares the model again.
+
+    def likeness(self, reference: Clip, audio: Samples) -> float:
+        """The cosine between the two speaker embeddings."""
+        clips = (soxr.resample(*reference, SAMPLE_RATE), audio)
+        first, second = (
+            self._model.model.extract_speaker_embedding(clip, SAMPLE_RATE).float() for clip in clips
+        )
+        return float(torch.cosine_similarity(first, second, dim=0))
+
+    def _speak(self, text: str, **options: Any) -> tuple[Samples, Tensor]:
+        reader = getattr(self._model, f"{self._method}_streaming")(text, **self._arguments, **options)
+        reader._stream.keeps_codes = True
+        return np.concatenate([audio for audio, _, _ in reader]), reader._stream.codes
+
+
+@contextmanager
+def _transformers_quiet() -> Iterator[None]:
+    verbosity = transformers_logging.get_verbosity()
+    transformers_logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)

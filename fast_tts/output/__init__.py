@@ -1,0 +1,1 @@
+"""Chunks to the speakers and to files."""

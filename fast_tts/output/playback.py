@@ -1,0 +1,161 @@
+"""Speech on its way to the speakers, which any thread can cut short."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import regex
+
+from fast_tts._threads import Worker
+from fast_tts.errors import AudioDeviceError
+from fast_tts.output.buffering import PlaybackBuffer
+from fast_tts.pipeline.producer import Producer
+from fast_tts.pipeline.stats import Stats
+from fast_tts.player import StreamingAudioPlayer
+from fast_tts.results import Backend, Chunk, Result
+from fast_tts.text.writing_systems import UNSPACED, usual_seconds
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
+_WORD = regex.compile(rf"[{UNSPACED}]\p{{P}}*|[^\s{UNSPACED}]+")
+_JOIN_WITHOUT_SPACE = regex.compile(rf"(?<=[{UNSPACED}，。！？、；：”」])\n(?=[{UNSPACED}“「])")
+
+
+@dataclass
+class _Span:
+    """Where a segment lies in the audio, in seconds."""
+
+    start: float
+    text: str = ""
+    length: float = 0.0
+    is_whole: bool = False
+
+
+class Playback:
+    """What `FastTTS.speak` returns."""
+
+    def __init__(
+        self,
+        producer: Producer,
+        device_id: int | str | None,
+        backend: Backend,
+        min_start_sec: float,
+        speed: float,
+    ) -> None:
+        self._producer: Producer = producer
+        self._player = StreamingAudioPlayer(device_id=device_id, preroll_sec=0)
+        self._buffer = PlaybackBuffer(self._player, min_start_sec, speed)
+        self._stats, self._speed = Stats(backend, producer), speed
+        self._spans: list[_Span] = []
+        self._heard_at_end: float | None = None
+        self._cancelled = False
+        self._ended = threading.Event()
+        self._result: Result | None = None
+        self._error: Exception | None = None
+
+    def cancel(self) -> None:
+        """Fall silent and stop generating. Any thread may call it, at any time."""
+        self._cancelled = self._cancelled or not self.done
+        self._stop_audio()
+        self._producer.cancel()
+
+    def wait(self, timeout: float | None = None) -> Result | None:
+        """Block until all is heard, or it is cancelled. None if `timeout` seconds pass first."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while not self._ended.wait(max(0, min(_POLL_SECONDS, deadline - time.monotonic()))):
+            if time.monotonic() >= deadline:
+                return None
+        if self._error:
+            raise self._error
+        return self._result
+
+    @property
+    def done(self) -> bool:
+        return self._ended.is_set()
+
+    @property
+    def spoken_text(self) -> str:
+        """The segments that have been heard so far. Where the last was cut is estimated, to a word."""
+        heard = self._player._heard_seconds() if self._heard_at_end is None else self._heard_at_end
+        parts = [self._heard_of(span, heard - span.start) for span in list(self._spans)]
+        return _JOIN_WITHOUT_SPACE.sub("", "\n".join(filter(None, parts))).replace("\n", " ")
+
+    def _heard_of(self, span: _Span, seconds: float) -> str:
+        length = span.length if span.is_whole else max(span.length, usual_seconds(span.text) / self._speed)
+        if span.is_whole and seconds >= length - 1e-3:
+            return span.text
+        reached = len(span.text) * seconds / max(length, 1e-3)
+        ends = (word.end() for word in _WORD.finditer(span.text) if word.start() + word.end() <= 2 * reached)
+        return span.text[: max(ends, default=0)]
+
+    def _start(self) -> None:
+        """Play on a thread of its own. The output opens here, so that the caller hears of its failure."""
+        self._player.start()
+
+        def play() -> None:
+            try:
+                self._result = self._play()
+            except Exception as error:
+                self._error = error
+                logger.warning("speech stopped: %s", error)  # Nobody may be waiting for it.
+            finally:
+                self._ended.set()
+
+        Worker("playback", play, self.cancel).start()
+
+    def _play(self, on_chunk: Callable[[Chunk], None] | None = None, has_file: bool = False) -> Result:
+        """On this thread. With `has_file`, the speech goes on without its audio output."""
+
+        @contextmanager
+        def output() -> Iterator[None]:
+            try:
+                yield
+            except AudioDeviceError as error:
+                if not has_file:
+                    raise
+                logger.warning("only writing the file: %s", error)
+                self._player.stop()
+
+        def deliver(chunk: Chunk) -> None:
+            if on_chunk:
+                on_chunk(chunk)
+            self._note(chunk)
+            if not self._player.is_finished():
+                with output():
+                    self._buffer.add(chunk)
+
+        try:
+            with output():
+                self._player._start_unless_stopped()
+            try:
+                self._stats.drain(deliver)
+            except Exception as error:
+                if not self._cancelled:
+                    if error is self._producer.error:  # What was made before it is still worth hearing.
+                        with output():
+                            self._buffer.finish()
+                    raise
+            with output():
+                self._buffer.finish()
+        finally:
+            self._stop_audio()
+        return replace(self._stats.result(), underruns=self._buffer.underruns, cancelled=self._cancelled)
+
+    def _note(self, chunk: Chunk) -> None:
+        if chunk.timing["chunk_index"] == 0:
+            self._spans.append(_Span(self._spans[-1].start + self._spans[-1].length if self._spans else 0.0))
+        span = self._spans[-1]
+        span.text, span.length, span.is_whole = (
+            chunk.segment,
+            span.length + chunk.duration,
+            chunk.timing["is_final"],
+        )
+
+    def _stop_audio(self) -> None:
+        if self._heard_at_end is None:
+            self._heard_at_end = self._player._heard_seconds()
+        self._player.stop()

@@ -1,0 +1,146 @@
+"""The resume file: every finished segment's text and audio, in SQLite, whose commits survive a kill.
+
+An encoder cannot take up a file where another left off, so a resumed run writes the output anew from here.
+"""
+
+import hashlib
+import io
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from fast_tts.audio import SAMPLE_RATE
+from fast_tts.audio.files import FULL_SCALE, check_path, to_pcm
+from fast_tts.checkpoint import CheckpointInfo
+from fast_tts.errors import InputError, OutputError, first_line
+from fast_tts.pipeline.request import SynthesisRequest
+from fast_tts.results import Chunk, pause_chunk
+
+_VERSION = 1
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE settings (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE segments (
+        number INTEGER PRIMARY KEY, text TEXT NOT NULL, pause_samples INTEGER NOT NULL,
+        finish_reason TEXT NOT NULL, guards TEXT NOT NULL, flac BLOB NOT NULL
+    );
+    PRAGMA user_version = {_VERSION};
+    COMMIT;
+"""
+
+
+def resume_path(output: str | os.PathLike[str]) -> Path:
+    path = check_path(output)
+    return path.with_name(f"{path.name}.resume")
+
+
+class ResumeFile:
+    """Opening one moves the script past what it holds."""
+
+    def __init__(
+        self, output: str | os.PathLike[str], info: CheckpointInfo, request: SynthesisRequest
+    ) -> None:
+        self._path, self._settings = resume_path(output), _settings(info, request)
+        self._pieces: list[Chunk] = []
+        self._pause_samples = self.segments = 0
+        with self._errors():
+            self._database = sqlite3.connect(self._path, timeout=0)
+        try:
+            with self._errors():
+                self._open(request)
+        except BaseException:
+            self._database.close()
+            raise
+
+    def replay(self) -> Iterator[Chunk]:
+        query = "SELECT text, pause_samples, finish_reason, guards, flac FROM segments ORDER BY number"
+        with self._errors():
+            for text, pause_samples, finish_reason, guards, flac in self._database.execute(query):
+                if pause_samples:
+                    yield pause_chunk(pause_samples / SAMPLE_RATE)
+                audio = soundfile.read(io.BytesIO(flac), dtype="int16")[0] / np.float32(FULL_SCALE)
+                ending = {"is_final": True, "finish_reason": finish_reason, "guards": tuple(guards.split())}
+                timing = pause_chunk(0).timing | ending | {"resumed": True}
+                yield Chunk(audio=audio, sample_rate=SAMPLE_RATE, segment=text, timing=timing)
+
+    def write(self, chunk: Chunk) -> None:
+        """A pause is kept with the segment after it, since a resumed run begins right after the last word."""
+        if not chunk.segment:
+            self._pause_samples += len(chunk.audio)
+            return
+        self._pieces.append(chunk)
+        if not chunk.timing["is_final"]:
+            return
+        pcm, flac = to_pcm(np.concatenate([piece.audio for piece in self._pieces])), io.BytesIO()
+        soundfile.write(flac, pcm, SAMPLE_RATE, format="FLAC")
+        ending = chunk.timing["finish_reason"], " ".join(chunk.timing["guards"])
+        row = self.segments, chunk.segment, self._pause_samples, *ending, flac.getvalue()
+        with self._errors(), self._database:
+            self._database.executemany("INSERT OR IGNORE INTO settings VALUES (?, ?)", self._settings.items())
+            self._database.execute("INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?)", row)
+        self._pieces, self._pause_samples, self.segments = [], 0, self.segments + 1
+
+    def close(self, finished: bool = False) -> None:
+        self._database.close()
+        if finished or not (self.segments or self.is_needed):
+            self._path.unlink(missing_ok=True)
+
+    def _open(self, request: SynthesisRequest) -> None:
+        database = self._database
+        database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;"
+        )  # One run at a time.
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > _VERSION:
+            raise InputError(f"{self._path} was written by a newer fast_tts; upgrade to resume it")
+        self.is_needed = version != 0  # Even with no segment, it marks the output as unfinished.
+        if version == 0:
+            database.executescript(_SCHEMA)
+        start_again = f"delete {self._path} to start again"
+        for name, value in database.execute("SELECT name, json FROM settings"):
+            if json.loads(value) != json.loads(self._settings.get(name, value)):
+                raise InputError(
+                    f"the run to resume had another {name} ({value:.80}); use that, or {start_again}"
+                )
+        texts = [text for (text,) in database.execute("SELECT text FROM segments ORDER BY number")]
+        if not request.segmenter.skip(texts):
+            raise InputError(
+                f"the text has changed in the part that was spoken; change it back, or {start_again}"
+            )
+        self.segments = len(texts)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, soundfile.SoundFileError) as error:
+            reason = first_line(error)
+            raise OutputError(
+                f"cannot use {self._path}: {'another run is using it' if 'locked' in reason else reason}"
+            ) from error
+
+
+def _settings(info: CheckpointInfo, request: SynthesisRequest) -> dict[str, str]:
+    """What a listener would hear change."""
+    voice: Any = request.voice
+    if not isinstance(voice, str):
+        voice = (
+            f"clip {hashlib.sha256(voice.clip[0].tobytes()).hexdigest()[:16]}"
+            if voice.clip
+            else voice.description
+        )
+    settings = {
+        "model": f"{info.kind} {info.size}",
+        "voice": voice,
+        "instruction": request.instruct,
+        "language": request.language,
+        "speed": request.speed,
+    }
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in settings.items()}

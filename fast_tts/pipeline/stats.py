@@ -1,0 +1,53 @@
+"""Counting a text's chunks into its `Result`."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from fast_tts.audio import SAMPLE_RATE
+from fast_tts.pipeline.producer import Producer
+from fast_tts.results import Backend, Chunk, FinishReason, Result
+
+
+class Stats:
+    def __init__(self, backend: Backend, producer: Producer) -> None:
+        self._backend, self._producer = backend, producer
+        self._started = time.perf_counter()
+        self._first_audio_at: float | None = None
+        self._samples = self._made_samples = 0
+        self._work_ms = 0.0
+        self._finish_reasons: list[FinishReason] = []
+        self._guards: list[tuple[int, str]] = []
+
+    def drain(self, deliver: Callable[[Chunk], None]) -> None:
+        with closing(self._producer.chunks()) as chunks:
+            for chunk in chunks:
+                self._first_audio_at = self._first_audio_at or time.perf_counter()
+                self._made_samples += len(chunk.audio) if chunk.segment else 0
+                self._work_ms += chunk.timing["prefill_ms"] + chunk.timing["decode_ms"]
+                self.count(chunk)
+                deliver(chunk)
+
+    def count(self, chunk: Chunk) -> None:
+        """On its own, for a chunk that an earlier run made."""
+        self._samples += len(chunk.audio)
+        if chunk.timing["is_final"]:
+            self._guards += ((len(self._finish_reasons), guard) for guard in chunk.timing["guards"])
+            self._finish_reasons.append(chunk.timing["finish_reason"])
+
+    def result(self) -> Result:
+        now = time.perf_counter()
+        # Segments that ran side by side have each counted the same time.
+        work_sec = self._work_ms / 1000 if self._producer.has_listener else now - self._started
+        return Result(
+            audio=None,
+            sample_rate=SAMPLE_RATE,
+            duration=self._samples / SAMPLE_RATE,
+            time_to_first_audio=(self._producer.first_audio_at or self._first_audio_at or now)
+            - self._started,
+            speed=self._made_samples / SAMPLE_RATE / max(work_sec, 1e-9),
+            underruns=0,
+            backend=self._backend,
+            finish_reasons=tuple(self._finish_reasons),
+            guards=tuple(self._guards),
+        )

@@ -1,0 +1,27 @@
+"""How much one request or utterance may ask for."""
+
+from fast_tts.server.errors import APIError, param_errors
+from fast_tts.text.normalize import Pause, TextNormalizer
+
+_MOST_PAUSE_SEC = 600  # Ten characters can ask for a minute of audio.
+
+
+class InputLimits:
+    def __init__(self, param: str, most_characters: int) -> None:
+        self._param, self._most_characters = param, most_characters
+        self._characters, self._pause_sec = 0, 0.0
+        self._normalizer = TextNormalizer()
+
+    def add(self, piece: str) -> None:
+        self._characters += len(piece)
+        if self._characters > self._most_characters:
+            raise self._refusal(f"is longer than {self._most_characters} characters")
+        with param_errors(self._param):
+            self._pause_sec += sum(
+                part.seconds for part in self._normalizer.add(piece) if isinstance(part, Pause)
+            )
+        if self._pause_sec > _MOST_PAUSE_SEC:
+            raise self._refusal(f"has more than {_MOST_PAUSE_SEC} s of pauses")
+
+    def _refusal(self, reason: str) -> APIError:
+        return APIError(413, "text_too_long", f"{self._param} {reason}", self._param)

@@ -1,0 +1,115 @@
+"""One utterance of a WebSocket. It ends in exactly one `session.done` or `error`."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+from starlette.types import Message, Send
+
+from fast_tts.audio import SAMPLE_RATE
+from fast_tts.audio.encoders import Format
+from fast_tts.results import Chunk
+from fast_tts.server.errors import CANCELLED, APIError
+from fast_tts.server.service import Service
+from fast_tts.server.speech import CUT_OFF, AsyncEncoder
+from fast_tts.server.tasks import first_of
+
+
+def text_frame(event: dict[str, Any]) -> Message:
+    return {"type": "websocket.send", "text": json.dumps(event)}
+
+
+def error_event(api_error: APIError) -> dict[str, Any]:
+    return {"type": "error", "message": str(api_error), "error": api_error.error}
+
+
+class Utterance:
+    """Each segment or pause is a "sentence", whose bytes are a whole file of the session's format."""
+
+    def __init__(
+        self, service: Service, send: Send, index: int, kind: Format, options: dict[str, Any]
+    ) -> None:
+        self._service, self._send, self._index = service, send, index
+        self._kind, self._options = kind, options
+        self._pieces: asyncio.Queue[str | None] = asyncio.Queue()
+        self._limits, self._was_accepted = service.input_limits("text"), service.state == "ready"
+        self._has_text = False
+        self._sentences = self._sentence_bytes = 0
+        self._encoder: AsyncEncoder | None = None  # While a sentence is being sent.
+        self._stopped: asyncio.Future[APIError] = asyncio.get_running_loop().create_future()
+
+    def add(self, piece: str) -> None:
+        self._has_text = True
+        if piece and not self._stopped.done():
+            try:
+                self._limits.add(piece)
+                self._pieces.put_nowait(piece)
+            except APIError as api_error:
+                self._stop(api_error)
+
+    def end(self) -> None:
+        self._pieces.put_nowait(None)
+
+    def cancel(self) -> None:
+        self._stop(APIError(CANCELLED, "cancelled", "the client cancelled"))
+
+    async def speak(self) -> None:
+        last: dict[str, Any] = {"type": "session.done", "cancelled": False}
+        try:
+            with self._service.admit(self._was_accepted):
+                if self._has_text:
+                    await first_of(self._fail_when_stopped(), self._send_sentences())
+        except APIError as api_error:
+            self._stop(api_error)
+            cancelled = api_error.status == CANCELLED
+            last = last | {"cancelled": True} if cancelled else error_event(api_error)
+            if self._encoder:
+                await self._end_sentence("cancelled" if cancelled else "error")
+        await self._emit(last | {"total_sentences": self._sentences})
+
+    def _stop(self, api_error: APIError) -> None:
+        if not self._stopped.done():
+            self._stopped.set_result(api_error)
+
+    async def _fail_when_stopped(self) -> None:
+        raise await asyncio.shield(self._stopped)
+
+    async def _text(self) -> AsyncIterator[str]:
+        seconds = self._service.settings.timeout_sec
+        try:
+            while (piece := await asyncio.wait_for(self._pieces.get(), seconds)) is not None:
+                yield piece
+        except asyncio.TimeoutError:
+            raise APIError(408, "timeout", f"neither text nor input.done came for {seconds:g} s") from None
+
+    async def _send_sentences(self) -> None:
+        async with aclosing(await self._service.speak(self._text(), self._options)) as speech:
+            async for chunk in speech:
+                encoder = self._encoder or await self._start_sentence(chunk)
+                await self._send_audio(await encoder.encode(chunk.audio))
+                if chunk.timing["is_final"] or not chunk.segment:
+                    await self._send_audio(await encoder.finish())
+                    await self._end_sentence(chunk.timing.get("finish_reason", "stop"))
+        speech.check_whole()
+
+    async def _start_sentence(self, chunk: Chunk) -> AsyncEncoder:
+        about = {"sentence_text": chunk.segment, "format": self._kind, "sample_rate": SAMPLE_RATE}
+        await self._emit({"type": "audio.start", "sentence_index": self._sentences, **about})
+        self._encoder, self._sentence_bytes = AsyncEncoder(self._kind), 0
+        return self._encoder
+
+    async def _send_audio(self, data: bytes) -> None:
+        if data:
+            await self._send({"type": "websocket.send", "bytes": data})
+            self._sentence_bytes += len(data)
+
+    async def _end_sentence(self, reason: str) -> None:
+        about = {"total_bytes": self._sentence_bytes, "finish_reason": reason}
+        failed = reason == "error" or reason in CUT_OFF
+        await self._emit({"type": "audio.done", "sentence_index": self._sentences, **about, "error": failed})
+        self._encoder, self._sentences = None, self._sentences + 1
+
+    async def _emit(self, event: dict[str, Any]) -> None:
+        await self._send(text_frame(event | {"utterance_index": self._index}))

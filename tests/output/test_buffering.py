@@ -1,0 +1,80 @@
+"""The pacer on a simulated clock."""
+
+import numpy as np
+import pytest
+
+from fast_tts import Chunk
+from fast_tts.output.buffering import PlaybackBuffer
+from tests.support.speech import FRAME
+
+
+class SimulatedPlayer:
+    def __init__(self):
+        self.now = self.busy_until = self.played = 0.0
+        self.starts = []  # Each time that sound begins after silence.
+
+    def add_chunk(self, audio):
+        if audio is not None:
+            if self.now > self.busy_until:
+                self.starts.append(self.now)
+            self.busy_until = max(self.now, self.busy_until) + len(audio) / 24_000
+            self.played += len(audio) / 24_000
+
+    def buffered_seconds(self):
+        return max(0, self.busy_until - self.now)
+
+    def wait(self):
+        self.now = self.busy_until
+
+
+def simulate(monkeypatch, speed_at, segment="x" * 160, frames=120, segments=1, min_start_sec=0):
+    player = SimulatedPlayer()
+    buffer = PlaybackBuffer(player, min_start_sec)
+    monkeypatch.setattr(
+        "fast_tts.output.buffering.time.sleep", lambda seconds: setattr(player, "now", player.now + seconds)
+    )
+    for _ in range(segments):
+        made = index = 0
+        while made < frames:
+            size = min(2**index, 8, frames - made)
+            seconds = 0.08 * size / speed_at(made)
+            player.now += seconds
+            made += size
+            timing = {"chunk_index": index, "decode_ms": 1000 * seconds, "is_final": made == frames}
+            buffer.add(
+                Chunk(audio=np.zeros(size * FRAME), sample_rate=24_000, segment=segment, timing=timing)
+            )
+            assert player.buffered_seconds() <= 30
+            index += 1
+    buffer.finish()
+    assert player.played == pytest.approx(0.08 * frames * segments)
+    return player.starts, buffer.underruns
+
+
+@pytest.mark.parametrize(("segment", "frames"), [("x" * 160, 120), ("x" * 160, 170), ("好" * 60, 150)])
+@pytest.mark.parametrize("speed", [0.1, 0.5, 0.8, 0.95, 1.0, 1.1, 1.5, 2.0, 2.9, 3.1, 20])
+def test_no_gap_inside_a_segment_at_any_steady_speed(monkeypatch, caplog, speed, segment, frames):
+    starts, underruns = simulate(monkeypatch, lambda _: speed, segment, frames)
+    assert (len(starts), underruns) == (1, 0)
+    assert len(caplog.messages) == (speed < 1) or speed == 1
+
+
+@pytest.mark.parametrize(("speed", "min_start_sec", "frames_held"), [(10, 0, 1), (2.5, 0, 7), (10, 1.0, 15)])
+def test_when_playback_starts(monkeypatch, speed, min_start_sec, frames_held):
+    starts, _ = simulate(monkeypatch, lambda _: speed, segments=6, min_start_sec=min_start_sec)
+    assert starts == [pytest.approx(0.08 * frames_held / speed)]
+
+
+def test_a_nearly_fast_enough_model_does_not_wait_for_the_whole_segment(monkeypatch):
+    (start,), _ = simulate(monkeypatch, lambda _: 0.9)
+    assert start < 0.5 * 120 * 0.08 / 0.9
+
+
+def test_a_slow_model_pauses_only_between_segments(monkeypatch):
+    starts, underruns = simulate(monkeypatch, lambda _: 0.3, segments=3)
+    assert (len(starts), underruns) == (3, 0)
+
+
+def test_a_sudden_slowdown_is_counted_and_buffered(monkeypatch):
+    starts, underruns = simulate(monkeypatch, lambda made: 10 if made < 7 else 0.3)
+    assert (len(starts), underruns) == (2, 1)

@@ -1,0 +1,43 @@
+import pytest
+import torch
+
+from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
+from fast_tts._patch.kernels.tuning import Tuning
+from tests.conftest import skip_outside_ci
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture
+def triton_ready(monkeypatch):
+    """With a GPU these tests run on it; without one, in the interpreter."""
+    try:
+        from tests.support.interpreter import patch_interpreter
+    except ImportError:
+        skip_outside_ci("needs Triton, which PyPI has for Linux only")
+    if DEVICE == "cuda":
+        yield
+        return
+    restore = patch_interpreter(monkeypatch)
+    yield
+    restore()
+
+
+@pytest.fixture
+def fused(triton_ready, monkeypatch):
+    """Makes fused kernels whose every access is checked."""
+    from fast_tts._patch.kernels.fused import FusedKernels
+    from tests.support.interpreter import Sanitizer
+
+    launcher = [] if DEVICE == "cuda" else [Sanitizer(monkeypatch)]
+    return lambda **tuning: FusedKernels(Tuning(**tuning), *launcher)
+
+
+@pytest.fixture(params=["triton", "numba"])
+def faster(request):
+    """Makes each of the faster implementations; the keywords tune Triton's."""
+    if request.param == "triton":
+        return request.getfixturevalue("fused")
+    if DEVICE == "cuda":
+        pytest.skip("these tests' tensors are on the GPU")
+    return lambda **tuning: CompiledKernels()

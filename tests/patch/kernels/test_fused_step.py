@@ -1,0 +1,68 @@
+"""Whole utterances through the Triton kernels, in the interpreter."""
+
+import json
+
+import pytest
+import torch
+
+import profile_tts
+from fast_tts._patch.kernels.checked import CheckedKernels
+from fast_tts._patch.kernels.tuning import Tile, Tuning
+from fast_tts._patch.loading import load_model
+from fast_tts._patch.runtime import graphs, runner, warmup
+from fast_tts.options import EngineOptions
+from tests.patch.kernels.conftest import DEVICE
+from tests.support.replay import RecordedGraph, pretend_cuda, recorded
+from tests.support.speech import GREEDY, TEXT, joined, one_pass, snr_db, stock_codes
+
+pytestmark = pytest.mark.usefixtures("triton_ready")
+
+# The interpreter's time goes by the program, so these tiles are far larger than a card could hold.
+FEW_PROGRAMS = {
+    "vector_bytes": 1 << 20,
+    "short_signal": Tile(128, 64, 256),
+    "long_signal": Tile(4096, 16, 32),
+}
+interpreted = pytest.mark.skipif(DEVICE == "cuda", reason="test_gpu.py runs these on the card")
+
+
+@interpreted
+def test_a_checked_captured_greedy_utterance_gives_stocks_codes(captured, made_codes, monkeypatch, caplog):
+    from fast_tts._patch.kernels.fused import FusedKernels, launches
+
+    kernels = FusedKernels(Tuning(**FEW_PROGRAMS), recorded(launches.launch_now))
+    monkeypatch.setattr(warmup, "_fused_kernels", lambda runner, tuning: kernels)
+    monkeypatch.setattr(graphs, "_WARM_UP_RUNS", 0)
+    model = captured(size="tiny-wide", max_seq_len=32, backend="fused", expect="fused")
+    assert not caplog.messages
+
+    arguments, options, before = (TEXT, "Ryan"), GREEDY | {"max_new_tokens": 5}, RecordedGraph.replays
+    audio = joined(model.generate_custom_voice_streaming(*arguments, **options))
+    assert RecordedGraph.replays - before == 1 + 2 * 4 + 3
+    assert made_codes[-1].equal(stock_codes(model, "generate_custom_voice", *arguments, **options))
+    assert snr_db(one_pass(model, made_codes[-1]), audio) > 80
+
+
+@interpreted
+def test_a_batch_in_bfloat16_passes_the_check_and_touches_only_its_own_memory(checkpoint, fused, monkeypatch):
+    pretend_cuda(monkeypatch)
+    with torch.no_grad():
+        steps = runner.Runner(load_model(checkpoint(), "cpu", "bfloat16").model, EngineOptions(3, 32))
+        kernels = fused(**FEW_PROGRAMS, few_rows=Tile(16, 512, 128), keys_per_part=16)
+        steps.kernels = checked = CheckedKernels(kernels, steps.kernels)
+        steps.admit(0, warmup.probe_request(5))
+        steps.admit(2, warmup.probe_request(31))  # Its frame takes the cache's last place.
+        steps.advance([0, 2], 1)
+        steps.decode({0: 1, 2: 1})
+    assert checked.mismatches() == []
+    every_kernel = "matvec matmul attend_one merge_splits attend_many sample convolve update_conv_state"
+    assert set(kernels._launcher.launched) == set(every_kernel.split())
+
+
+@pytest.mark.parametrize("size", ["0.6B", "1.7B"])
+def test_a_frame_takes_at_most_650_launches(capsys, size):
+    profile_tts.main(["--synthetic", size, "--launches", "--json"])
+    report = json.loads(capsys.readouterr().out)
+    fused, plain = (report[f"{name}_launches_a_frame"] for name in ("fused", "plain"))
+    assert 5 * (28 + 15 * 5) < fused["predictor"] + fused["talker"] <= 650
+    assert fused["codec (a chunk)"] < plain["codec (a chunk)"] / 3

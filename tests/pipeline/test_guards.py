@@ -1,0 +1,164 @@
+"""The guards and the speed, on a talker that follows a score, since no checkpoint fails on demand."""
+
+import logging
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fast_tts import CompatibilityError, GenerationError
+from fast_tts._patch.calls import Speaker
+from fast_tts._patch.runtime.runner import Runner
+from fast_tts.options import GUARDS
+from fast_tts.pipeline.guards import OutputGuard
+from tests.support.speech import FRAME, TEXT, clip
+
+LEVELS = {
+    "s": 0.3,
+    "o": 0.004,
+    ".": 0.0005,
+    "L": 0.3,
+    "M": 0.3,
+}  # Speech, a soft onset, silence, and two looping codes.
+TONE = np.sin(2 * np.pi * 200 * np.arange(FRAME) / 24_000).astype(np.float32)
+
+
+class Scored:
+    def __init__(self, score):
+        self._score = score
+
+    def __iter__(self):
+        score, _, ending = self._score.partition("|")
+        for start in range(0, len(score), 8):
+            part = score[start : start + 8]
+            timing = {
+                "chunk_steps": len(part),
+                "prefill_ms": 0,
+                "decode_ms": 1,
+                "is_final": start + 8 >= len(score),
+            }
+            if timing["is_final"] and ending == "error":
+                raise GenerationError("NaN in the codec's audio")
+            timing |= {"finish_reason": ending or "stop"} if timing["is_final"] else {}
+            codes = [ord(mark) if mark in "LM" else 500 + start + at for at, mark in enumerate(part)]
+            yield np.concatenate([LEVELS[mark] * TONE for mark in part]), timing, codes
+
+    def expect_listener(self, *_):
+        pass
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def perform(tts, monkeypatch):
+    """Each score is one attempt. Returns the frames that were heard, as a score, and what was reported."""
+
+    def run(*scores, whole=False, **options):
+        attempts, seeds = iter(scores), set()
+        monkeypatch.setattr(
+            Speaker, "open", lambda *arguments: seeds.add(arguments[3]["seed"]) or Scored(next(attempts))
+        )
+        chunks = []
+        if whole:
+            result = tts.synthesize(TEXT, **options)
+            audio, reason, guards = (
+                result.audio,
+                result.finish_reasons[0],
+                tuple(name for _, name in result.guards),
+            )
+        else:
+            chunks = list(tts.stream(TEXT, **options))
+            audio = np.concatenate([chunk.audio for chunk in chunks])
+            reason, guards = chunks[-1].timing["finish_reason"], chunks[-1].timing["guards"]
+            assert [chunk.timing["chunk_index"] for chunk in chunks] == list(range(len(chunks)))
+        assert len(seeds) == len(scores)
+        peaks = np.abs(audio[: len(audio) // FRAME * FRAME]).reshape(-1, FRAME).max(1)
+        score = "".join("s" if peak > 0.1 else "o" if peak > 0.002 else "." for peak in peaks)
+        return SimpleNamespace(told=(score, reason, guards), audio=audio, chunks=chunks)
+
+    return run
+
+
+def test_a_long_pause_inside_speech_survives(perform, caplog):
+    for frames in (23, 49):  # 1.8 s, and just under the limit.
+        score = "sss" + "." * frames + "sss" + "." * 20
+        assert perform(score).told == (score, "stop", ())
+    assert not caplog.messages
+
+
+def test_leading_silence_is_trimmed_and_a_soft_onset_is_kept(perform, caplog):
+    caplog.set_level(logging.INFO)
+    assert perform(".....oosss").told == ("..oosss", "stop", ("leading_silence",))
+    assert "trimmed" in caplog.text
+    assert perform("..osss").told == ("..osss", "stop", ())
+    assert perform(".....oosss", skip_guards="leading_silence").told == (".....oosss", "stop", ())
+
+
+@pytest.mark.parametrize(
+    ("tail", "reason", "guard"),
+    [(".", "silence", "endless_silence"), ("L", "loop", "loop"), ("LM", "loop", "loop")],
+)
+def test_an_endless_tail_is_dropped_and_reported(perform, caplog, tail, reason, guard):
+    score = "sssss" + tail * 200 + "|budget"
+    heard, *reported = perform(score).told
+    assert (heard[:5], len(heard) <= 5 + 15, reported) == ("sssss", True, [reason, (guard,)])
+    assert "cut off" in caplog.text
+    heard, *reported = perform(score, skip_guards=[guard]).told
+    assert (len(heard), reported) == (5 + 200 * len(tail), ["budget", ()])
+
+
+@pytest.mark.parametrize("failure", ["." * 99, "...", "s|error"])
+def test_a_failure_that_nobody_heard_is_tried_again_with_another_seed(perform, caplog, failure):
+    assert perform(failure, failure, "ssss", seed=1).told == ("ssss", "stop", ("retry", "retry"))
+    assert caplog.text.count("trying it again") == 2
+
+
+def test_a_file_gets_whole_segments_so_that_any_failure_can_be_tried_again(perform):
+    runaway = "s" * 30 + "|budget"
+    assert perform(runaway).told == ("s" * 30, "budget", ())
+    assert perform(runaway, "s" * 30 + "|error", "ssss", whole=True).told == (
+        "ssss",
+        "stop",
+        ("retry", "retry"),
+    )
+    assert perform(runaway, runaway, runaway, whole=True).told == ("s" * 30, "budget", ("retry", "retry"))
+    assert perform(runaway, whole=True, skip_guards="all").told == ("s" * 30, "budget", ())
+    assert perform("ss|max_new_tokens", whole=True).told == ("ss", "max_new_tokens", ())
+    with pytest.raises(GenerationError):
+        perform("s" * 30 + "|error")
+
+
+def test_an_utterance_of_no_frames():
+    assert len(OutputGuard(GUARDS, True).filter(TONE[:0], [], is_final=True)) == 0
+
+
+def test_the_guards_see_the_codes_that_the_model_drew(cloning, monkeypatch):
+    seen, made, watch, release = [], [], OutputGuard.filter, Runner.release
+    monkeypatch.setattr(
+        OutputGuard, "filter", lambda w, audio, codes, end: seen.extend(codes) or watch(w, audio, codes, end)
+    )
+    monkeypatch.setattr(
+        Runner, "release", lambda runner, slot: made.append(runner.codes(slot)) or release(runner, slot)
+    )
+    cloning.synthesize(TEXT, ref_audio=clip(), ref_text="Hello world", max_new_tokens=12)
+    assert seen == made[0][:, 0].tolist()
+
+
+@pytest.mark.parametrize("speed", [0.25, 0.8, 1.5, 4])
+def test_speed_keeps_the_pitch_and_streams(perform, speed):
+    pytest.importorskip("av", reason="needs the av extra")
+    spoken = perform("s" * 50, speed=speed)
+    assert len(spoken.audio) / 24_000 == pytest.approx(4 / speed, rel=0.05)
+    spectrum = np.abs(np.fft.rfft(spoken.audio))
+    assert spectrum.argmax() * 24_000 / len(spoken.audio) == pytest.approx(200, abs=2)
+    assert len(spoken.chunks) == 7
+    assert perform("s", speed=speed).chunks[-1].timing["is_final"]
+
+
+def test_speed_without_pyav_names_the_extra(tts, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(CompatibilityError, match=r"qwen3-fast-tts\[av\]"):
+        tts.stream(TEXT, speed=1.5)
+    tts.stream(TEXT, speed=1)
