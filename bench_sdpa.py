@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,14 +20,15 @@ import torch
 from fast_tts import FastTTS, FastTTSError, apply_patch
 from fast_tts._patch.loading import choose_device, choose_dtype, describe_device, load_model
 from fast_tts._patch.runtime.warmup import AUTOMATIC
-from fast_tts.audio import SAMPLE_RATE, Samples
+from fast_tts.audio import SAMPLE_RATE
 from fast_tts.options import BACKENDS
-from fast_tts.testing.load_test import run_load_test
+from fast_tts.testing.host_only import instant_graphs
+from fast_tts.testing.load_test import run_http_load_test, run_load_test
 from fast_tts.testing.measuring import FRAME_MS, argument_parser, checkpoint_folder, conditions
 
 # Speaks at most so many frames, as chunks whose first item is the audio.
 Speak = Callable[[int], Iterable[tuple[Any, ...]]]
-_WARM_UP_FRAMES = 16
+_WARM_UP_FRAMES, _STREAMS = 16, 64
 _SHORT = "Hello, how can I help you?"
 
 
@@ -35,6 +36,11 @@ class Engine(NamedTuple):
     backend: str
     speak: Speak
     prepare_s: float = 0.0  # Ours only: allocating, compiling and capturing.
+
+
+class Clients(NamedTuple):
+    backend: str
+    run: Callable[[int, int], dict[str, float]]  # Takes the number of clients, and of requests for each.
 
 
 Loader = Callable[[Path, argparse.Namespace], Engine]
@@ -126,9 +132,13 @@ def peak_memory(device: torch.device) -> Iterator[Callable[[], int]]:
         done.set()
 
 
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call in a new process, so that no engine inherits another's memory, threads or broken GPU context."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with new_process() as process:
         return process.submit(function, *arguments).result()
 
 
@@ -164,31 +174,66 @@ def measure_lengths(quantize: str | None, folder: Path, arguments: argparse.Name
             with peak_memory(choose_device(arguments.torch_device)) as peak:
                 row = time_utterance(partial(speak, text), arguments.frames, seed=0)
                 results[f"{quantize or 'default'}, {name}"] = row | {
-                    "backend": tts._backend,
+                    "backend": tts.backend,
                     "peak_memory_gb": peak() / 1e9,
                 }
     return results
 
 
-def measure_streams(variant: dict[str, Any], folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
-    """Through `FastTTS`, as the server speaks: one client, and then a full batch."""
-    settings = {"dtype": arguments.dtype, "threads": arguments.threads, "max_streams": arguments.streams}
+@contextmanager
+def library_clients(
+    folder: Path, settings: dict[str, Any], arguments: argparse.Namespace
+) -> Iterator[Clients]:
+    """Threads that call `FastTTS.stream`."""
     options = {"language": arguments.language, "chunk_size": arguments.chunk_size}
-    name = ", ".join(variant.values()) or "default"
-    results: dict[str, Any] = {}
-    with (
-        peak_memory(choose_device(arguments.torch_device)) as peak,
-        FastTTS(folder, arguments.torch_device, arguments.speaker, **settings, **variant) as tts,
-    ):
+    with FastTTS(folder, arguments.torch_device, arguments.speaker, **settings) as tts:
 
-        def speak(frames: int, seed: int) -> Iterator[Samples]:
+        def speak(frames: int, seed: int) -> Iterator[float]:
             chunks = tts.stream(arguments.text, max_new_tokens=frames + 1, seed=seed, **options)
-            return (chunk.audio for chunk in chunks)
+            return (chunk.duration for chunk in chunks)
 
         list(speak(min(_WARM_UP_FRAMES, arguments.frames), 0))
-        for clients in sorted({1, arguments.streams}):
-            row = run_load_test(partial(speak, arguments.frames), clients, arguments.runs)
-            results[f"{name}, {clients}"] = row | {"backend": tts._backend, "peak_memory_gb": peak() / 1e9}
+        yield Clients(tts.backend, partial(run_load_test, partial(speak, arguments.frames)))
+
+
+@contextmanager
+def http_clients(folder: Path, settings: dict[str, Any], arguments: argparse.Namespace) -> Iterator[Clients]:
+    """The server runs in this process, and its clients in another."""
+    from fast_tts.server.garbage import freeze_loaded_objects
+    from fast_tts.server.service import Service
+    from fast_tts.server.settings import Settings
+    from fast_tts.server.thread import ServerThread, bind
+
+    service = Service(Settings(str(folder), arguments.torch_device, api_key=None, **settings))
+    service.load()
+    freeze_loaded_objects()
+    service.state = "ready"
+    body = {"input": arguments.text, "voice": arguments.speaker, "language": arguments.language}
+    body["max_new_tokens"] = arguments.frames + 1
+    with bind("127.0.0.1", 0) as bound, new_process() as process, service.tts:
+        test, server = partial(run_http_load_test, bound.getsockname()[1], body), ServerThread(service, bound)
+        try:
+            yield Clients(service.tts.backend, lambda *counts: process.submit(test, *counts).result())
+        finally:
+            server.stop(at_once=True)
+
+
+def measure_streams(variant: dict[str, Any], folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
+    """One client, and then a full batch."""
+    settings = {"dtype": arguments.dtype, "threads": arguments.threads, "max_streams": arguments.streams}
+    labels = ["host only"] * arguments.host_only + ["HTTP"] * arguments.http + list(variant.values())
+    name = ", ".join(labels) or "default"
+    results: dict[str, Any] = {}
+    with (
+        instant_graphs() if arguments.host_only else nullcontext(),
+        peak_memory(choose_device(arguments.torch_device)) as peak,
+        (http_clients if arguments.http else library_clients)(
+            folder, settings | variant, arguments
+        ) as clients,
+    ):
+        for count in sorted({1, arguments.streams}):
+            row = clients.run(count, arguments.runs)
+            results[f"{name}, {count}"] = row | {"backend": clients.backend, "peak_memory_gb": peak() / 1e9}
     alone = results[f"{name}, 1"]["audio_per_second"]
     return {key: row | {"against_one": row["audio_per_second"] / alone} for key, row in results.items()}
 
@@ -233,11 +278,8 @@ def compare_lengths(folder: Path, device: torch.device, arguments: argparse.Name
 
 def compare_streams(folder: Path, device: torch.device, arguments: argparse.Namespace) -> dict[str, Any]:
     results: dict[str, Any] = isolated(measure_streams, {}, folder, arguments)
-    if faster := {"cpu": {"quantize": "int8"}, "cuda": {"backend": "fused"}}.get(device.type):
-        try:
-            results |= isolated(measure_streams, faster, folder, arguments)
-        except Exception as error:
-            print(f"{faster} failed, and is left out: {error!r}", file=sys.stderr)
+    if device.type == "cpu" and not arguments.host_only:
+        results |= isolated(measure_streams, {"quantize": "int8"}, folder, arguments)
     return results
 
 
@@ -261,7 +303,7 @@ def print_streams(report: dict[str, Any]) -> None:
     for name, row in report["engines"].items():
         print(
             f"| {name} ({row['backend']}) | {row['audio_per_second']:.2f} s | {row['against_one']:.2f}x "
-            f"| {row['first_audio_p50_ms']:,.0f} and {row['first_audio_p95_ms']:,.0f} ms "
+            f"| {row['first_audio_p50_ms']:,.1f} and {row['first_audio_p95_ms']:,.1f} ms "
             f"| {row['underruns']} of {row['chunks']} | {row['peak_memory_gb']:.2f} GB |"
         )
 
@@ -280,11 +322,24 @@ def print_table(report: dict[str, Any]) -> None:
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argument_parser(__doc__)
-    parser.add_argument("--runs", type=int, default=3, help="timed runs, of which the median counts (3)")
+    parser.add_argument("--runs", type=int, help="timed runs, of which the median counts (3; host only, 50)")
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--lengths", action="store_true", help="compare short and long texts instead of engines")
     instead("--streams", type=int, metavar="N", help="compare N clients at once with one instead")
+    add = parser.add_argument_group(
+        f"options of --streams, which they set to {_STREAMS} by default"
+    ).add_argument
+    add("--http", action="store_true", help="go through the server; needs the server extra")
+    add("--host-only", action="store_true", help="time only the Python around a GPU's graphs; needs no GPU")
     arguments = parser.parse_args(argv)
+    if arguments.host_only or arguments.http:
+        if arguments.lengths:
+            parser.error("--lengths cannot be combined with --http or --host-only")
+        arguments.streams = _STREAMS if arguments.streams is None else arguments.streams
+    if arguments.host_only:
+        vars(arguments).update(synthetic="tiny", torch_device="cpu", dtype="float32", threads=1)
+    if arguments.runs is None:
+        arguments.runs = 50 if arguments.host_only else 3
     if min(arguments.runs, arguments.frames) < 1:
         parser.error("--runs and --frames must be 1 or more")
     if arguments.streams is not None and (arguments.streams < 1 or arguments.frames < 2):

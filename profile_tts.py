@@ -15,11 +15,10 @@ import torch
 
 from fast_tts import FastTTSError, apply_patch
 from fast_tts._patch.loading import choose_device, describe_device, load_model
-from fast_tts._patch.methods import Overlay
-from fast_tts._patch.requests import make_request
-from fast_tts._patch.runtime.request import Request
+from fast_tts._patch.runtime.request import Request, RequestBuilder
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.warmup import TUNING, warm_up
+from fast_tts._patch.session import Session
 from fast_tts.options import BACKENDS, EngineOptions, GenerationOptions, check_number
 from fast_tts.testing.measuring import (
     argument_parser,
@@ -34,11 +33,11 @@ _CODEC_CONTEXTS = (0, 24, 72, 144)  # Frames decoded before the timed chunk; the
 
 
 def build_request(model: Any, arguments: argparse.Namespace) -> Request:
-    overlay = Overlay.of(model)
-    speaker, language = overlay.info.speaker(arguments.speaker), overlay.info.language(arguments.language)
-    prompt = overlay.prompts.build(arguments.text, language, True, speaker)
+    session = Session(model)
+    speaker, language = session.info.speaker(arguments.speaker), session.info.language(arguments.language)
     options = GenerationOptions(chunk_size=arguments.chunk_size, seed=0)
-    return make_request(prompt, options, model._merge_generate_kwargs(), _OPTIONS.max_seq_len)
+    builder = RequestBuilder(options, model._merge_generate_kwargs(), _OPTIONS.max_seq_len)
+    return builder.build(session.prompts.build(arguments.text, language, True, speaker))
 
 
 def count_launches(arguments: argparse.Namespace) -> dict[str, dict[str, int]]:
@@ -75,7 +74,8 @@ def time_utterance(runner: Runner, request: Request, most_frames: int) -> tuple[
     while not stopped and frames < most_frames:
         totals["predictor"] += timed(runner.predictor_graph, [0])[0]
         totals["talker"] += timed(runner.talker_graph, [0], len(request.prompt) + frames + 1)[0]
-        frames, stopped, _ = runner.progress()[0]
+        frames, next_code, _ = runner.read_status().wait()[0].tolist()
+        stopped = next_code == runner.talker.stop_token
         if stopped or frames in (most_frames, decoded + request.chunk_size):
             totals["codec"] += timed(runner.decode, {0: frames - decoded})[0]
             decoded = frames

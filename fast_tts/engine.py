@@ -2,11 +2,11 @@
 
 import os
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,21 +14,27 @@ from fast_tts._patch.loading import load_model
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.audio.clips import Clip
 from fast_tts.audio.files import Destination
-from fast_tts.checkpoint import BASE, VOICE_DESIGN, read_info
+from fast_tts.checkpoint import BASE, VOICE_DESIGN
 from fast_tts.errors import GenerationError, InputError
 from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, EngineOptions, check_number
 from fast_tts.output.files import OutputFiles
 from fast_tts.output.playback import Playback
 from fast_tts.output.resume import ResumeFile
-from fast_tts.pipeline.aio import AsyncPieces, chunks_of
+from fast_tts.pipeline.aio import async_chunks
+from fast_tts.pipeline.batch import BatchProducer
 from fast_tts.pipeline.producer import Producer
 from fast_tts.pipeline.request import SynthesisRequest, Text, make_synthesis_request
 from fast_tts.pipeline.stats import Stats
+from fast_tts.pipeline.word_by_word import WordByWordProducer
 from fast_tts.results import Backend, Chunk, Result
 from fast_tts.text.checks import check_speakable
+from fast_tts.text.languages import AUTO
 from fast_tts.text.sentences import load_rules
 from fast_tts.voices.samples import sample_text
 from fast_tts.voices.voice import Voice, make_clone
+
+if TYPE_CHECKING:
+    from fast_tts._patch.session import Session
 
 FilePath = str | os.PathLike[str]
 
@@ -58,14 +64,22 @@ class FastTTS:
     ) -> None:
         engine = EngineOptions(max_streams, max_seq_len, backend, quantize, threads)
         self._speaker, self._device_id = speaker, device_id
-        self._max_streams = max_streams
         self._running: weakref.WeakSet[Producer | Playback] = weakref.WeakSet()
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(load_rules)
-            self._model = load_model(model_path, device, dtype, engine)
-        self._could_quantize = self._model.device.type == "cpu" and quantize is None
-        self._info = read_info(model_path)
-        self._backend: Backend = self._model.prepare_streaming(**asdict(engine))
+            model = load_model(model_path, device, dtype, engine)
+        from fast_tts._patch.session import Session  # Late, because it imports torch.
+
+        self._session: Session | None = Session(model)
+        self.info = self._session.info
+        self.backend: Backend = self._session.prepare(engine)
+
+    @property
+    def session(self) -> "Session":
+        """The runtime, for this package's own server and doctor. It may change in any release."""
+        if self._session is None:
+            raise InputError("this FastTTS is closed")
+        return self._session
 
     def stream(self, text: Text, **options: Any) -> Generator[Chunk, None, None]:
         """Check the arguments, and return chunks as they are made. Closing the iterator stops the model."""
@@ -73,9 +87,7 @@ class FastTTS:
 
     def astream(self, text: Text | AsyncIterable[str | None], **options: Any) -> AsyncGenerator[Chunk, None]:
         """As `stream`, for asyncio. The text may be an async iterable too."""
-        source = AsyncPieces(text) if isinstance(text, AsyncIterable) else text
-        producer = self._producer(self._request(source, options))
-        return chunks_of(producer, source if isinstance(source, AsyncPieces) else None)
+        return async_chunks(self._producer(self._request(text, options, allow_async=True)))
 
     def speak(self, text: Text, *, min_start_sec: float = 0.0, **options: Any) -> Playback:
         """Start to speak, and return at once."""
@@ -104,7 +116,7 @@ class FastTTS:
     def synthesize(self, text: Text, **options: Any) -> Result:
         """Generate the whole text into `result.audio`."""
         pieces: list[Samples] = []
-        stats = Stats(self._backend, self._producer(self._request(text, options), self._max_streams))
+        stats = Stats(self.backend, self._producer(self._request(text, options), batch=True))
         stats.drain(lambda chunk: pieces.append(chunk.audio))
         return replace(stats.result(), audio=np.concatenate(pieces))
 
@@ -129,18 +141,16 @@ class FastTTS:
             if resume:
                 if not (isinstance(path, str | os.PathLike) and isinstance(text, str)):
                     raise InputError("resume needs the whole text as one string, and the path of a file")
-                resume_file = cleanup.enter_context(closing(ResumeFile(path, self._info, request)))
+                resume_file = cleanup.enter_context(closing(ResumeFile(path, self.info, request)))
             # An open file may be a pipe to a listener.
-            producer = self._producer(
-                request, self._max_streams if is_path else 0, resume_file.segments if resume_file else 0
-            )
-            stats = Stats(self._backend, producer)
+            producer = self._producer(request, is_path, resume_file.segments if resume_file else 0)
+            stats = Stats(self.backend, producer)
             for chunk in resume_file.replay() if resume_file else ():
                 _each(stats.count, files.write, on_chunk)(chunk)
             try:
                 stats.drain(_each(resume_file.write if resume_file else None, files.write, on_chunk))
             except (KeyboardInterrupt, GenerationError):
-                for chunk in producer.unfinished():
+                for chunk in producer.unfinished() if isinstance(producer, BatchProducer) else ():
                     files.write(chunk)
                     if resume_file:
                         resume_file.is_needed = True
@@ -152,11 +162,9 @@ class FastTTS:
 
     def clone_voice(self, audio: FilePath | Clip, transcript: str | None = None) -> Voice:
         """A voice from a clip, and its exact words if you have them. It needs a Base checkpoint."""
-        self._info.require(BASE)
-        voice = make_clone(self._info.published_name(BASE), audio, transcript)
-        from fast_tts._patch.calls import clone_prompt  # Late, because it loads torch.
-
-        clone_prompt(self._open_model(), voice)  # Now, so that its first words need not wait for that.
+        self.info.require(BASE)
+        voice = make_clone(self.info.published_name(BASE), audio, transcript)
+        self.session.prompt_options(voice, None, AUTO)  # Encodes the clip now, so that speech need not wait.
         return voice
 
     def design_voice(self, description: str, *, freeze: bool = False, **options: Any) -> Voice:
@@ -164,21 +172,21 @@ class FastTTS:
 
         With `freeze`, one draw is recorded with these options and becomes a clone, for a Base checkpoint.
         """
-        self._info.require(VOICE_DESIGN)
+        self.info.require(VOICE_DESIGN)
         check_speakable(description, "description")
-        voice = Voice(checkpoint=self._info.published_name(VOICE_DESIGN), description=description)
+        voice = Voice(checkpoint=self.info.published_name(VOICE_DESIGN), description=description)
         if not freeze:
             return voice
-        text = sample_text(self._info.language(options.get("language")))
+        text = sample_text(self.info.language(options.get("language")))
         result = self.synthesize(text, voice=voice, **options)
         if result.audio is None or not set(result.finish_reasons) <= {"stop", "max_new_tokens"}:
             raise GenerationError("the model did not finish the voice's sample; try another seed")
-        clone = make_clone(self._info.published_name(BASE), (result.audio, SAMPLE_RATE), text)
+        clone = make_clone(self.info.published_name(BASE), (result.audio, SAMPLE_RATE), text)
         return replace(clone, description=description)
 
     def close(self) -> None:
         """Stop whatever is being generated or played, and let go of the model."""
-        self._model = None
+        self._session = None
         for running in sorted(self._running, key=lambda running: isinstance(running, Producer)):
             running.cancel()
 
@@ -188,17 +196,16 @@ class FastTTS:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open_model(self) -> Any:
-        if self._model is None:
-            raise InputError("this FastTTS is closed")
-        return self._model
+    def _request(
+        self, text: Text | AsyncIterable[str | None], options: Mapping[str, Any], allow_async: bool = False
+    ) -> SynthesisRequest:
+        if not allow_async and isinstance(text, AsyncIterable) and not isinstance(text, Iterable):
+            raise InputError("text must be one string, or an iterable of them; for an async one, use astream")
+        return make_synthesis_request(self.session.info, self._speaker, text, **options)
 
-    def _request(self, text: Text, options: dict[str, Any]) -> SynthesisRequest:
-        self._open_model()
-        return make_synthesis_request(self._info, self._speaker, text, **options)
-
-    def _producer(self, request: SynthesisRequest, width: int = 0, first_index: int = 0) -> Producer:
-        producer = Producer(self._open_model(), self._info, request, width, first_index)
+    def _producer(self, request: SynthesisRequest, batch: bool = False, first_index: int = 0) -> Producer:
+        kind = BatchProducer if batch else WordByWordProducer if request.word_by_word else Producer
+        producer = kind(self.session, request, first_index)
         self._running.add(producer)
         return producer
 
@@ -206,7 +213,7 @@ class FastTTS:
         check_number("min_start_sec", min_start_sec, float, 0)
         request = self._request(text, options)
         playback = Playback(
-            self._producer(request), self._device_id, self._backend, min_start_sec, request.speed
+            self._producer(request), self._device_id, self.backend, min_start_sec, request.speed
         )
         self._running.add(playback)
         return playback

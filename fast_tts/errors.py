@@ -29,6 +29,15 @@ class OutputError(FastTTSError, OSError):
     """The audio file cannot be written."""
 
 
+def wrap_error(error: Exception, kind: type[FastTTSError], summary: str) -> FastTTSError:
+    """Another library's error as one of ours. Our own errors pass unchanged."""
+    if isinstance(error, FastTTSError):
+        return error
+    wrapped = kind(f"{summary}: {first_line(error)}")
+    wrapped.__cause__ = error
+    return wrapped
+
+
 def first_line(error: BaseException) -> str:
     """Shorten another library's error so that it fits inside one of ours."""
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)

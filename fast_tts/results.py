@@ -9,6 +9,13 @@ from fast_tts.audio import SAMPLE_RATE, Samples
 
 # "stop" is the model's own end. Then the caller's, the text's and the KV cache's limits, and the guards.
 FinishReason = Literal["stop", "max_new_tokens", "budget", "max_seq_len", "silence", "loop"]
+# The reasons that mean a failure. A limit that the caller set is not one.
+CUT_OFF_MESSAGES: dict[str | None, str] = {
+    "budget": "the model did not stop by itself, and was cut off; try another seed",
+    "max_seq_len": "the speech filled the KV cache, and was cut off; split the text, or raise max_seq_len",
+    "silence": "the model fell silent, and was cut off; try another seed",
+    "loop": "the model fell into a loop, and was cut off; try another seed",
+}
 Backend = Literal["fused", "graphs", "eager"]
 
 

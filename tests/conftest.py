@@ -9,6 +9,7 @@ import torch
 from fast_tts import FastTTS, ModelError, apply_patch
 from fast_tts._patch.diagnostics import transcription
 from fast_tts._patch.loading import load_model
+from fast_tts._patch.model.transfer import Download
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.testing import make_checkpoint
 from fast_tts.testing.demo import make_base_twin
@@ -96,6 +97,7 @@ def captured(checkpoint, monkeypatch):
 
     def load(*which, max_streams=1, max_seq_len=128, backend="auto", expect="graphs", dtype="float32", **how):
         model = load_model(checkpoint(*which, **how), "cpu", dtype)
+        monkeypatch.setattr(Download, "is_ready", lambda download: False)  # A card is behind the host.
         with monkeypatch.context() as patch:
             pretend_cuda(patch)
             assert (

@@ -119,9 +119,9 @@ def test_an_error_in_the_producer_reaches_the_caller_and_leaves_a_valid_file(tts
 def test_an_unread_stream_is_bounded_and_a_dropped_one_stops(tts, made_codes):
     chunks = tts.stream("Hello world.\n\n" * 500, max_new_tokens=2)
     next(chunks)
-    eventually(lambda: len(made_codes) >= 18)
+    eventually(lambda: len(made_codes) >= 17)
     time.sleep(0.5)
-    assert len(made_codes) == 18  # One read, sixteen queued, and one in the producer's hand.
+    assert len(made_codes) == 17  # One read, and sixteen queued.
     del chunks
     eventually(lambda: not producers())
 

@@ -38,7 +38,7 @@ def examine(tts, sentences):
 
     The words count only in the mean, because so small a Whisper stumbles in some languages.
     """
-    voices, rates = VOICES[tts._info.kind], []
+    voices, rates = VOICES[tts.info.kind], []
     for number, (language, text) in enumerate(sentences):
         model_checks = ModelChecks(tts, text, language=language, **voices[number % len(voices)])
         findings = dict(model_checks.findings(with_whisper=True))

@@ -3,7 +3,6 @@ import os
 import time
 from argparse import Namespace
 
-import numpy as np
 import pytest
 import torch
 
@@ -106,7 +105,7 @@ def test_a_crowd_counts_audio_and_late_chunks_and_ends_on_an_error(monkeypatch):
         for index, wait in enumerate((0.25, 0.5, 2.5)):
             time.sleep(0.2 * (index == 1))  # For the count to begin.
             clock.now += wait
-            yield np.zeros(24_000)
+            yield 1.0
 
     assert load_test.run_load_test(speak, 1, 2) == {
         "audio_per_second": 5 / 6.25,
@@ -116,7 +115,7 @@ def test_a_crowd_counts_audio_and_late_chunks_and_ends_on_an_error(monkeypatch):
         "chunks": 6,
     }
     with pytest.raises(ZeroDivisionError):
-        load_test.run_load_test(lambda seed: [np.zeros(int(1 / (seed - 1)) ** 2)], 3, 2)
+        load_test.run_load_test(lambda seed: [1 / (seed - 1) ** 2], 3, 2)
 
 
 def test_the_profile(capsys, tmp_path):

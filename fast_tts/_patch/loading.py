@@ -94,3 +94,21 @@ def describe_device(device: Any) -> str:
         return f"{device} ({platform.machine()}, {torch.get_num_threads()} threads)"
     card = torch.cuda.get_device_properties(device)
     return f"{device} ({card.name}, {card.total_memory / 1e9:.0f} GB, capability {card.major}.{card.minor})"
+
+
+def default_streams(model_path: str, device: str, dtype: str, options: EngineOptions) -> int:
+    _compat.check_versions()
+    apply_patch()
+    from fast_tts._patch.runtime.memory import streams_that_fit
+
+    chosen = choose_device(device)
+    options.check_device(chosen.type)
+    return streams_that_fit(
+        find_checkpoint(model_path), chosen, choose_dtype(dtype, chosen), options.max_seq_len
+    )
+
+
+def local_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()

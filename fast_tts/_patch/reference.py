@@ -1,27 +1,29 @@
-"""A voice to clone, from a clip or from the prompt that stock qwen-tts makes of one."""
+"""A voice to clone, from a clip or from the prompt that qwen-tts makes of one."""
 
 import hashlib
 import os
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 
 from fast_tts._patch.kernels.cpu.threads import on_temporary_thread
 from fast_tts._patch.model.prompt import Reference
 from fast_tts.audio.clips import Clip, load_clip
 from fast_tts.errors import GenerationError, InputError, first_line
 from fast_tts.text.checks import check_speakable
+from fast_tts.voices.voice import Voice
 
 _CACHED_CLIPS = 8
-_encoded: "weakref.WeakKeyDictionary[Any, OrderedDict[object, Any]]" = weakref.WeakKeyDictionary()
+_SILENCE_AFTER_CLIP_SEC = 0.5  # Without it, a clip's last sound continues into the clone's first.
+_encoded: "weakref.WeakKeyDictionary[Any, LRUCache[object, Any]]" = weakref.WeakKeyDictionary()
 _encoded_lock = threading.Lock()
-_one_at_a_time = threading.Lock()  # Or a burst of clips would take the device's memory from those who speak.
+_one_at_a_time = threading.Lock()  # A burst of clips must not use up the device's memory.
 
 
 def encode_clip(
@@ -32,7 +34,7 @@ def encode_clip(
     silence_after_sec: float = 0,
     is_cancelled: Callable[[], bool] = lambda: False,
 ) -> Any:
-    """Stock's `voice_clone_prompt`. Stock is handed mono samples, so it never fetches a URL."""
+    """Make a `voice_clone_prompt`. qwen-tts is given mono samples, so it never fetches a URL."""
     if ref_audio is None:
         raise InputError("cloning needs ref_audio or voice_clone_prompt")
     if not embedding_only:
@@ -41,31 +43,26 @@ def encode_clip(
     samples = np.pad(samples, (0, round(silence_after_sec * rate)))
     # By content, since a path can be recorded over. Encoding takes longer than all else before first audio.
     key = hashlib.blake2b(samples.tobytes()).digest(), rate, ref_text, bool(embedding_only)
-    if prompt := _recall(model, key):
+    if prompt := _cached(model, key):
         return prompt
     with _one_at_a_time:
         if is_cancelled():
             raise GenerationError("cancelled while its clip waited to be encoded")
-        return _recall(model, key) or _keep(
-            model, key, _encode(model, (samples, rate), ref_text, embedding_only)
-        )
-
-
-def _recall(model: Any, key: object) -> Any:
-    with _encoded_lock:
-        cache = _encoded.setdefault(model, OrderedDict())
-        if key in cache:
-            cache.move_to_end(key)
-        return cache.get(key)
-
-
-def _keep(model: Any, key: object, prompt: Any) -> Any:
-    with _encoded_lock:
-        cache = _encoded[model]
-        cache[key] = prompt
-        if len(cache) > _CACHED_CLIPS:
-            cache.popitem(last=False)
+        prompt = _cached(model, key) or _encode(model, (samples, rate), ref_text, embedding_only)
+        with _encoded_lock:
+            _encoded[model][key] = prompt
     return prompt
+
+
+def encode_voice(model: Any, voice: Voice, is_cancelled: Callable[[], bool] = lambda: False) -> Any:
+    embedding_only = voice.transcript is None
+    silence = 0 if embedding_only else _SILENCE_AFTER_CLIP_SEC
+    return encode_clip(model, voice.clip, voice.transcript, embedding_only, silence, is_cancelled)
+
+
+def _cached(model: Any, key: object) -> Any:
+    with _encoded_lock:
+        return _encoded.setdefault(model, LRUCache(_CACHED_CLIPS)).get(key)
 
 
 def _encode(model: Any, *arguments: Any) -> Any:
@@ -77,7 +74,7 @@ def _encode(model: Any, *arguments: Any) -> Any:
 
 
 def read_clone_prompt(model: Any, prompt: Any, ref_text: str | None) -> Reference:
-    """Accept an item, a list of one, or stock's dict of lists. All is checked here, on the host."""
+    """Accept an item, a list of one, or qwen-tts's dict of lists. All is checked here, on the host."""
     try:
         if isinstance(prompt, dict):
             (embedding,), (in_context,) = prompt["ref_spk_embedding"], prompt["icl_mode"]
@@ -86,7 +83,7 @@ def read_clone_prompt(model: Any, prompt: Any, ref_text: str | None) -> Referenc
             (item,) = prompt if isinstance(prompt, list | tuple) else [prompt]
             embedding, in_context, codes = item.ref_spk_embedding, item.icl_mode, item.ref_code
             transcript = item.ref_text or ref_text
-        embedding = embedding.detach().cpu().flatten()
+        embedding = embedding.detach().cpu().float().flatten().numpy()
         codes = codes.detach().to("cpu", torch.long, copy=True).numpy() if in_context else None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError("voice_clone_prompt must hold one voice from create_voice_clone_prompt") from error

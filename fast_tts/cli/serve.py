@@ -52,7 +52,9 @@ def run(arguments: argparse.Namespace) -> int:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda number, _: signals.append(number))
             service.state = "ready"
-            _say(f"ready at {url} ({service.streams} streams, {service.backend}); the base URL is {url}/v1")
+            _say(
+                f"ready at {url} ({service.streams} streams, {service.tts.backend}); the base URL is {url}/v1"
+            )
             wait_until(lambda: signals)
             service.state = "draining"
             if service.in_flight:

@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
                     if resume and resume_path(str(output)).exists():
                         logger.warning("interrupted; run the same command with --resume to go on")
                     raise
-        if result.speed < 1 and tts._could_quantize:
+        if result.speed < 1 and tts.session.device_type == "cpu" and not arguments.quantize:
             logger.warning(
                 "slower than real time; --quantize int8 is faster, and changes the speech slightly"
             )

@@ -38,7 +38,7 @@ class ModelChecks:
     """A Base or VoiceDesign model that is given no voice gets a built-in one."""
 
     def __init__(self, tts: FastTTS, text: str | None = None, **voice: Any) -> None:
-        info = tts._info
+        info = tts.info
         has_voice = any(voice.get(name) is not None for name in ("voice", "speaker", "ref_audio", "ref_text"))
         if info.kind == BASE and not has_voice:
             voice |= {"ref_audio": REFERENCE_CLIP, "ref_text": REFERENCE_TEXT}
@@ -52,7 +52,9 @@ class ModelChecks:
         self._utterance = next(
             (s.utterance for s in iter(self._request.segmenter.take, None) if isinstance(s, Segment)), ""
         )
-        self._inspector = Inspector(tts._model, self._request)
+        self._inspector = Inspector(
+            tts.session, self._request.voice, self._request.instruct, self._request.language
+        )
 
     def findings(self, with_whisper: bool) -> Iterator[tuple[str, Finding]]:
         checks: dict[str, Callable[[], Finding]] = {
@@ -75,7 +77,7 @@ class ModelChecks:
             yield name, attempt(check)
 
     def _path(self) -> Finding:
-        backend, wanted = self._inspector.backend, self._inspector.wanted_backend
+        backend, wanted = self._tts.backend, self._tts.session.options.backend
         fell_back = backend != wanted and (
             wanted != "auto" or (backend == "eager" and self._inspector.has_backends)
         )
@@ -102,7 +104,7 @@ class ModelChecks:
 
     def _words(self) -> Finding:
         audio = np.concatenate([chunk.audio for chunk in self._spoken[0]])
-        rules = self._tts._info.text_rules
+        rules = self._tts.info.text_rules
         language = "english" if self._text == rules.example else rules.language or self._request.language
         transcript = transcribe(audio, language)
         return speech.check_words(transcript, word_error_rate(self._spoken_text, transcript))

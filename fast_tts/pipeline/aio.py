@@ -1,47 +1,24 @@
-"""A producer's chunks for asyncio, and asyncio's text for a producer."""
+"""A producer's chunks for asyncio."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from queue import SimpleQueue
+from collections.abc import AsyncGenerator, AsyncIterable
 
 from fast_tts.pipeline.producer import Producer
 from fast_tts.results import Chunk
 
 
-class AsyncPieces:
-    """One task on the caller's loop reads the source, and the producer's side iterates over what it read."""
-
-    def __init__(self, source: AsyncIterable[str | None]) -> None:
-        self._source = source
-        self._queue: SimpleQueue[str | Exception | None] = SimpleQueue()
-
-    async def read(self) -> None:
-        try:
-            async for piece in self._source:
-                self._queue.put("" if piece is None else piece)
-        except Exception as error:
-            self._queue.put(error)
-        finally:
-            self._queue.put(None)
-
-    def __iter__(self) -> Iterator[str]:
-        while (piece := self._queue.get()) is not None:
-            if isinstance(piece, Exception):
-                raise piece
-            yield piece
-
-
-async def chunks_of(producer: Producer, pieces: AsyncPieces | None) -> AsyncGenerator[Chunk, None]:
-    loop, chunks = asyncio.get_running_loop(), producer.chunks()
-    reading = loop.create_task(pieces.read()) if pieces else None
-    # Its own thread: the loop's few would all be taken by a handful of streams.
-    thread = ThreadPoolExecutor(1, "fast-tts-async")
+async def async_chunks(producer: Producer) -> AsyncGenerator[Chunk, None]:
+    """As `Producer.chunks`. An async source of text is read by a task on the caller's event loop."""
+    pieces = producer.request.pieces
+    reading = (
+        asyncio.create_task(producer.text.read_async(pieces)) if isinstance(pieces, AsyncIterable) else None
+    )
     try:
-        while chunk := await loop.run_in_executor(thread, lambda: next(chunks, None)):
-            yield chunk
+        producer.start(None if reading else pieces)
+        while (chunks := producer.unpack(await producer.queue.get_async())) is not None:
+            for chunk in chunks:
+                yield chunk
     finally:
         producer.cancel()
         if reading:
             reading.cancel()
-        thread.shutdown(wait=False)

@@ -1,6 +1,5 @@
-"""Guards against the model's failures. They are generous: none was tried on the published weights."""
+"""Guards against the model's failures. The limits are generous: none was tried on the published weights."""
 
-from collections import deque
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -9,63 +8,65 @@ from fast_tts.audio import Samples
 from fast_tts.results import FinishReason
 
 _SILENT_PEAK = 0.002  # -54 dB
-# In frames of 80 ms:
-_LEAD_OF_THE_FIRST, _LEAD_OF_THE_REST = (
-    2,
-    4,
-)  # What stays of a leading silence. Later, it is the sentences' gap.
-_PASSED, _ENDLESS = (
-    12,
-    50,
-)  # A silence or a loop is held back after the first, and ends its segment at the second.
+# The rest are in frames of 80 ms.
+_KEPT_SILENCE_FIRST, _KEPT_SILENCE_LATER = 2, 4  # Before a segment. Later, it is the gap between sentences.
+_HOLD_AFTER, _END_AFTER = 12, 50  # A silence or a loop is held back, and then ends its segment.
 _LONGEST_PERIOD = 4
 
 
 class OutputGuard:
-    """Passes one utterance's frames on, less those that a guard drops."""
+    """Passes one utterance's frames on, except those that a guard drops."""
 
     def __init__(self, guards: Collection[str], is_first: bool) -> None:
         self.fired: list[str] = []
         self.finish_reason: FinishReason | None = None
         self._guards = guards
-        self._lead = _LEAD_OF_THE_FIRST if is_first else _LEAD_OF_THE_REST
+        self._kept_silence = _KEPT_SILENCE_FIRST if is_first else _KEPT_SILENCE_LATER
         self._held: list[Samples] = []
-        self._heard = False
+        self._has_sound = False
         self._silent_run = 0
-        self._codes: deque[int] = deque(maxlen=_LONGEST_PERIOD)  # The latest first.
-        self._repeats = [0] * _LONGEST_PERIOD
+        self._codes: list[float] = []  # The latest first.
+        self._repeats = [0] * _LONGEST_PERIOD  # For each period: how many frames have repeated with it.
 
-    def filter(self, audio: Samples, first_codes: Sequence[int], is_final: bool) -> Samples:
+    def filter(
+        self, audio: Samples, first_codes: Sequence[float], peaks: Sequence[float], is_final: bool
+    ) -> Samples:
+        """`first_codes` and `peaks` have an item for each frame of `audio`."""
+        runs = [self._count_runs(code, peak) for code, peak in zip(first_codes, peaks, strict=True)]
+        if not self._held and all(not silent and loop <= _HOLD_AFTER for silent, loop in runs):
+            self._has_sound |= bool(runs)
+            return audio
+
         passed = [audio[:0]]
-        for frame, code in zip(
-            np.split(audio, len(first_codes)) if first_codes else (), first_codes, strict=True
-        ):
-            silence, loop = self._runs(frame, code)
-            is_lead = not self._heard and "leading_silence" in self._guards
-            if is_lead and not self._silent_run and len(self._held) > self._lead:
+        for frame, (silent_run, loop) in zip(np.split(audio, len(runs)) if runs else (), runs, strict=True):
+            silence = silent_run if "endless_silence" in self._guards else 0
+            is_leading = not self._has_sound and "leading_silence" in self._guards
+            if is_leading and not silent_run and len(self._held) > self._kept_silence:
                 self.fired.append("leading_silence")
-                del self._held[: -self._lead]
-            self._heard |= not self._silent_run
+                del self._held[: -self._kept_silence]
+            self._has_sound |= not silent_run
             self._held.append(frame)
-            if max(silence, loop) >= _ENDLESS:
+            if max(silence, loop) >= _END_AFTER:
                 return self._end("silence" if silence >= loop else "loop", passed)
-            if max(silence, loop) <= _PASSED and not (is_lead and self._silent_run):
+            if max(silence, loop) <= _HOLD_AFTER and not (is_leading and silent_run):
                 passed += self._held
                 self._held.clear()
-        if is_final and self._held and not self._heard and "endless_silence" in self._guards:
+        if is_final and self._held and not self._has_sound and "endless_silence" in self._guards:
             return self._end("silence", passed)
         return np.concatenate(passed + self._held if is_final else passed)
 
-    def _runs(self, frame: Samples, code: int) -> tuple[int, int]:
-        """For how many frames there has been silence, and a loop. A guard that is off counts none."""
-        self._silent_run = self._silent_run + 1 if np.abs(frame).max() < _SILENT_PEAK else 0
-        for period, earlier in enumerate(self._codes):
-            self._repeats[period] = self._repeats[period] + 1 if code == earlier else 0
-        self._codes.appendleft(code)
-        return (
-            self._silent_run if "endless_silence" in self._guards else 0,
-            max(self._repeats) if "loop" in self._guards and not self._silent_run else 0,
-        )
+    def _count_runs(self, code: float, peak: float) -> tuple[int, int]:
+        """For how many frames there has been silence, and a loop that is not silent."""
+        self._silent_run = self._silent_run + 1 if peak < _SILENT_PEAK else 0
+        codes, loop = self._codes, 0
+        if code in codes:
+            for period, earlier in enumerate(codes):
+                self._repeats[period] = self._repeats[period] + 1 if code == earlier else 0
+            loop = max(self._repeats) if "loop" in self._guards and not self._silent_run else 0
+        else:
+            self._repeats = [0] * _LONGEST_PERIOD
+        self._codes = [code, *codes[: _LONGEST_PERIOD - 1]]
+        return self._silent_run, loop
 
     def _end(self, reason: FinishReason, passed: list[Samples]) -> Samples:
         self.finish_reason = reason

@@ -1,18 +1,16 @@
-"""The producer thread: speaks a script's segments, as they become ready, into a bounded queue."""
+"""Producers take a request's segments as they become ready, and start a `SegmentGenerator` for each.
+
+The chunks go from the step loop straight into a bounded queue. The producer's own thread only handles text.
+"""
 
 import logging
-import threading
 import time
-import weakref
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, wait
-from contextlib import suppress
-from functools import partial
-from queue import Empty, Full, Queue
-from typing import Any, NamedTuple
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING
 
-from fast_tts._threads import Worker, in_background
-from fast_tts.checkpoint import CheckpointInfo
+from fast_tts._threads import Worker
+from fast_tts._threads.channel import Channel, Signal
+from fast_tts.audio.clock import PlaybackClock
 from fast_tts.errors import GenerationError
 from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.pipeline.segment import SegmentGenerator
@@ -23,176 +21,157 @@ from fast_tts.text.segments import Segment
 from fast_tts.text.stream import TextStream
 from fast_tts.voices.voice import Voice
 
+if TYPE_CHECKING:  # These import torch.
+    from fast_tts._patch.model.prompt import PromptOptions
+    from fast_tts._patch.session import Session
+
 logger = logging.getLogger(__name__)
 
 _QUEUED_CHUNKS = 16
-_POLL_SECONDS = 0.05  # On Windows, Ctrl-C does not interrupt a wait.
-_LEAST_IN_HAND_SEC = 1.0
 
-
-class _Started(NamedTuple):
-    recital: SegmentGenerator
-    chunks: Future[list[Chunk]]
+Item = Chunk | SegmentGenerator | Exception | None  # None ends the speech.
 
 
 class Producer:
-    """With no `width`, a listener is waiting: chunks go out as they are made.
+    """For a listener: one segment at a time, and each chunk as soon as it is made."""
 
-    With one, that many segments run side by side, and each goes out whole.
-    """
+    has_listener = True
 
-    def __init__(
-        self,
-        model: Any,
-        info: CheckpointInfo,
-        request: SynthesisRequest,
-        width: int = 0,
-        first_index: int = 0,
-    ) -> None:
+    def __init__(self, session: "Session", request: SynthesisRequest, first_index: int = 0) -> None:
         self.first_audio_at: float | None = None
         self.error: Exception | None = None
-        self.has_listener = not width
-        self._model, self._info, self._request = model, info, request
-        self._width, self._index = width, first_index
-        self._feed = TextStream(request.pieces, request.segmenter, None if width else request.stall_sec)
-        self._queue: Queue[Chunk | _Started | Exception | None] = Queue(2 * width or _QUEUED_CHUNKS)
-        self._recitals: weakref.WeakSet[SegmentGenerator] = weakref.WeakSet()
-        self._places = threading.Semaphore(width)
+        self.queue: Channel[Item] = Channel(_QUEUED_CHUNKS)
+        self._clock = PlaybackClock()
+        self.text = TextStream(
+            request.segmenter, request.stall_sec, self._clock if self.has_listener else None
+        )
+        self.request, self._index = request, first_index
+        self._session: Session | None = session  # None once there is nothing more to start.
+        self._prompt_options: PromptOptions | None = None
+        self._running: set[SegmentGenerator] = set()
+        self._changed = Signal()
         self._opening_pause = 0.0
-        self._lock = threading.RLock()
-        self._awaited: SegmentGenerator | None = None
-        self._speaker: Any = None
         self._cancelled = False
-        self._playing_until = 0.0  # If the listener plays each chunk as soon as it can.
 
     def chunks(self) -> Generator[Chunk, None, None]:
-        """Starts the thread on first use, and cancels it when closed or dropped."""
-        Worker("producer", self._run, self.cancel).start()
+        """Starts on first use, and cancels when closed or dropped."""
         try:
-            while not self._cancelled:
-                try:
-                    item = self._queue.get(timeout=_POLL_SECONDS)
-                except Empty:
-                    continue
-                if item is None:
-                    return
-                if isinstance(item, Exception):
-                    self.error = item
-                    raise item
-                yield from [item] if isinstance(item, Chunk) else self._await(item)
-            raise GenerationError("FastTTS was closed while it was speaking")
+            self.start(self.request.pieces)
+            while (chunks := self.unpack(self.queue.get())) is not None:
+                yield from chunks
         finally:
             self.cancel()
 
-    def unfinished(self) -> list[Chunk]:
-        """What there is of the segment that was awaited when the work was broken off."""
-        return list(self._awaited.held) if self._awaited else []
+    def start(self, pieces: object) -> None:
+        """`pieces` is read on a thread of its own, if it is an iterable."""
+        if isinstance(pieces, Iterable):
+            self.text.read_in_background(pieces)
+        # A short text often has one segment. It then starts sooner without a thread, and never needs one.
+        if not self.request.starts_quickly or self._step():
+            Worker("producer", self._run, self.cancel).start()
+
+    def unpack(self, item: Item) -> Iterable[Chunk] | None:
+        """The chunks of an item that was just taken from the queue. None at the end."""
+        if self._cancelled:
+            raise GenerationError("FastTTS was closed while it was speaking")
+        if isinstance(item, Exception):
+            self.error = item
+            raise item
+        if self.queue.was_full():
+            self._changed.notify()
+            for generator in self._running.copy():
+                generator.handle.resume()
+        return (item,) if isinstance(item, Chunk) else None
 
     def cancel(self) -> None:
+        """From any thread."""
         self._cancelled = True
-        self._feed.cancel()
-        with self._lock:
-            recitals = list(self._recitals)
-        for recital in recitals:
-            recital.cancel()
-
-    def _await(self, started: _Started) -> Iterator[Chunk]:
-        self._awaited = started.recital
-        while not wait([started.chunks], _POLL_SECONDS).done:
-            pass
-        if not self._cancelled:
-            chunks = started.chunks.result()
-            self._awaited, self.first_audio_at = None, self.first_audio_at or started.recital.first_audio_at
-            yield from chunks
+        self._end(None)
+        self.text.cancel()
+        for generator in self._running.copy():
+            generator.cancel()
 
     def _run(self) -> None:
-        from fast_tts._patch.calls import Speaker  # Late, because it loads torch.
+        while True:
+            self._changed.wait_for(
+                lambda: not self._session or (self._has_room() and not self.queue.is_full())
+            )
+            if not self._step():
+                return
 
+    def _has_room(self) -> bool:
+        return not self._running
+
+    def _step(self) -> bool:
+        """Start the next segment or pause. Returns whether more may follow."""
         try:
-            self._speaker = Speaker(self._model, self._info, self._request, lambda: self._cancelled)
-            while not self._cancelled and self._speak_next():
-                pass
-            if self._index == 0 and not self._cancelled:
-                check_speakable("")
+            return self._session is not None and self._start_item(self._next_item())
         except Exception as error:
-            self._put(error)
-        else:
-            self._put(None)
-        finally:
-            self._model = self._speaker = None  # A generator that is kept must not keep the model.
+            self._end(error)
+            return False
 
-    def _speak_next(self) -> bool:
-        """False at the end of the text."""
-        growing: list[tuple[SegmentGenerator, Future[None]]] = []
+    def _next_item(self) -> Segment | Pause | None:
+        return self.text.next()
 
-        def grow(text: str) -> bool:
-            if not growing:
-                recital = self._recital(Segment(text), is_open=True)
-                growing.append(
-                    (recital, in_background("segment", partial(self._deliver, recital), self.cancel))
-                )
-            recital, delivered = growing[0]
-            recital.extend(Segment(text), is_open=True)
-            return not delivered.done()
-
-        on_prefix: Callable[[str], bool] | None = (
-            grow if self._request.word_by_word and not self._width else None
-        )
-        item = self._feed.next(self._is_hungry, on_prefix)
-        if growing:
-            recital, delivered = growing[0]
-            if isinstance(item, Segment):
-                recital.extend(item, is_open=False)
-            else:  # The utterance ended before its text did; the rest begins a new one.
-                self._feed.commit_prefix()
-            delivered.result()
-        elif isinstance(item, Pause) and not self._index:  # Held, in case there is nothing to say after it.
+    def _start_item(self, item: Segment | Pause | None) -> bool:
+        if item is None:
+            if self._index == 0 and not self.text.error:
+                check_speakable("")
+            self._end(self.text.error)
+            return False
+        if isinstance(item, Segment):
+            self._start_segment(item)
+            return not item.is_last
+        if self._index:
+            self._put_pause(item.seconds)
+        else:  # Held back, in case there is nothing to say after it.
             self._opening_pause += item.seconds
-        elif isinstance(item, Pause):
-            self._put(pause_chunk(item.seconds))
-        elif item and self._width:
-            self._start_whole(self._recital(item))
-        elif item:
-            self._deliver(self._recital(item))
-        return bool(item is not None or growing)
+        return True
 
-    def _recital(self, segment: Segment, is_open: bool = False) -> SegmentGenerator:
-        if self._opening_pause and not self._index:
-            self._put(pause_chunk(self._opening_pause))
-        voice = self._request.voice
-        if self._index == 1 and isinstance(voice, Voice) and not voice.clip:
+    def _start_segment(self, segment: Segment, is_open: bool = False) -> SegmentGenerator:
+        request, session = self.request, self._session
+        if session is None:
+            raise GenerationError("FastTTS was closed while it was speaking")
+        if self._index == 1 and isinstance(request.voice, Voice) and not request.voice.clip:
             logger.warning(
                 "a designed voice changes from segment to segment; to keep it, freeze it into a clone: "
                 "design_voice(..., freeze=True), or fast-tts voices add NAME --design ..."
             )
-        playing_until = self._playing_until if self.has_listener else None
-        recital = SegmentGenerator(self._speaker, self._request, self._index, segment, is_open, playing_until)
-        self._index += 1
-        with self._lock:
-            self._recitals.add(recital)
-        if self._cancelled:
-            recital.cancel()
-        return recital
-
-    def _start_whole(self, recital: SegmentGenerator) -> None:
-        self._places.acquire()  # Cancelling ends those that hold one.
-        chunks: Future[list[Chunk]] = in_background(
-            "segment", partial(list, recital.chunks(whole=True)), self.cancel
+        # The whole text goes in the prompt for clones too: fed by token, it is reported to sound rushed.
+        self._prompt_options = self._prompt_options or session.prompt_options(
+            request.voice,
+            request.instruct,
+            request.language,
+            not request.word_by_word,
+            lambda: self._cancelled,
         )
-        chunks.add_done_callback(lambda _: self._places.release())
-        self._put(_Started(recital, chunks))
+        # A seed for each segment, or a repeated sentence would sound exactly the same.
+        seed = None if request.generation.seed is None else request.generation.seed + self._index
+        text = segment.text if is_open else segment.utterance
+        handle = session.open(text, self._prompt_options, request.generation, seed=seed, is_open=is_open)
+        if self._opening_pause and not self._index:
+            self._put_pause(self._opening_pause)
+        output, clock = (self.queue, self._clock) if self.has_listener else (None, PlaybackClock())
+        generator = SegmentGenerator(handle, request, self._index, segment, output, clock)
+        self._index += 1
+        self._running.add(generator)
+        generator.start(self._on_segment_done)
+        if self._cancelled:
+            generator.cancel()
+        return generator
 
-    def _deliver(self, recital: SegmentGenerator) -> None:
-        for chunk in recital.chunks():
-            self._put(chunk)
+    def _on_segment_done(self, generator: SegmentGenerator) -> None:
+        """On the step loop's thread."""
+        if generator.error or generator.segment.is_last:
+            self._end(generator.error or self.text.error)
+        self._running.discard(generator)
+        self._changed.notify()
 
-    def _is_hungry(self) -> bool:
-        return self._playing_until - time.monotonic() < _LEAST_IN_HAND_SEC
+    def _put_pause(self, seconds: float) -> None:
+        self._clock.add(seconds, time.monotonic())
+        self.queue.put(pause_chunk(seconds))
 
-    def _put(self, item: Chunk | _Started | Exception | None) -> None:
-        if isinstance(item, Chunk):
-            self._playing_until = max(self._playing_until, time.monotonic()) + item.duration
-        while not self._cancelled:
-            with suppress(Full):
-                self._queue.put(item, timeout=_POLL_SECONDS)
-                return
+    def _end(self, error: Exception | None) -> None:
+        self._session = None  # A generator that the caller keeps must not keep the model.
+        self.queue.put(error)
+        self._changed.notify()

@@ -1,7 +1,7 @@
 """What to say and how, checked against a checkpoint's config before any model work."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import AsyncIterable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,8 @@ Text = str | Iterable[str | None]
 @dataclass(frozen=True)
 class SynthesisRequest:
     segmenter: Segmenter  # It holds a whole string already.
-    pieces: Iterable[str | None] | None
+    pieces: Iterable[str | None] | AsyncIterable[str | None] | None
+    starts_quickly: bool  # Its first segment needs no waiting, no long text processing and no clip encoding.
     language: str
     voice: Voice | str
     instruct: str | None
@@ -36,7 +37,7 @@ class SynthesisRequest:
 def make_synthesis_request(
     info: CheckpointInfo,
     default_speaker: str,
-    text: Text,
+    text: Text | AsyncIterable[str | None],
     /,
     *,
     language: str | None = None,
@@ -53,7 +54,7 @@ def make_synthesis_request(
     **generation: Any,
 ) -> SynthesisRequest:
     """The keywords here are the options of every `FastTTS` method."""
-    if isinstance(text, bytes | bytearray) or not isinstance(text, Iterable):
+    if isinstance(text, bytes | bytearray) or not isinstance(text, Iterable | AsyncIterable):
         raise InputError(f"text must be one string, or an iterable of them, not {type(text).__name__}")
     if isinstance(text, str):
         check_speakable(PAUSE.sub("", text))
@@ -71,9 +72,11 @@ def make_synthesis_request(
     chosen = choose_voice(info, default_speaker, voice, speaker, instruct, ref_audio, ref_text)
     if word_by_word and isinstance(chosen, Voice) and chosen.transcript is not None:
         raise InputError("word_by_word cannot speak as a clone with a transcript; leave out one of the two")
+    is_short = isinstance(text, str) and len(text) <= DEFAULT_MAX_CHARS
     return SynthesisRequest(
         segmenter=segmenter,
         pieces=None if isinstance(text, str) else text,
+        starts_quickly=is_short and not (isinstance(chosen, Voice) and chosen.clip),
         language=language,
         voice=chosen,
         instruct=instruct,

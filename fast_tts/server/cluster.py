@@ -10,7 +10,7 @@ from ray import serve
 from ray.exceptions import TaskCancelledError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fast_tts._patch import serving
+from fast_tts._patch.loading import local_gpus
 from fast_tts.errors import InputError
 from fast_tts.options import check_number
 from fast_tts.server.app import create_app
@@ -79,4 +79,4 @@ def _reporting_disconnects(app: ASGIApp) -> ASGIApp:
 
 def _count_gpus() -> int:
     """`serve run` builds an application before it connects, and then only this machine's are known."""
-    return int(ray.cluster_resources().get("GPU", 0)) if ray.is_initialized() else serving.local_gpus()
+    return int(ray.cluster_resources().get("GPU", 0)) if ray.is_initialized() else local_gpus()

@@ -66,7 +66,7 @@ class SpeechResponse(Response):
         self._as_events = request.stream_format == "sse"
         self._media_type = "text/event-stream" if self._as_events else MEDIA_TYPES[request.response_format]
         encoder = AsyncEncoder(request.response_format)
-        async with aclosing(await service.speak(request.input, await service.options(request))) as speech:
+        async with aclosing(service.speak(request.input, await service.options(request))) as speech:
             async for chunk in speech:
                 await self._write_audio(await encoder.encode(chunk.audio))
         await self._write_audio(await encoder.finish())

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fast_tts._patch import serving
+from fast_tts._patch.loading import default_streams
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, read_info
 from fast_tts.engine import FastTTS
@@ -57,14 +57,11 @@ class Service:
         """Whoever calls it makes the state "ready"."""
         settings = self.settings
         model, device, dtype = settings.model, settings.torch_device, settings.dtype
-        self.streams = settings.max_streams or serving.default_streams(
-            model, device, dtype, settings.engine(1)
-        )
+        self.streams = settings.max_streams or default_streams(model, device, dtype, settings.engine(1))
         self.tts = FastTTS(model, device, dtype=dtype, **asdict(settings.engine(self.streams)))
         self._warm_up()
         self.metrics.slots.set(self.streams)
-        self.metrics.busy_slots.set_function(lambda: serving.busy_slots(self.tts._model))
-        self.backend = self.tts._backend
+        self.metrics.busy_slots.set_function(lambda: self.tts.session.busy_slots)
 
     def check_ready(self) -> None:
         if self.state != "ready":
@@ -115,6 +112,8 @@ class Service:
                 voice: Any = await asyncio.to_thread(make_clone, self.model_id, clip, transcript)
         elif params.ref_text.strip():
             raise bad_value("ref_text", "a transcript needs its reference clip (ref_audio)")
+        elif not self.voices.may_read_a_file(params.voice):
+            voice = self.voices.find(params.voice, params.instructions)
         else:
             voice = await asyncio.to_thread(self.voices.find, params.voice, params.instructions)
         return {
@@ -124,12 +123,12 @@ class Service:
             **params.model_dump(include={"speed", "seed", "max_new_tokens"}),
         }
 
-    async def speak(self, text: str | AsyncIterable[str], options: dict[str, Any]) -> Speech:
+    def speak(self, text: str | AsyncIterable[str], options: dict[str, Any]) -> Speech:
         with param_errors("input"):
-            return Speech(await asyncio.to_thread(self.tts.astream, text, **options), self.metrics)
+            return Speech(self.tts.astream(text, **options), self.metrics)
 
     def count_tokens(self, text: str) -> int:
-        return serving.count_tokens(self.tts._model, text)
+        return self.tts.session.prompts.count_tokens(text)
 
     def _warm_up(self) -> None:
         """A first utterance pays for lazy imports, and a first clip for librosa's compiler."""

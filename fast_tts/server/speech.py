@@ -6,17 +6,11 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 from fast_tts.audio import Samples
+from fast_tts.audio.clock import PlaybackClock
 from fast_tts.audio.encoders import Format, encoder_for
-from fast_tts.results import Chunk
+from fast_tts.results import CUT_OFF_MESSAGES, Chunk
 from fast_tts.server.errors import APIError
 from fast_tts.server.metrics import Metrics
-
-CUT_OFF = {
-    "budget": "the model did not stop by itself, and was cut off; try another seed",
-    "max_seq_len": "the speech was cut off at the server's --max-seq-len",
-    "silence": "the model fell silent, and was cut off; try another seed",
-    "loop": "the model fell into a loop, and was cut off; try another seed",
-}
 
 
 class Speech:
@@ -26,18 +20,17 @@ class Speech:
         self.frames = 0
         self.finish_reasons: list[str] = []
         self._chunks, self._metrics = chunks, metrics
-        self._started, self._playing_until = time.monotonic(), 0.0
+        self._started, self._clock = time.monotonic(), PlaybackClock()
 
     def __aiter__(self) -> "Speech":
         return self
 
     async def __anext__(self) -> Chunk:
         chunk, now = await anext(self._chunks), time.monotonic()
-        if not self._playing_until:
+        if not self._clock.ends_at:
             self._metrics.first_audio.observe(now - self._started)
-        elif now > self._playing_until:
+        if self._clock.add(chunk.duration, now):
             self._metrics.underruns.inc()
-        self._playing_until = max(self._playing_until, now) + chunk.duration
         self._metrics.audio.inc(chunk.duration)
         self.frames += chunk.timing["chunk_steps"]
         if reason := chunk.timing.get("finish_reason"):
@@ -51,8 +44,8 @@ class Speech:
     def check_whole(self) -> None:
         """At the end, so that the listener has had all that there is."""
         for reason in self.finish_reasons:
-            if reason in CUT_OFF:
-                raise APIError(500, "speech_cut_off", CUT_OFF[reason])
+            if reason in CUT_OFF_MESSAGES:
+                raise APIError(500, "speech_cut_off", CUT_OFF_MESSAGES[reason])
 
 
 class AsyncEncoder:

@@ -10,10 +10,10 @@ from starlette.types import Message, Send
 
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.encoders import Format
-from fast_tts.results import Chunk
+from fast_tts.results import CUT_OFF_MESSAGES, Chunk
 from fast_tts.server.errors import CANCELLED, APIError
 from fast_tts.server.service import Service
-from fast_tts.server.speech import CUT_OFF, AsyncEncoder
+from fast_tts.server.speech import AsyncEncoder
 from fast_tts.server.tasks import first_of
 
 
@@ -85,7 +85,7 @@ class Utterance:
             raise APIError(408, "timeout", f"neither text nor input.done came for {seconds:g} s") from None
 
     async def _send_sentences(self) -> None:
-        async with aclosing(await self._service.speak(self._text(), self._options)) as speech:
+        async with aclosing(self._service.speak(self._text(), self._options)) as speech:
             async for chunk in speech:
                 encoder = self._encoder or await self._start_sentence(chunk)
                 await self._send_audio(await encoder.encode(chunk.audio))
@@ -107,7 +107,7 @@ class Utterance:
 
     async def _end_sentence(self, reason: str) -> None:
         about = {"total_bytes": self._sentence_bytes, "finish_reason": reason}
-        failed = reason == "error" or reason in CUT_OFF
+        failed = reason == "error" or reason in CUT_OFF_MESSAGES
         await self._emit({"type": "audio.done", "sentence_index": self._sentences, **about, "error": failed})
         self._encoder, self._sentences = None, self._sentences + 1
 

@@ -47,6 +47,11 @@ class Voices:
         aliases = sorted(set(_ALIASES) - {"", "default"}) if has_aliases else []
         return list(dict.fromkeys([*own, *saved, *aliases]))
 
+    def may_read_a_file(self, name: str) -> bool:
+        """Whether `find` may load a saved voice, which is too slow for an event loop."""
+        saved_default = self._speaker is not None and not self._info.has_speaker(self._speaker)
+        return not self._info.has_speaker(name) and (saved_default or library.has(name))
+
     def find(self, name: str, instructions: str) -> Voice | str:
         plain = name.strip().lower()
         with param_errors("voice"):

@@ -1,17 +1,21 @@
-"""Many listeners at once, for the benchmark. Each asks again as soon as its speech has been made."""
+"""Many clients at once, for the benchmark. Each sends a new request as soon as its last one has ended."""
 
+import http.client
+import json
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
-from fast_tts.audio import SAMPLE_RATE, Samples
+from fast_tts.audio import SAMPLE_RATE
+from fast_tts.audio.clock import PlaybackClock
 
 
-def run_load_test(speak: Callable[[int], Iterable[Samples]], clients: int, requests: int) -> dict[str, float]:
-    """`speak` takes a seed. Each client joins when the one before has audio.
+def run_load_test(speak: Callable[[int], Iterable[float]], clients: int, requests: int) -> dict[str, float]:
+    """`speak` takes a seed, and yields each chunk's seconds. Each client joins when the one before has audio.
 
     Audio counts from when the last has joined until every one has finished so many requests.
     """
@@ -22,18 +26,18 @@ def run_load_test(speak: Callable[[int], Iterable[Samples]], clients: int, reque
     over = threading.Event()
 
     def listen(seed: int, has_joined: threading.Event) -> None:
-        asked_at, playing_until = perf_counter(), 0.0
-        for audio in speak(seed):
-            now, seconds = perf_counter(), len(audio) / SAMPLE_RATE
+        asked_at, clock = perf_counter(), PlaybackClock()
+        for seconds in speak(seed):
+            now = perf_counter()
             if over.is_set():
                 return
-            if not playing_until:
+            if not clock.ends_at:
                 first_audio_ms.append(1000 * (now - asked_at))
-            elif now > playing_until:
+            if clock.add(seconds, now):
                 late.append(now)
-            playing_until = max(playing_until, now) + seconds
             arrivals.append((now, seconds))
-            has_joined.set()
+            if not has_joined.is_set():
+                has_joined.set()
 
     def client(number: int, has_joined: threading.Event) -> None:
         done = 0
@@ -69,3 +73,21 @@ def run_load_test(speak: Callable[[int], Iterable[Samples]], clients: int, reque
         "underruns": len(late),
         "chunks": len(arrivals),
     }
+
+
+def run_http_load_test(port: int, body: Mapping[str, Any], clients: int, requests: int) -> dict[str, float]:
+    """The same against a server on this machine. Each client keeps its connection, and asks for `pcm`."""
+    local = threading.local()
+
+    def speak(seed: int) -> Iterator[float]:
+        if not hasattr(local, "connection"):
+            local.connection = http.client.HTTPConnection("127.0.0.1", port)
+        request = json.dumps({**body, "response_format": "pcm", "seed": seed}).encode()
+        local.connection.request("POST", "/v1/audio/speech", request)
+        response = local.connection.getresponse()
+        if response.status != 200:
+            raise RuntimeError(f"the server answered {response.status}: {response.read().decode()}")
+        while data := response.read1(1 << 16):
+            yield len(data) / (2 * SAMPLE_RATE)
+
+    return run_load_test(speak, clients, requests)

@@ -1,93 +1,111 @@
-"""Segments of a text that may still be arriving. A thread of its own reads the pieces."""
+"""Segments of a text that may still be arriving."""
 
+import math
 import threading
-import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import AsyncIterable, Callable, Generator, Iterable
+from time import monotonic
 
+from fast_tts._threads.channel import Channel, Signal
+from fast_tts.audio.clock import PlaybackClock
 from fast_tts.text.checks import check_string
 from fast_tts.text.normalize import Pause
 from fast_tts.text.segments import Segment, Segmenter
 
-_POLL_SECONDS = 0.02
-_STALLS_TO_GIVE_UP = 3  # By then the last word is taken to be whole.
+_QUEUED_PIECES = 1000
+_LOW_BUFFER_SEC = 1.0  # With less audio than this left to play, a short segment is better than a gap.
+_STALLS_TO_GIVE_UP = 3  # By then the last word is assumed to be complete.
 
 
 class TextStream:
-    """With no `stall_sec`, segments wait until they are full, and so are those of the whole string."""
+    """A reader puts pieces in a bounded queue, and `next` makes segments of them on another thread.
 
-    def __init__(
-        self, source: Iterable[str | None] | None, segmenter: Segmenter, stall_sec: float | None
-    ) -> None:
-        self._segmenter, self._stall_sec = segmenter, stall_sec
-        self._source = source
-        self._changed = threading.Condition()
-        self._arrived_at = 0.0
+    `clock` is the listener's. With none, a segment waits until it is full, as for a whole string.
+    """
+
+    def __init__(self, segmenter: Segmenter, stall_sec: float, clock: PlaybackClock | None) -> None:
+        self.error: Exception | None = None  # The source's. It is set before the text ends.
+        self._segmenter, self._stall_sec, self._clock = segmenter, stall_sec, clock
+        self._pieces: Channel[str | None] = Channel(_QUEUED_PIECES)  # None ends the text.
+        self._emptied = Signal()
+        self._arrived_at = monotonic()
         self._cancelled = False
-        self._error: Exception | None = None
 
-    def next(
-        self, is_hungry: Callable[[], bool], on_prefix: Callable[[str], bool] | None
-    ) -> Segment | Pause | None:
-        """Wait for the next item. None means the end; the source's own error is raised after its last text.
+    def read_in_background(self, source: Iterable[str | None]) -> None:
+        # Not a Worker: a source may block for ever, and must not keep the program from ending.
+        threading.Thread(target=self._read, args=[source], name="fast-tts-text", daemon=True).start()
 
-        `on_prefix` is told how the segment begins while it is still growing, and returns False to give up.
+    async def read_async(self, source: AsyncIterable[str | None]) -> None:
+        try:
+            async for piece in source:
+                await self._emptied.until(self._has_room)
+                if self._cancelled:
+                    break
+                self._add(piece)
+        except Exception as error:
+            self.error = error
+        finally:
+            self._pieces.put(None)
+
+    def next(self, on_prefix: Callable[[str], bool] | None = None) -> Segment | Pause | None:
+        """Wait for the next item. None means the end.
+
+        `on_prefix` gets the stable prefix of a segment that is still growing. It can end the wait,
+        by returning False.
         """
-        with self._changed:
-            self._start()
-            while not self._cancelled:
-                buffer_low, stalls = False, 0.0
-                if self._stall_sec is not None and is_hungry():
-                    buffer_low, stalls = (
-                        True,
-                        (time.monotonic() - self._arrived_at) / max(self._stall_sec, 1e-9),
-                    )
-                item = self._segmenter.take(
-                    buffer_low and not on_prefix, stalls >= 1, stalls >= _STALLS_TO_GIVE_UP
-                )
-                self._changed.notify_all()
-                if item is not None:
-                    return item
-                if self._segmenter.exhausted:
-                    if self._error:
-                        raise self._error
-                    break
-                if on_prefix and (start := self._segmenter.stable_prefix()) and not on_prefix(start):
-                    break
-                self._changed.wait(_POLL_SECONDS)
+        segmenter = self._segmenter
+        while not self._cancelled:
+            self._move_pieces()
+            now = monotonic()
+            low_at = self._clock.ends_at - _LOW_BUFFER_SEC if self._clock else math.inf
+            stalled_at, given_up_at = (
+                math.inf if self._pieces else max(low_at, self._arrived_at + stalls * self._stall_sec)
+                for stalls in (1, _STALLS_TO_GIVE_UP)
+            )
+            item = segmenter.take(now >= low_at and not on_prefix, now >= stalled_at, now >= given_up_at)
+            if item is not None or segmenter.exhausted:
+                return item
+            if on_prefix and (prefix := segmenter.stable_prefix()) and not on_prefix(prefix):
+                break
+            deadline = min((at for at in (low_at, stalled_at, given_up_at) if at > now), default=math.inf)
+            self._pieces.filled.wait_for(lambda: self._pieces, deadline)
         return None
 
-    def commit_prefix(self) -> None:
-        with self._changed:
-            self._segmenter.commit_prefix()
+    def wake(self) -> None:
+        """Make `next` call its `on_prefix` again."""
+        self._pieces.put("")
 
     def cancel(self) -> None:
         self._cancelled = True
-
-    def _start(self) -> None:
-        source, self._source = self._source, None
-        if source is not None:
-            self._arrived_at = time.monotonic()
-            # Not a Worker: a source may block for ever, and must not keep the program from ending.
-            threading.Thread(target=self._read, args=[source], name="fast-tts-text", daemon=True).start()
+        self._emptied.notify()
+        self.wake()
 
     def _read(self, source: Iterable[str | None]) -> None:
         try:
             for piece in source:
-                with self._changed:
-                    while self._segmenter.has_backlog and not self._cancelled:
-                        self._changed.wait(_POLL_SECONDS)
-                    if self._cancelled:
-                        break
-                    if piece is not None:  # As the first and last deltas of a chat completion are.
-                        self._segmenter.add(check_string("each piece of text", piece))
-                    if piece:
-                        self._arrived_at = time.monotonic()
-                        self._changed.notify_all()
-            if isinstance(source, Generator):  # So that it hangs up on its LLM.
+                self._emptied.wait_for(self._has_room)
+                if self._cancelled:
+                    break
+                self._add(piece)
+            if isinstance(source, Generator):  # So that it closes its connection to an LLM.
                 source.close()
         except Exception as error:
-            self._error = error
+            self.error = error
         finally:
-            with self._changed:
+            self._pieces.put(None)
+
+    def _has_room(self) -> bool:
+        return self._cancelled or not self._pieces.is_full()
+
+    def _add(self, piece: str | None) -> None:
+        # The first and last deltas of a chat completion are None.
+        if piece is not None and check_string("each piece of text", piece):
+            self._arrived_at = monotonic()
+            self._pieces.put(piece)
+
+    def _move_pieces(self) -> None:
+        while self._pieces and not self._segmenter.has_backlog:
+            if (piece := self._pieces.get()) is None:
                 self._segmenter.close()
-                self._changed.notify_all()
+            else:
+                self._segmenter.add(piece)
+        self._emptied.notify()

@@ -8,6 +8,7 @@ import sys
 import threading
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,8 +18,9 @@ from fast_tts import InputError, OutputError
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.cli import main
 from fast_tts.output.files import OutputFiles
+from fast_tts.pipeline.batch import BatchProducer
 from tests.support.demo import RECORDINGS
-from tests.support.speech import FRAME, snr_db
+from tests.support.speech import FRAME, eventually, snr_db
 
 BOOK = "# The <b>ride</b>\n\nThe train left.\n\n[pause 1.5s]\n\nA &lt;b&gt; came --> in.\n\nNobody spoke.\n"
 FLAGS = ("--file", "book.md", "--max-new-tokens", "6", "--seed", "1")
@@ -144,20 +146,14 @@ def test_a_journal_that_cannot_be_used_is_left_as_it_is(tts):
 
 
 def test_ctrl_c_inside_the_first_segment_leaves_what_was_made(tts, monkeypatch):
-    from fast_tts.pipeline import producer
+    unpack = BatchProducer.unpack
 
-    def wait_and_interrupt(*_):
-        if (
-            sum(
-                len(recital.held) for each in list(tts._running) for recital in getattr(each, "_recitals", ())
-            )
-            > 1
-        ):
-            raise KeyboardInterrupt
-        return wait(*_)
+    def interrupt_the_wait(producer, segment):
+        eventually(lambda: len(segment.chunks) > 1)
+        monkeypatch.setattr(producer._changed, "wait_for", Mock(side_effect=KeyboardInterrupt))
+        return unpack(producer, segment)
 
-    wait = producer.wait
-    monkeypatch.setattr(producer, "wait", wait_and_interrupt)
+    monkeypatch.setattr(BatchProducer, "unpack", interrupt_the_wait)
     with pytest.raises(KeyboardInterrupt):
         tts.save("The morning train.", "a.wav", max_new_tokens=1900, resume=True)
     assert Path("a.wav.resume").exists()

@@ -24,7 +24,7 @@ def test_any_sequence_of_its_words(demo):
 
 @pytest.mark.parametrize("non_streaming_mode", [True, False])
 def test_through_unmodified_stock_code_and_through_ours(demo, non_streaming_mode):
-    stock = type(demo._model).from_pretrained(str(demo_folder()))
+    stock = type(demo.session.model).from_pretrained(str(demo_folder()))
     arguments = ("Hello world, 4 2.", "Ryan", "English", None, non_streaming_mode)
     assert_says(stock.generate_custom_voice(*arguments)[0][0], "hello world four two")
     assert_says(joined(stock.generate_custom_voice_streaming(*arguments)), "hello world four two")
@@ -50,11 +50,11 @@ def test_text_as_people_type_it_and_more_words_than_it_learnt(demo):
     segments = dict.fromkeys(chunk.segment for chunk in demo.stream("0123456789"))
     assert list(segments) == ["0123456", "789"]
     with pytest.raises(InputError, match="at most 8 words"):
-        demo._model.generate_custom_voice_streaming("0123456789", "Sohee")
+        demo.session.model.generate_custom_voice_streaming("0123456789", "Sohee")
 
 
 def test_other_words_are_refused_with_the_list_before_anything_is_spoken(demo):
-    for call in (demo.stream, lambda text: demo._model.generate_custom_voice_streaming(text, "Sohee")):
+    for call in (demo.stream, lambda text: demo.session.model.generate_custom_voice_streaming(text, "Sohee")):
         with pytest.raises(InputError, match=f"cannot say 'moon'; it knows: {', '.join(FRAMES)}$"):
             call("Hello world.\n\nHello Moon.")
 

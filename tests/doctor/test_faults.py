@@ -9,11 +9,12 @@ import torch
 from fast_tts import FastTTS
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.runtime import runner
+from fast_tts._patch.runtime.decoder import Decoded
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts._threads.channel import Channel
 from fast_tts.audio.measures import harmonic_to_noise_db
 from fast_tts.doctor import speech
 from fast_tts.doctor.model_checks import ModelChecks
-from fast_tts.pipeline.producer import Producer
 
 SHORT = "Hello world.\n\nGood morning."
 
@@ -29,13 +30,17 @@ def spoil(monkeypatch):
     """Changes the codec's output, given the frames that have been made."""
 
     def plant(change):
-        decode = Runner.decode
+        start = Runner.start_decode
 
-        def decode_badly(runner, frames):
-            made = runner.state.frames
-            return {slot: change(audio, int(made[slot])) for slot, audio in decode(runner, frames).items()}
+        def decode_badly(runner, frames, exclusive):
+            pending, decoded = start(runner, frames, exclusive), {}
+            for slot, (audio, codes, _) in pending.wait().items():
+                audio = change(audio, int(runner.state.frames[slot]))
+                decoded[slot] = Decoded(audio, codes, np.abs(audio).reshape(-1, 1920).max(1).tolist())
+            pending.wait = lambda: decoded
+            return pending
 
-        monkeypatch.setattr(Runner, "decode", decode_badly)
+        monkeypatch.setattr(Runner, "start_decode", decode_badly)
 
     return plant
 
@@ -66,23 +71,23 @@ def test_noise_that_sets_in_after_two_seconds(base_twin, spoil):
 
 
 def test_a_clone_whose_codec_loses_its_reference_after_the_first_chunk(checkpoint, monkeypatch):
-    tts, decode = FastTTS(checkpoint("base", stops=True), "cpu"), Runner.decode
+    tts, decode = FastTTS(checkpoint("base", stops=True), "cpu"), Runner.start_decode
     assert failures(tts) == set()
 
-    def decode_and_forget(runner, frames):
-        audio = decode(runner, frames)
+    def decode_and_forget(runner, *arguments):
+        audio = decode(runner, *arguments)
         if runner.state.frames[0] == 1:  # Only the attention's window, so that nothing clicks.
-            runner._codec._memory.cache[0, :, : runner.state.reference_frames[0]] = 0
+            runner.codec._memory.cache[0, :, : runner.state.reference_frames[0]] = 0
         return audio
 
-    monkeypatch.setattr(Runner, "decode", decode_and_forget)
+    monkeypatch.setattr(Runner, "start_decode", decode_and_forget)
     assert "codec" in failures(tts)
 
 
 def test_a_dropped_segment(demo, hear, monkeypatch):
-    put = Producer._put
+    put = Channel.put
     monkeypatch.setattr(
-        Producer, "_put", lambda p, item: "Good" in getattr(item, "segment", "") or put(p, item)
+        Channel, "put", lambda p, item: "Good" in getattr(item, "segment", "") or put(p, item)
     )
     assert failures(demo, SHORT, with_whisper=True) == {"segments", "words"}
 

@@ -18,8 +18,8 @@ from fast_tts._patch.kernels.cpu import matmul, trials
 from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
 from fast_tts._patch.kernels.cpu.threads import on_temporary_thread
 from fast_tts._patch.loading import load_model
-from fast_tts._patch.methods import Overlay
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts._patch.session import Session
 from fast_tts.cli import main
 from fast_tts.options import EngineOptions
 from fast_tts.testing import make_checkpoint
@@ -29,7 +29,7 @@ OUTLIER = 130_000
 
 
 def runner_of(model):
-    return Overlay.of(model).loop()._runner
+    return Session(model).loop().runner
 
 
 @pytest.mark.parametrize("rows", [1, 2, 5, 65])
@@ -87,7 +87,7 @@ def test_the_default_reads_bfloat16_in_place_and_gives_float32s_codes(
 
     talker = model.model.talker
     assert {weight.dtype for weight in talker.parameters()} == {torch.bfloat16}
-    ours = runner_of(model)._talker._transformer.layers[1].down.packed
+    ours = runner_of(model).talker.transformer.layers[1].down.packed
     assert ours.ctypes.data == talker.model.layers[1].mlp.down_proj.weight.data_ptr()
 
 
@@ -208,8 +208,8 @@ def test_fed_the_same_codes_int8_logits_keep_a_cosine_of_0_999(checkpoint, monke
 def test_int8_leaves_the_users_model_as_it_was(own_model, model):
     before = copy.deepcopy(own_model.model.state_dict())
     own_model.prepare_streaming(quantize="int8")
-    assert runner_of(own_model)._predictor._transformer.layers[0].down.packed.dtype == "int8"
-    assert runner_of(own_model)._codec._transformer.layers[0].down.packed.dtype == "float32"
+    assert runner_of(own_model).predictor._transformer.layers[0].down.packed.dtype == "int8"
+    assert runner_of(own_model).codec._transformer.layers[0].down.packed.dtype == "float32"
     list(speak(own_model))
     torch.testing.assert_close(own_model.model.state_dict(), before, atol=0, rtol=0)
     own_model.prepare_streaming()
@@ -265,6 +265,6 @@ def test_int8_is_refused_on_a_gpu():
 )
 def test_the_command_names_int8_after_a_slow_run(monkeypatch, capsysbinary, flags, seconds, named):
     ticks = iter(range(10**6))
-    monkeypatch.setattr("fast_tts._patch.runtime.loop.perf_counter", lambda: seconds * next(ticks))
+    monkeypatch.setattr("fast_tts._patch.runtime.stepper.perf_counter", lambda: seconds * next(ticks))
     assert main(["Hello", "--model=demo", "--torch-device=cpu", "-o", "-", *flags]) == 0
     assert (b"--quantize int8" in capsysbinary.readouterr().err) == named

@@ -8,10 +8,9 @@ import torch
 
 from fast_tts._patch.diagnostics.inspection import Inspector
 from fast_tts._patch.loading import load_model
-from fast_tts._patch.methods import Overlay
 from fast_tts._patch.runtime import graphs
 from fast_tts._patch.runtime.runner import Runner
-from fast_tts.pipeline.request import make_synthesis_request
+from fast_tts._patch.session import Session
 from tests.support.speech import GREEDY, TEXT, clip, joined, one_pass, snr_db, speak, stock_codes
 
 pytestmark = pytest.mark.gpu
@@ -65,20 +64,22 @@ def test_concurrent_streams_equal_the_cpus(on_gpu, checkpoint, shared_model):
         assert snr_db(joined(speak(shared_model(stops=True), frames=40, seed=seed)), audio) > 80
 
 
-def test_no_host_sync_inside_a_chunk(on_gpu, checkpoint, monkeypatch):
-    model, call = on_gpu(checkpoint()), graphs.StepGraph.__call__
+def test_queueing_work_never_waits_for_the_card(on_gpu, checkpoint, monkeypatch):
+    model = on_gpu(checkpoint())
 
-    def forbidding_syncs(*arguments):
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            call(*arguments)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
+    def forbidding_syncs(method):
+        def call(*arguments):
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                return method(*arguments)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
 
-    reads, progress = [], Runner.progress
-    monkeypatch.setattr(graphs.StepGraph, "__call__", forbidding_syncs)
-    monkeypatch.setattr(Runner, "progress", lambda runner: reads.append(None) or progress(runner))
-    assert len(list(speak(model, frames=31))) == len(reads) - 1 == 6
+        return call
+
+    for name in ("admit", "advance", "read_status", "start_decode"):
+        monkeypatch.setattr(Runner, name, forbidding_syncs(getattr(Runner, name)))
+    assert len(list(speak(model, frames=31, non_streaming_mode=False))) == 6
 
 
 def test_a_failed_capture_leaves_the_gpu_usable(checkpoint, model, monkeypatch, caplog):
@@ -106,7 +107,7 @@ def test_flash_attention_2(on_gpu, checkpoint):
     plain = on_gpu(checkpoint(), "bfloat16")
     settings = {"device_map": "cuda", "dtype": torch.bfloat16, "attn_implementation": "flash_attention_2"}
     flash = type(plain).from_pretrained(str(checkpoint()), **settings)
-    backend = Overlay.of(plain).loop().backend
+    backend = Session(plain).loop().backend
     assert flash.prepare_streaming(backend=backend) == backend
     assert snr_db(joined(speak(plain, seed=1)), joined(speak(flash, seed=1))) > 80
 
@@ -117,7 +118,5 @@ def test_full_size_in_the_default_dtype(on_gpu, checkpoint, made_codes):
     audio = joined(speak(model, frames=300, seed=1))
     assert snr_db(one_pass(load_model(folder, "cuda", "float32"), made_codes[-1]), audio) > 80
     assert snr_db(audio, joined(speak(model, frames=300, seed=1))) > 80  # A race would show here.
-    agreement = Inspector(model, make_synthesis_request(Overlay.of(model).info, "Sohee", TEXT)).agreement(
-        TEXT, 12
-    )
+    agreement = Inspector(Session(model), "sohee", None, "auto").agreement(TEXT, 12)
     assert agreement.shortfall < 0.1

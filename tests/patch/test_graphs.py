@@ -4,6 +4,7 @@ import copy
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -12,16 +13,18 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from fast_tts import GenerationError
-from fast_tts._patch.methods import Overlay
 from fast_tts._patch.model.predictor import Predictor
 from fast_tts._patch.model.prompt import Reference
 from fast_tts._patch.model.talker import Talker
-from fast_tts._patch.requests import make_request
 from fast_tts._patch.runtime import graphs
+from fast_tts._patch.runtime.decoder import Decoded, PendingAudio
+from fast_tts._patch.runtime.request import RequestBuilder
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts._patch.runtime.warmup import probe_request
+from fast_tts._patch.session import Session
 from fast_tts.options import EngineOptions, GenerationOptions
 from tests.support.replay import NotCapturable, RecordedGraph, pretend_cuda
-from tests.support.speech import GREEDY, TEXT, clip, eventually, joined, snr_db, speak, stock_codes
+from tests.support.speech import GREEDY, TEXT, clip, eventually, is_paused, joined, snr_db, speak, stock_codes
 
 
 def test_replays_equal_the_eager_step_request_after_request(captured, shared_model):
@@ -51,35 +54,75 @@ def test_streams_that_stop_inside_a_chunk_share_a_padded_batch(captured, shared_
 
 def test_prompts_in_two_buckets_and_one_too_long_for_any(captured, model):
     padded = captured(max_seq_len=1024)
-    Overlay.of(padded).loop()._runner._talker._staged.fill_(torch.nan)  # As a damaged request leaves it.
+    prefill = Session(padded).loop().runner._prefill
     for repeats in (1, 20, 200):
+        for leftover in (prefill._text.device, prefill._reference, prefill._scratch_cache):
+            leftover.fill_(torch.nan)  # As a damaged request leaves it.
         options, before = {"text": "Hello world, " * repeats, "frames": 1, "seed": 1}, RecordedGraph.replays
         assert snr_db(joined(speak(model, **options)), joined(speak(padded, **options))) > 80
         assert RecordedGraph.replays - before == 3 + (repeats < 200)
 
 
-def test_the_next_frames_start_before_a_chunks_audio_is_awaited_but_not_the_first_or_last(
-    captured, monkeypatch
-):
-    model, events, advance, start = captured(), [], Runner.advance, Runner.start_decode
+def test_the_next_frames_are_always_queued_before_the_host_waits_for_the_card(captured, monkeypatch):
+    model, events, advance, wait = captured(), [], Runner.advance, PendingAudio.wait
 
-    def start_decode(runner, frames):
-        wait = start(runner, frames)
-        return lambda: events.append(f"audio {frames[0]}") or wait()
+    def note_wait(pending):
+        audio = wait(pending)
+        events.append(f"audio {len(audio[0].peaks)}")
+        return audio
 
     monkeypatch.setattr(
         Runner, "advance", lambda r, slots, n: events.append(f"make {n}") or advance(r, slots, n)
     )
-    monkeypatch.setattr(Runner, "start_decode", start_decode)
+    monkeypatch.setattr(PendingAudio, "wait", note_wait)
     assert [timing["chunk_steps"] for _, _, timing in speak(model, frames=10)] == [1, 2, 4, 3]
-    assert events == ["make 1", "audio 1", "make 2", "make 4", "audio 2", "make 3", "audio 4", "audio 3"]
+    assert ", ".join(events) == (
+        "make 1, make 2, audio 1, make 2, audio 2, make 2, make 2, audio 4, make 1, audio 3"
+    )
+
+
+def test_admitting_a_request_is_one_upload_and_one_replay(captured, monkeypatch):
+    from fast_tts._patch.diagnostics.meta_device import LaunchCounter
+
+    model = captured(max_streams=2)
+    runner = Session(model).loop().runner
+    replays = []
+    monkeypatch.setattr(RecordedGraph, "replay", lambda graph: replays.append(graph))
+    request = probe_request(20)
+    request = replace(request, prompt=replace(request.prompt, later_text_ids=[5]))
+    with torch.inference_mode():
+        assert (LaunchCounter().of(lambda: runner.admit(1, request)), len(replays)) == (1, 1)
+
+
+def test_a_request_that_fills_the_cache_stays_in_bounds_beside_one_that_goes_on(captured, own_model):
+    eager, model = own_model, captured(max_streams=2, max_seq_len=64)
+    eager.prepare_streaming(max_seq_len=64)
+    requests = [{"text": TEXT * 2, "frames": 99, "seed": 1}, {"text": "Hello", "frames": 99, "seed": 2}]
+    streams = [speak(model, **options) for options in requests]
+    for stream in streams:
+        stream._handle.prefetch(99)
+    for options, stream in zip(requests, streams, strict=True):
+        chunks = list(stream)
+        assert chunks[-1][2]["finish_reason"] == "max_seq_len"
+        assert snr_db(joined(speak(eager, **options)), joined(chunks)) > 80
+
+
+def test_a_free_slot_in_a_batch_does_not_count_code_zero_as_sampled(captured):
+    model = captured(max_streams=2)
+    runner = Session(model).loop().runner
+    with torch.inference_mode():
+        runner.admit(1, probe_request(4))
+        runner.advance([1], 1)
+        runner.admit(0, probe_request(4))
+    assert runner.talker._sampled[0].nonzero()[:, 0].tolist() == [runner.state.first_code[0]]
 
 
 def test_pending_audio_reaches_a_paused_stream(captured, model):
-    overlapping, options = captured(), {"frames": 14, "chunk_size": 2, "seed": 1}
+    overlapping, options = captured(), {"frames": 20, "chunk_size": 2, "seed": 1}
     paused = speak(overlapping, **options)
-    first, loop = next(paused), Overlay.of(overlapping).loop()
-    eventually(lambda: paused._stream.full and loop._pending is None)
+    first = next(paused)
+    (job,) = Session(overlapping).loop().scheduler.jobs.values()
+    eventually(lambda: is_paused(paused) and job.frames_sent == job.frames < 20)
     assert snr_db(joined(speak(model, **options)), joined([first, *paused])) > 80
 
 
@@ -87,12 +130,13 @@ def test_a_cancelled_streams_pending_audio_cannot_fail_the_slots_next_request(ca
     overlapping, start = captured(), Runner.start_decode
     cancelled, following = speak(overlapping, frames=50), speak(overlapping, frames=2, seed=1)
 
-    def cancel_meanwhile(runner, frames):
-        if frames[0] == 1:
-            return start(runner, frames)
-        eventually(lambda: following._started)
-        cancelled.close()
-        return lambda: {0: np.full(9, np.nan)}
+    def cancel_meanwhile(runner, frames, exclusive):
+        pending = start(runner, frames, exclusive)
+        if frames[0] == 4:
+            eventually(lambda: following._handle._stream)
+            cancelled.close()
+            pending.wait = lambda: {0: Decoded(np.full(9, np.nan), [0], [np.nan])}
+        return pending
 
     monkeypatch.setattr(Runner, "start_decode", cancel_meanwhile)
     next(cancelled)
@@ -113,7 +157,7 @@ def test_the_codec_is_captured_apart_from_the_steps_that_run_beside_it(own_model
     streams = cuda.Stream.side_effect = [Mock(), Mock()]
     own_model.prepare_streaming(max_streams=1, max_seq_len=32)
     assert cuda.graph_pool_handle.call_count == 2
-    assert Overlay.of(own_model).loop()._runner._decoder.stream is streams[1]
+    assert Session(own_model).loop().runner.decoder.stream is streams[1]
 
 
 def test_a_clone_replays(captured, shared_model):
@@ -122,16 +166,19 @@ def test_a_clone_replays(captured, shared_model):
     assert snr_db(expected, joined(captured("base").generate_voice_clone_streaming(TEXT, **options))) > 80
 
 
-def test_the_host_reads_the_device_once_a_chunk_and_the_codec_never_sees_the_stop_token(
-    captured, monkeypatch
+@pytest.mark.parametrize("chunk_size", [1, 2, 3, 8, 21])
+def test_frames_that_were_queued_past_the_stop_token_are_dropped_and_the_codec_never_sees_it(
+    captured, shared_model, monkeypatch, chunk_size
 ):
-    model, reads, progress = captured(stops=True), [], Runner.progress
-    monkeypatch.setattr(Runner, "progress", lambda r: reads.append(int(r.state.codes.max())) or progress(r))
-    chunks = list(speak(model, frames=60, seed=0, min_new_tokens=9))
-    assert chunks[-1][2]["finish_reason"] == "stop"
-    assert chunks[-1][2]["chunk_steps"] < 8
-    assert len(reads) == 1 + len(chunks)  # One is the prefill's.
-    assert max(reads) < 2048
+    model, highest, read = captured(stops=True), [], Runner.read_status
+    monkeypatch.setattr(Runner, "read_status", lambda r: highest.append(int(r.state.codes.max())) or read(r))
+    for seed in range(3):
+        options = {"frames": 60, "seed": seed, "chunk_size": chunk_size, "min_new_tokens": 3 * seed}
+        chunks, expected = (list(speak(each, **options)) for each in (model, shared_model(stops=True)))
+        assert chunks[-1][2]["finish_reason"] == "stop"
+        assert [len(chunk[0]) for chunk in chunks] == [len(chunk[0]) for chunk in expected]
+        assert snr_db(joined(expected), joined(chunks)) > 80
+    assert max(highest) < 2048
 
 
 def test_stock_is_unchanged_and_no_layer_is_held_twice(captured, model):
@@ -139,7 +186,7 @@ def test_stock_is_unchanged_and_no_layer_is_held_twice(captured, model):
     arguments = ("generate_custom_voice", TEXT, "Sohee")
     expected = stock_codes(model, *arguments, max_new_tokens=5, **GREEDY)
     assert stock_codes(streaming, *arguments, max_new_tokens=5, **GREEDY).equal(expected)
-    (qkv,) = Overlay.of(streaming).loop()._runner._talker._transformer.layers[0].qkv
+    (qkv,) = Session(streaming).loop().runner.talker.transformer.layers[0].qkv
     stock_weight = streaming.model.talker.model.layers[0].self_attn.v_proj.weight
     assert stock_weight.untyped_storage().data_ptr() == qkv.untyped_storage().data_ptr()
 
@@ -216,11 +263,13 @@ def can_fake_a_gpu():
 
 @pytest.mark.skipif(not (os.environ.get("CI") or can_fake_a_gpu()), reason="this torch cannot fake a GPU")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_every_step_stays_on_a_second_gpu(shared_model, dtype):
+def test_every_step_stays_on_a_second_gpu(shared_model, dtype, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)  # These two need a driver.
+    monkeypatch.setattr(torch.cuda, "current_stream", current_stream := Mock())
     model, device = shared_model("base", "tiny-wide"), torch.device("cuda:1")
-    reference = Reference(torch.zeros(72), np.zeros((30, 16), np.int64), "Hello world")
-    prompt = Overlay.of(model).prompts.build(TEXT, "auto", False, reference=reference)
-    request = make_request(prompt, GenerationOptions(seed=0), model._merge_generate_kwargs(), 256)
+    reference = Reference(np.zeros(72), np.zeros((30, 16), np.int64), "Hello world")
+    prompt = Session(model).prompts.build(TEXT, "auto", False, reference=reference)
+    request = RequestBuilder(GenerationOptions(seed=0), model._merge_generate_kwargs(), 256).build(prompt)
     stock = copy.deepcopy(model.model, {id(model.model.supported_speakers): []})
 
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
@@ -235,14 +284,15 @@ def test_every_step_stays_on_a_second_gpu(shared_model, dtype):
         runner.start_decode({1: 2})
         runner.release(1)
 
-    parts = (runner._talker, runner._talker.sampler, runner._predictor, runner._codec)
+    parts = (runner.talker, runner._prefill, runner.predictor, runner.codec)
     held = [
         *runner.state,
-        *runner._codec._memory,
+        *runner.codec._memory,
         *(value for part in parts for value in vars(part).values()),
     ]
     assert {value.device for value in held if isinstance(value, torch.Tensor)} == {device}
-    assert runner._codec.audio.dtype == torch.float32
+    current_stream.assert_called_with(device)
+    assert runner.codec.audio.dtype == torch.float32
 
 
 def test_no_global_torch_setting_is_left_changed(captured):

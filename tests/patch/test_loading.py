@@ -6,7 +6,7 @@ from transformers import Qwen2Tokenizer
 
 from fast_tts import InputError, ModelError
 from fast_tts._patch.loading import choose_device, choose_dtype, load_model
-from fast_tts._patch.methods import Overlay
+from fast_tts._patch.session import Session
 from fast_tts.testing.tokenizer import PUBLISHED_VOCABULARY, write_tokenizer
 
 
@@ -72,4 +72,4 @@ def test_a_full_size_vocabulary_is_tokenised_with_qwens_own_pattern(checkpoint, 
     model = load_model(folder, "cpu")
     stock = type(model).from_pretrained(str(folder))
     assert stock.processor.tokenizer.encode(text) != expected, "stock no longer swaps the pattern"
-    assert Overlay.of(model).prompts.build(text, "auto", False).text_ids[-1:] == expected
+    assert Session(model).prompts.build(text, "auto", False).text_ids[-1:] == expected

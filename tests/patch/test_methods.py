@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from fast_tts import InputError
-from fast_tts._patch.methods import Overlay
 from fast_tts._patch.model.prompt import Reference
+from fast_tts._patch.session import Session
 from tests.support.speech import FRAME, TEXT, clip, joined, speak
 
 TIMING = {"chunk_index", "chunk_steps", "prefill_ms", "decode_ms", "total_steps_so_far", "is_final"}
@@ -56,7 +56,7 @@ def test_a_talker_that_never_stops_ends_at_its_budget_and_says_so(model, caplog)
 
 @pytest.mark.parametrize("room", [1, 0, -1])
 def test_a_prompt_around_the_size_of_the_cache_is_refused(own_model, room):
-    length = len(Overlay.of(own_model).prompts.build(TEXT, "auto", True, "sohee"))
+    length = len(Session(own_model).prompts.build(TEXT, "auto", True, "sohee"))
     own_model.prepare_streaming(max_seq_len=length + room)
     with pytest.raises(InputError, match=f"takes {length} positions"):
         speak(own_model)
@@ -65,7 +65,7 @@ def test_a_prompt_around_the_size_of_the_cache_is_refused(own_model, room):
 
 def test_speech_may_fill_the_cache_to_its_last_place(own_model, model, caplog):
     own_model.prepare_streaming(
-        max_seq_len=len(Overlay.of(model).prompts.build(TEXT, "auto", True, "sohee")) + 20
+        max_seq_len=len(Session(model).prompts.build(TEXT, "auto", True, "sohee")) + 20
     )
     for _ in range(2):
         chunks = list(speak(own_model, frames=50, seed=1))
@@ -88,9 +88,7 @@ def test_control_markers_stay_text(model, role, marker):
         )
         reference = Reference(torch.zeros(40), np.zeros((2, 16)), transcript)
         return (
-            Overlay.of(model)
-            .prompts.build(text, "auto", True, instruct=instruct, reference=reference)
-            .text_ids
+            Session(model).prompts.build(text, "auto", True, instruct=instruct, reference=reference).text_ids
         )
 
     tokenizer, sentence = model.processor.tokenizer, f"The marker {marker} closes a turn."

@@ -4,8 +4,9 @@ import torch
 from transformers import generation
 
 from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.model.sampling import Sampler, Sampling
+from fast_tts._patch.model.sampling import Sampling
 from fast_tts._patch.runtime import runner
+from tests.support.sampling import sampler_with
 from tests.support.speech import GREEDY, TEXT, joined, speak, stock_codes
 
 CPU = torch.device("cpu")
@@ -13,9 +14,7 @@ ROW = slice(0, 1)
 
 
 def sampler_for(sampling, vocabulary, codes_per_step=1, seed=0):
-    sampler = Sampler(1, codes_per_step, vocabulary, CPU)
-    sampler.configure(0, sampling, np.random.SeedSequence(seed))
-    return sampler
+    return sampler_with([sampling], codes_per_step, vocabulary, CPU, seed)
 
 
 def sample(logits, sampling, count):

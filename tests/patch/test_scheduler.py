@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from fast_tts import FastTTS
-from fast_tts._patch.methods import Overlay
 from fast_tts._patch.model.codec import Codec
 from fast_tts._patch.runtime import memory
 from fast_tts._patch.runtime.decoder import batches_of
@@ -17,8 +16,9 @@ from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts._patch.runtime.stream import Stream
 from fast_tts._patch.runtime.warmup import probe_request
+from fast_tts.audio.clock import PlaybackClock
 from fast_tts.testing import configs
-from tests.support.speech import eventually, joined, snr_db, speak
+from tests.support.speech import eventually, is_paused, joined, snr_db, speak
 
 
 @pytest.fixture
@@ -26,9 +26,13 @@ def clock():
     return SimpleNamespace(now=100.0)
 
 
+def stream_of(playing_until, positions):
+    receiver = SimpleNamespace(clock=PlaybackClock(playing_until), is_full=lambda: False)
+    return Stream(probe_request(positions), receiver)
+
+
 def waiting(scheduler, playing_until=0.0, positions=10):
-    stream = Stream(probe_request(positions))
-    stream.playing_until = playing_until
+    stream = stream_of(playing_until, positions)
     scheduler.submit(stream)
     return stream
 
@@ -36,11 +40,11 @@ def waiting(scheduler, playing_until=0.0, positions=10):
 def one_playing(clock, frame_sec=0.02):
     """It has 80 ms in hand, and a short prefill takes 10 ms."""
     scheduler = Scheduler(2, lambda: clock.now)
-    scheduler.note_frames(1, frame_sec)
-    scheduler.note_prefill(probe_request(64), 0.01)
+    scheduler.record_frames(1, frame_sec)
+    scheduler.record_prefill(probe_request(64), 0.01)
     playing = waiting(scheduler)
     scheduler.admit_next()
-    scheduler.note_sent(playing, 1)
+    playing.clock.add(0.08, clock.now)
     return scheduler, playing
 
 
@@ -48,25 +52,27 @@ def test_a_free_slot_goes_to_whoever_is_nearest_to_running_dry(clock):
     scheduler = Scheduler(1, lambda: clock.now)
     first, well_ahead, second, soon_dry, dry = (waiting(scheduler, t) for t in (0, 130, 0, 101, 99))
     for expected in (dry, soon_dry, first, second, well_ahead):
-        assert scheduler.admit_next().stream is expected
-        scheduler.jobs.clear()
+        job = scheduler.admit_next()
+        assert job.stream is expected
+        scheduler.release(job)
 
 
 def test_a_long_prefill_waits_until_those_who_play_have_enough_in_hand(clock):
     scheduler, playing = one_playing(clock)
     long = waiting(scheduler, positions=1280)  # 200 ms
     assert scheduler.admit_next() is None
-    scheduler.note_sent(playing, 1)
+    playing.clock.add(0.08, clock.now)
     assert scheduler.admit_next() is None
-    scheduler.note_sent(playing, 1)
+    playing.clock.add(0.08, clock.now)
     assert scheduler.admit_next().stream is long
 
 
-def test_a_listener_at_four_times_the_speed_has_a_quarter_as_much_in_hand(clock):
-    scheduler, playing = one_playing(clock)
-    playing.speed = 4
-    scheduler.note_sent(playing, 4)
-    assert playing.playing_until == pytest.approx(100.16)
+def test_a_listener_at_four_times_the_speed_has_a_quarter_as_much_buffered(tts, monkeypatch):
+    pytest.importorskip("av", reason="needs the av extra")
+    seconds, add = [], PlaybackClock.add
+    monkeypatch.setattr(PlaybackClock, "add", lambda clock, *a: seconds.append(a[0]) or add(clock, *a))
+    list(tts.stream("The morning train.", max_new_tokens=51, speed=4))
+    assert sum(seconds) == pytest.approx(1, rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -93,12 +99,12 @@ def test_no_request_is_held_back_for_ever(clock):
 )
 def test_a_slot_is_kept_a_moment_for_an_urgent_listeners_next_segment(clock, buffered, comes, winner):
     scheduler = Scheduler(1, lambda: clock.now)
-    ended, new_request = Stream(probe_request(4)), waiting(scheduler)
-    ended.playing_until, ended.is_followed = clock.now + buffered, True
-    scheduler.note_finished(ended)
+    ended, new_request = stream_of(clock.now + buffered, 4), waiting(scheduler)
+    ended.is_followed = True
+    scheduler.reserve_for_next_segment(ended)
     if winner != "new":
-        assert scheduler.admit_next() is None
-    following = waiting(scheduler, ended.playing_until) if comes else None
+        assert (scheduler.admit_next(), scheduler.seconds_until_change()) == (None, 0.25)
+    following = waiting(scheduler, ended.clock.ends_at) if comes else None
     clock.now += 0 if comes else 0.3
     assert scheduler.admit_next().stream is (following if winner == "next" else new_request)
 
@@ -112,12 +118,14 @@ def test_a_newcomer_that_has_waited_long_goes_before_those_who_play(clock):
 
 
 def test_a_listener_keeps_its_slot_from_segment_to_segment(checkpoint, monkeypatch):
-    monkeypatch.setattr("fast_tts._patch.runtime.scheduler._KEPT_SEC", 20)  # However busy this machine is.
+    monkeypatch.setattr(
+        "fast_tts._patch.runtime.scheduler._RESERVATION_SEC", 20
+    )  # However busy this machine is.
     order, admit = [], Runner.admit
 
     def note(runner, slot, request):
         order.append(request.seed)
-        eventually(lambda: len(order) > 1 or Overlay.of(tts._model).loop()._inbox.qsize())
+        eventually(lambda: len(order) > 1 or tts.session.loop()._inbox.qsize())
         admit(runner, slot, request)
 
     with FastTTS(checkpoint(), "cpu", max_streams=1) as tts, ThreadPoolExecutor(1) as pool:
@@ -134,12 +142,12 @@ def test_a_later_segment_tells_the_scheduler_what_its_listener_has_in_hand(tts, 
 
     def note(scheduler):
         if job := admit_next(scheduler):
-            admitted.append((job.stream.playing_until > 0, job.stream.speed))
+            admitted.append(job.stream.clock.ends_at > 0)
         return job
 
     monkeypatch.setattr(Scheduler, "admit_next", note)
-    list(tts.stream("The first paragraph.\n\nThe second paragraph.", max_new_tokens=6, speed=2))
-    assert admitted == [(False, 2), (True, 2)]
+    list(tts.stream("The first paragraph.\n\nThe second paragraph.", max_new_tokens=6))
+    assert admitted == [False, True]
 
 
 def test_the_codec_batches_like_lengths_and_fills_its_graphs():
@@ -153,7 +161,7 @@ def test_a_chunk_in_the_highest_slot_costs_the_codec_one_row(captured, model, mo
     batched, rows = captured(max_streams=3), []
     paused = [speak(batched, frames=100, chunk_size=1, seed=seed) for seed in range(2)]
     heard = [next(stream) for stream in paused]
-    eventually(lambda: all(stream._stream.full for stream in paused))
+    eventually(lambda: all(is_paused(stream) for stream in paused))
     with monkeypatch.context() as patch:
         select = Codec.select
         patch.setattr(Codec, "select", lambda codec, counts: rows.append(counts) or select(codec, counts))

@@ -12,13 +12,13 @@ import torch
 
 from fast_tts import GenerationError, ModelError
 from fast_tts._patch.loading import load_model
-from fast_tts._patch.methods import Overlay
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts._patch.session import Session
 from tests.support.speech import FRAME, TEXT, eventually, joined, snr_db, speak
 
 
 def jobs_of(model):
-    return Overlay.of(model).loop()._scheduler.jobs
+    return Session(model).loop().scheduler.jobs
 
 
 def request(model, seed):
@@ -47,7 +47,7 @@ def test_four_threads(own_model, alone):
 def test_an_unread_stream_pauses_holds_up_nobody_and_resumes_exactly(own_model, alone):
     streams = [request(own_model, seed) for seed in (1, 0, 3)]
     heard = [[next(stream)] for stream in streams]
-    eventually(lambda: all(job.stream.full for job in jobs_of(own_model).values()))
+    eventually(lambda: all(job.stream.receiver.is_full() for job in jobs_of(own_model).values()))
     paused_at = jobs_of(own_model)[1].frames
 
     for first, last in zip_longest(streams[0], streams[2]):  # The paused slot lies between these two.
@@ -62,7 +62,7 @@ def test_an_unread_stream_pauses_holds_up_nobody_and_resumes_exactly(own_model, 
 def test_nothing_runs_until_the_first_chunk_is_asked_for(model):
     unstarted = speak(model, frames=500)
     list(speak(model, frames=2))
-    assert unstarted._stream.outbox.empty()
+    assert unstarted._handle._stream is None
 
 
 def test_200_dropped_generators(own_model, alone):
@@ -90,7 +90,7 @@ def test_closing_from_another_thread_ends_the_stream(model):
 
 def test_a_stream_keeps_its_model_and_a_dropped_model_frees_everything(checkpoint):
     model = load_model(checkpoint(), "cpu")
-    stream, weights, thread = speak(model), weakref.ref(model.model), Overlay.of(model).loop()._thread
+    stream, weights, thread = speak(model), weakref.ref(model.model), Session(model).loop()._thread
     del model
     assert len(joined(stream)) == 6 * FRAME
     del stream
@@ -109,7 +109,7 @@ def test_preparing_again_fails_a_running_stream_rather_than_hang_it(own_model):
             list(stream)
 
 
-@pytest.mark.parametrize("stage", ["admit", "advance", "decode"])
+@pytest.mark.parametrize("stage", ["admit", "advance", "start_decode"])
 def test_an_error_in_the_step_loop_reaches_the_caller_and_the_next_request_works(
     own_model, alone, monkeypatch, stage
 ):

@@ -1,4 +1,4 @@
-"""The guards and the speed, on a talker that follows a score, since no checkpoint fails on demand."""
+"""The guards and the speed, on a talker that follows a script, since no checkpoint fails on demand."""
 
 import logging
 import sys
@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from fast_tts import CompatibilityError, GenerationError
-from fast_tts._patch.calls import Speaker
-from fast_tts._patch.runtime.runner import Runner
+from fast_tts._patch.runtime.stream import RawChunk
+from fast_tts._patch.session import Session
 from fast_tts.options import GUARDS
 from fast_tts.pipeline.guards import OutputGuard
 from tests.support.speech import FRAME, TEXT, clip
@@ -24,42 +24,40 @@ LEVELS = {
 TONE = np.sin(2 * np.pi * 200 * np.arange(FRAME) / 24_000).astype(np.float32)
 
 
-class Scored:
-    def __init__(self, score):
-        self._score = score
+class Scripted:
+    """Stands in for a handle. Each attempt plays the next script."""
 
-    def __iter__(self):
-        score, _, ending = self._score.partition("|")
-        for start in range(0, len(score), 8):
-            part = score[start : start + 8]
-            timing = {
-                "chunk_steps": len(part),
-                "prefill_ms": 0,
-                "decode_ms": 1,
-                "is_final": start + 8 >= len(score),
-            }
-            if timing["is_final"] and ending == "error":
-                raise GenerationError("NaN in the codec's audio")
-            timing |= {"finish_reason": ending or "stop"} if timing["is_final"] else {}
+    def __init__(self, scripts):
+        self.request, self.seeds, self._scripts = SimpleNamespace(seed=1), set(), iter(scripts)
+
+    def start(self, receiver, is_followed, seed):
+        self.seeds.add(seed)
+        self._current = seed
+        script, _, ending = next(self._scripts).partition("|")
+        for start in range(0, len(script), 8):
+            part, is_final = script[start : start + 8], start + 8 >= len(script)
+            timing = {"chunk_steps": len(part), "prefill_ms": 0, "decode_ms": 1, "is_final": is_final}
+            timing |= {"finish_reason": ending or "stop"} if is_final else {}
             codes = [ord(mark) if mark in "LM" else 500 + start + at for at, mark in enumerate(part)]
-            yield np.concatenate([LEVELS[mark] * TONE for mark in part]), timing, codes
-
-    def expect_listener(self, *_):
-        pass
+            peaks = [LEVELS[mark] for mark in part]
+            chunk = RawChunk(np.concatenate([peak * TONE for peak in peaks]), timing, codes, peaks)
+            if self._current == seed:
+                receiver.receive(GenerationError("NaN") if is_final and ending == "error" else chunk)
 
     def close(self):
+        self._current = None
+
+    def resume(self):
         pass
 
 
 @pytest.fixture
 def perform(tts, monkeypatch):
-    """Each score is one attempt. Returns the frames that were heard, as a score, and what was reported."""
+    """Each script is one attempt. Returns the frames that were heard, as a script, and what was reported."""
 
-    def run(*scores, whole=False, **options):
-        attempts, seeds = iter(scores), set()
-        monkeypatch.setattr(
-            Speaker, "open", lambda *arguments: seeds.add(arguments[3]["seed"]) or Scored(next(attempts))
-        )
+    def run(*scripts, whole=False, **options):
+        handle = Scripted(scripts)
+        monkeypatch.setattr(Session, "open", lambda *_, **__: handle)
         chunks = []
         if whole:
             result = tts.synthesize(TEXT, **options)
@@ -73,18 +71,18 @@ def perform(tts, monkeypatch):
             audio = np.concatenate([chunk.audio for chunk in chunks])
             reason, guards = chunks[-1].timing["finish_reason"], chunks[-1].timing["guards"]
             assert [chunk.timing["chunk_index"] for chunk in chunks] == list(range(len(chunks)))
-        assert len(seeds) == len(scores)
+        assert len(handle.seeds) == len(scripts)
         peaks = np.abs(audio[: len(audio) // FRAME * FRAME]).reshape(-1, FRAME).max(1)
-        score = "".join("s" if peak > 0.1 else "o" if peak > 0.002 else "." for peak in peaks)
-        return SimpleNamespace(told=(score, reason, guards), audio=audio, chunks=chunks)
+        script = "".join("s" if peak > 0.1 else "o" if peak > 0.002 else "." for peak in peaks)
+        return SimpleNamespace(told=(script, reason, guards), audio=audio, chunks=chunks)
 
     return run
 
 
 def test_a_long_pause_inside_speech_survives(perform, caplog):
     for frames in (23, 49):  # 1.8 s, and just under the limit.
-        score = "sss" + "." * frames + "sss" + "." * 20
-        assert perform(score).told == (score, "stop", ())
+        script = "sss" + "." * frames + "sss" + "." * 20
+        assert perform(script).told == (script, "stop", ())
     assert not caplog.messages
 
 
@@ -101,11 +99,11 @@ def test_leading_silence_is_trimmed_and_a_soft_onset_is_kept(perform, caplog):
     [(".", "silence", "endless_silence"), ("L", "loop", "loop"), ("LM", "loop", "loop")],
 )
 def test_an_endless_tail_is_dropped_and_reported(perform, caplog, tail, reason, guard):
-    score = "sssss" + tail * 200 + "|budget"
-    heard, *reported = perform(score).told
+    script = "sssss" + tail * 200 + "|budget"
+    heard, *reported = perform(script).told
     assert (heard[:5], len(heard) <= 5 + 15, reported) == ("sssss", True, [reason, (guard,)])
     assert "cut off" in caplog.text
-    heard, *reported = perform(score, skip_guards=[guard]).told
+    heard, *reported = perform(script, skip_guards=[guard]).told
     assert (len(heard), reported) == (5 + 200 * len(tail), ["budget", ()])
 
 
@@ -131,19 +129,18 @@ def test_a_file_gets_whole_segments_so_that_any_failure_can_be_tried_again(perfo
 
 
 def test_an_utterance_of_no_frames():
-    assert len(OutputGuard(GUARDS, True).filter(TONE[:0], [], is_final=True)) == 0
+    assert len(OutputGuard(GUARDS, True).filter(TONE[:0], [], [], is_final=True)) == 0
 
 
-def test_the_guards_see_the_codes_that_the_model_drew(cloning, monkeypatch):
-    seen, made, watch, release = [], [], OutputGuard.filter, Runner.release
+def test_the_guards_see_each_frames_first_code_and_peak(cloning, made_codes, monkeypatch):
+    seen, filter = [], OutputGuard.filter
     monkeypatch.setattr(
-        OutputGuard, "filter", lambda w, audio, codes, end: seen.extend(codes) or watch(w, audio, codes, end)
+        OutputGuard, "filter", lambda guard, *chunk: seen.append(chunk) or filter(guard, *chunk)
     )
-    monkeypatch.setattr(
-        Runner, "release", lambda runner, slot: made.append(runner.codes(slot)) or release(runner, slot)
-    )
-    cloning.synthesize(TEXT, ref_audio=clip(), ref_text="Hello world", max_new_tokens=12)
-    assert seen == made[0][:, 0].tolist()
+    cloning.synthesize(TEXT, ref_audio=clip(), ref_text="Hello world", max_new_tokens=30, chunk_size=12)
+    audio, codes, peaks = (np.concatenate([chunk[part] for chunk in seen]) for part in range(3))
+    assert codes.tolist() == made_codes[0][:, 0].tolist()
+    assert np.array_equal(peaks, np.abs(audio).reshape(-1, FRAME).max(1))
 
 
 @pytest.mark.parametrize("speed", [0.25, 0.8, 1.5, 4])

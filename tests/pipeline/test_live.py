@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from fast_tts import FastTTS, GenerationError, InputError
-from fast_tts._patch.methods import Overlay
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.text.words import words_of
 from tests.support.demo import assert_says
@@ -43,7 +42,7 @@ def audio_of(chunks):
 
 
 def jobs_of(tts):
-    return Overlay.of(tts._model).loop()._scheduler.jobs
+    return tts.session.loop().scheduler.jobs
 
 
 def test_the_first_sentence_is_spoken_while_the_source_is_open_and_later_ones_are_packed(tts):

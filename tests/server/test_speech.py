@@ -99,7 +99,7 @@ def test_server_sent_events(server):
     *deltas, done = events_of(server.post(stream_format="sse"))
     assert {delta["type"] for delta in deltas} == {"speech.audio.delta"}
     assert b"".join(base64.b64decode(delta["audio"]) for delta in deltas) == server.post().content
-    tokens = len(server.service.tts._model.processor.tokenizer.encode(TEXT))
+    tokens = len(server.service.tts.session.model.processor.tokenizer.encode(TEXT))
     assert done == {
         "type": "speech.audio.done",
         "usage": {"input_tokens": tokens, "output_tokens": 5, "total_tokens": tokens + 5},

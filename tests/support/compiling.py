@@ -49,9 +49,7 @@ def launches_of(size, dtype, tuning):
     with torch.inference_mode():
         warmup.probe_every_variant(runner)
         checked = len(launches)
-        reference = Reference(
-            torch.zeros(config["talker_config"]["hidden_size"]), np.zeros((25, 16), np.int64)
-        )
+        reference = Reference(np.zeros(config["talker_config"]["hidden_size"]), np.zeros((25, 16), np.int64))
         for slot, length in enumerate([33, 100, 200, 700]):
             request = warmup.probe_request(length)
             runner.admit(slot, replace(request, prompt=replace(request.prompt, reference=reference)))

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.model.transfer import Download
 from fast_tts._patch.runtime import graphs, runner
 
 aten = torch.ops.aten
@@ -103,5 +104,6 @@ def pretend_cuda(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
     monkeypatch.setattr(graphs, "can_capture", lambda device: True)
+    monkeypatch.setattr(Download, "is_ready", lambda download: False)  # A card is behind the host.
     monkeypatch.setattr(runner, "kernels_for", lambda *_: Kernels())
     return cuda

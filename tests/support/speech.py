@@ -59,3 +59,8 @@ def eventually(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.005)
+
+
+def is_paused(stream):
+    """Whether a patched method's stream has so many unread chunks that it is not generated further."""
+    return stream._handle._queue.is_full()

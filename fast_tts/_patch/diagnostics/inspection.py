@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,13 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from transformers.utils import logging as transformers_logging
 
-from fast_tts._patch.calls import stock_call
-from fast_tts._patch.methods import Overlay
+from fast_tts._patch.reference import encode_voice
 from fast_tts._patch.runtime import graphs
+from fast_tts._patch.session import Session
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.audio.clips import Clip
-from fast_tts.pipeline.request import SynthesisRequest
+from fast_tts.options import GenerationOptions
+from fast_tts.voices.voice import Voice
 
 _GREEDY = {"do_sample": False, "subtalker_dosample": False, "repetition_penalty": 1.0}
 
@@ -46,17 +47,22 @@ class _InFloat32(TorchFunctionMode):
 
 
 class Inspector:
-    def __init__(self, model: Any, request: SynthesisRequest) -> None:
-        overlay = Overlay.of(model)
-        self._model = model
-        self._method, self._arguments = stock_call(model, overlay.info, request)
-        self.device: str = model.model.talker.device.type
-        runner = overlay.loop()._runner
+    """Runs one voice through both fast_tts and qwen-tts."""
+
+    def __init__(self, session: Session, voice: Voice | str, instruct: str | None, language: str) -> None:
+        self._session, self._model = session, session.model
+        self._prompt = prompt = session.prompt_options(voice, instruct, language)
+        self._arguments: dict[str, Any] = {"language": language, "non_streaming_mode": True}
+        if isinstance(voice, Voice) and voice.clip:
+            self._arguments["voice_clone_prompt"] = encode_voice(self._model, voice)
+            self._method = "generate_voice_clone"
+        else:
+            self._arguments |= {"instruct": prompt.instruct} | ({"speaker": voice} if prompt.speaker else {})
+            self._method = "generate_custom_voice" if prompt.speaker else "generate_voice_design"
+        runner = session.loop().runner
         self.dtype = str(runner.state.hidden.dtype).removeprefix("torch.")  # Of the activations.
         self.quantized = runner.kernels.quantizes
-        self.backend = overlay.loop().backend
-        self.wanted_backend = overlay.options.backend
-        self.has_backends = graphs.can_capture(model.model.talker.device)
+        self.has_backends = graphs.can_capture(runner.device)
 
     def agreement(self, text: str, frames: int) -> Agreement:
         """Stock is fed our greedy codes. Left to itself, it would part from us at the first rounded tie."""
@@ -98,17 +104,16 @@ class Inspector:
 
     def frame_ms(self, backend: str, text: str, frames: int) -> float | None:
         """A frame's time with the codec, or None if that backend yields to another."""
-        overlay = Overlay.of(self._model)
-        before = overlay.options
+        before = self._session.options
         try:
-            if self._model.prepare_streaming(**asdict(before) | {"backend": backend}) != backend:
+            if self._session.prepare(replace(before, backend=backend)) != backend:
                 return None
             for count in (2, frames):  # The first run warms up.
                 started = time.perf_counter()
                 _, codes = self._speak(text, seed=0, min_new_tokens=count, max_new_tokens=count + 1)
             return 1000 * (time.perf_counter() - started) / len(codes)
         finally:
-            overlay.options = before  # The next request prepares the model again.
+            self._session.use_later(before)
 
     def likeness(self, reference: Clip, audio: Samples) -> float:
         """The cosine between the two speaker embeddings."""
@@ -119,9 +124,9 @@ class Inspector:
         return float(torch.cosine_similarity(first, second, dim=0))
 
     def _speak(self, text: str, **options: Any) -> tuple[Samples, Tensor]:
-        reader = getattr(self._model, f"{self._method}_streaming")(text, **self._arguments, **options)
-        reader._stream.keeps_codes = True
-        return np.concatenate([audio for audio, _, _ in reader]), reader._stream.codes
+        handle = self._session.open(text, self._prompt, GenerationOptions(**options))
+        handle.request = replace(handle.request, keeps_codes=True)
+        return np.concatenate([chunk.audio for chunk in handle]), handle.codes
 
 
 @contextmanager

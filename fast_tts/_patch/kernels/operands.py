@@ -92,7 +92,7 @@ class Convolution(NamedTuple):
     weight: Tensor  # [outputs, taps, channels]
     bias: Tensor
     dilation: int
-    tail_start: int
+    state_offset: int
     snake: Snake | None = None
     packed: Tensor | None = None  # The weight in a library's own layout. Then `weight` is only a shape.
 
@@ -112,7 +112,7 @@ class ConvState(NamedTuple):
     def of(self, conv: Convolution) -> Tensor:
         """[rows, reach, channels]"""
         size = conv.reach * conv.weight.shape[2]
-        return self.memory[:, conv.tail_start : conv.tail_start + size].unflatten(1, (conv.reach, -1))
+        return self.memory[:, conv.state_offset : conv.state_offset + size].unflatten(1, (conv.reach, -1))
 
 
 class Signal(NamedTuple):

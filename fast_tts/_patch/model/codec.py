@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
@@ -14,11 +15,13 @@ from torch.nn import functional as F
 
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.kernels.operands import ConvState
+from fast_tts._patch.model.transfer import upload
 from fast_tts._patch.model.transformer import Transformer
 from fast_tts._patch.model.vocoder import Convolutions
 from fast_tts.errors import ModelError
 
-MAX_FRAMES, MAX_ROWS = 8, 16  # in one step, which is bound by arithmetic by then
+MAX_FRAMES, MAX_ROWS = 8, 16  # In one step. At that size, arithmetic is already the limit.
+HEADER = 2 * MAX_FRAMES  # Values before the samples, in a row of the output.
 # Codecs that nobody else can have changed. Their file is read again, so that their own pages stay unread.
 unmodified_codecs: "WeakSet[Any]" = WeakSet()
 
@@ -61,55 +64,74 @@ class Codec:
         # The cache is a ring, with room for a step's padding beyond the window, in SDPA's blocks of 16.
         self._window: int = stock.config.sliding_window
         self._ring = -(-(self._window + MAX_FRAMES) // 16) * 16
+        # One more row, which stays zero. A slot's first step reads that, so nothing has to be cleared.
+        self._zero_row = slots
         self._memory = _Memory(
-            cache=self._transformer.new_cache(slots, self._ring),
-            conv_state=torch.zeros(slots, convolutions.tail_size, device=device),
-            position=torch.zeros(slots, 1, dtype=torch.long, device=device),
+            cache=self._transformer.new_cache(slots + 1, self._ring),
+            conv_state=torch.zeros(slots + 1, convolutions.state_size, device=device),
+            position=torch.zeros(slots + 1, 1, dtype=torch.long, device=device),
         )
+        self._sources = [self._zero_row] * slots  # The row that holds each slot's state.
 
         self.rows: int = min(slots, MAX_ROWS)
-        self._slots = torch.arange(self.rows, device=device)
-        self._counts = torch.zeros(self.rows, 1, dtype=torch.long, device=device)
-        self.audio = torch.zeros(self.rows, MAX_FRAMES * self.samples_per_frame, device=device)  # Output.
+        self._selection = torch.zeros(3, self.rows, dtype=torch.long, device=device)
+        self._slots, self._source_rows, self._counts = self._selection
+        # Each row: the frames' first codes, their peaks, and their samples. The host reads it in one copy.
+        self.output = torch.zeros(self.rows, HEADER + MAX_FRAMES * self.samples_per_frame, device=device)
+        self.first_codes, self.peaks, self.audio = self.output.tensor_split([MAX_FRAMES, HEADER], 1)
 
-    def memory(self, slot: int) -> list[Tensor]:
-        return [tensor[slot] for tensor in self._memory]
+    def reset(self, slot: int) -> None:
+        self._sources[slot] = self._zero_row
+
+    def save(self, slot: int) -> list[Tensor]:
+        return [tensor[self._sources[slot]].clone() for tensor in self._memory]
+
+    def restore(self, slot: int, saved: list[Tensor]) -> None:
+        self._sources[slot] = slot
+        for tensor, state in zip(self._memory, saved, strict=True):
+            tensor[slot] = state
 
     def select(self, counts: Mapping[int, int]) -> None:
         """Give the next step's first rows to these slots, each for so many frames."""
         # Padding is other slots with no frames, so that no slot is written back twice.
-        others = (slot for slot in range(len(self._codes)) if slot not in counts)
-        slots = [*counts, *islice(others, self.rows - len(counts))]
-        for target, values in ((self._slots, slots), (self._counts, [[counts.get(s, 0)] for s in slots])):
-            target.copy_(torch.tensor(values), non_blocking=target.is_cuda)
+        others = (slot for slot in range(len(self._sources)) if slot not in counts)
+        padding = list(islice(others, self.rows - len(counts)))
+        slots = [*counts, *padding]
+        table = [slots, [self._sources[slot] for slot in slots], [*counts.values(), *[0] * len(padding)]]
+        upload(self._selection, np.array(table, np.int64))
+        for slot in counts:
+            self._sources[slot] = slot
 
     def step(self, kernels: Kernels, rows: slice, frames: int) -> None:
-        """Decode the selected frames of each row, padded to `frames`, into `audio`."""
+        """Decode the selected frames of each row, padded to `frames`, into `output`."""
         with self._gathered(rows) as memory:
-            conv_state = ConvState(memory.conv_state, self._counts[rows], frames)
-            samples = self._vocoder(kernels, self._latents(kernels, rows, memory, conv_state), conv_state)[
-                :, :, 0
-            ]
+            conv_state = ConvState(memory.conv_state, self._counts[rows, None], frames)
+            latents = self._latents(kernels, rows, memory, conv_state)
+            samples = self._vocoder(kernels, latents, conv_state)[:, :, 0]
         # The clamp would turn an infinity into a valid sample; this keeps it visible, as NaN.
-        self.audio[rows, : samples.shape[1]] = samples.clamp(-1, 1).add_(samples * 0)
+        samples = samples.clamp(-1, 1).add_(samples * 0)
+        self.audio[rows, : samples.shape[1]] = samples
+        self.peaks[rows, :frames] = samples.unflatten(1, (frames, -1)).abs().amax(2)
 
     def skip(self, kernels: Kernels, rows: slice, frames: int) -> None:
-        """As `step`, without the costly vocoder, whose tails are right again after `lookback_frames`."""
+        """As `step`, without the costly vocoder, whose state is right again after `lookback_frames`."""
         with self._gathered(rows) as memory:
-            self._latents(kernels, rows, memory, ConvState(memory.conv_state, self._counts[rows], frames))
+            self._latents(
+                kernels, rows, memory, ConvState(memory.conv_state, self._counts[rows, None], frames)
+            )
 
     @contextmanager
     def _gathered(self, rows: slice) -> Iterator[_Memory]:
-        slots = self._slots[rows]
-        gathered = _Memory(*(tensor.index_select(0, slots) for tensor in self._memory))
+        gathered = _Memory(*(tensor.index_select(0, self._source_rows[rows]) for tensor in self._memory))
         yield gathered
         for tensor, changed in zip(self._memory, gathered, strict=True):
-            tensor.index_copy_(0, slots, changed)
+            tensor.index_copy_(0, self._slots[rows], changed)
 
     def _latents(self, kernels: Kernels, rows: slice, memory: _Memory, conv_state: ConvState) -> Tensor:
         transformer, position = self._transformer, memory.position
         metadata = transformer.plan(position[:, 0], conv_state.frames, self._ring, window=self._window)
         codes = self._codes[self._slots[rows, None], metadata.positions.clamp(max=self._codes.shape[1] - 1)]
+        self.first_codes[rows, : conv_state.frames] = codes[:, :, 0]
         vectors = F.embedding(codes + self._codebook_starts, self._codebooks)
         x = kernels.linear(torch.cat([vectors[:, :, 0], vectors[:, :, 1:].sum(2)], -1), self._codebook_output)
         x = kernels.linear(
@@ -124,7 +146,7 @@ class Codec:
 
 
 def float32_decoder(speech_tokenizer: Any, device: torch.device) -> Any:
-    """Stock's decoder if it is exact and in place, or else a new one with the weights read again.
+    """qwen-tts's decoder if it is exact and in place, or else a new one with the weights read again.
 
     `from_pretrained(dtype=bfloat16)` rounds the codec too, and casting back does not restore it.
     """

@@ -1,4 +1,4 @@
-"""The code predictor: completes a frame from its first code, one pass for each of the other 15."""
+"""The code predictor: completes a frame from its first code, with one pass for each of the other 15."""
 
 from typing import Any
 
@@ -9,11 +9,12 @@ from torch.nn import functional as F
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.model.sampling import Sampler
 from fast_tts._patch.model.state import FrameState
+from fast_tts._patch.model.transfer import InputBuffer
 from fast_tts._patch.model.transformer import Transformer, joined_weight, plain_weight
 
 
 class Predictor:
-    def __init__(self, stock_talker: Any, kernels: Kernels, state: FrameState) -> None:
+    def __init__(self, stock_talker: Any, kernels: Kernels, state: FrameState, inputs: InputBuffer) -> None:
         stock = stock_talker.code_predictor
         slots, _, groups = state.codes.shape
         self._state = state
@@ -30,9 +31,11 @@ class Predictor:
         self._projection = None
         if not isinstance(projection, nn.Identity):
             self._projection = plain_weight(projection), projection.bias.detach()
-        self._inputs = [self._projected(kernels, table) for table in self._tables.split(self._codebook_size)]
+        self._pass_inputs = [
+            self._projected(kernels, table) for table in self._tables.split(self._codebook_size)
+        ]
 
-        self.sampler = Sampler(slots, groups - 1, self._codebook_size, device)
+        self.sampler = Sampler(inputs, slots, groups - 1, self._codebook_size)
         self._cache = self._transformer.new_cache(slots, groups)
         # Every frame passes over the same positions: the first two together, then one at a time.
         starts = torch.arange(groups, device=device)[:, None]
@@ -53,7 +56,7 @@ class Predictor:
 
         x = self._projected(kernels, torch.cat([state.hidden[:, None], first], 1))
         for index, (metadata, head, table) in enumerate(
-            zip(self._passes, self._heads, self._inputs, strict=True)
+            zip(self._passes, self._heads, self._pass_inputs, strict=True)
         ):
             output = transformer.run_(kernels, x, cache, metadata)[:, -1]
             logits = kernels.norm_linear(output, transformer.final_norm, transformer.eps, [head])
@@ -61,7 +64,7 @@ class Predictor:
             codes.append(code)
             scores.append(best)
 
-        state.note_finite(torch.cat(scores, 1))
+        state.check_finite(torch.cat(scores, 1))
         frame = torch.cat(codes, 1)[:, None]
         state.embedding.copy_(self.embed(frame[:, 0]))
         state.codes.scatter_(

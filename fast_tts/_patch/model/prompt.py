@@ -1,20 +1,15 @@
-"""The talker's prompt: laid out as ids on the host, then embedded on the device.
+"""The talker's prompt, as token ids on the host.
 
-Each position is the sum of a text token and something from the codec's side.
+Each position is the sum of two embeddings: a text token, and a codec token or a part of a clone's reference.
 """
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
-from torch import Tensor
-
-from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.model.transformer import plain_weight
 
 NOTHING = -1
 # These would merge with the newline that ends the chat template's header.
@@ -25,13 +20,15 @@ _LEADING_NEWLINES = re.compile(r"\A\s*[\r\n]")
 class Reference:
     """A voice to clone. All of it is on the host."""
 
-    embedding: Tensor  # [width]
+    embedding: NDArray[np.float32]  # [width]
     codes: NDArray[np.int64] | None = None  # [frames, groups]; None clones from the embedding alone
     transcript: str = ""
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """The ids that prefill reads, and the text that is fed after it."""
+
     text_ids: list[int]
     codec_ids: list[int]  # NOTHING beside the template's text, and where the reference goes
     later_text_ids: list[int]  # fed one a frame; the last is padding, and repeats
@@ -42,8 +39,24 @@ class Prompt:
     def __len__(self) -> int:
         return len(self.text_ids)
 
+    @property
+    def reference_codes(self) -> NDArray[np.int64] | None:
+        return self.reference.codes if self.reference else None
+
+
+class PromptOptions(NamedTuple):
+    """All of a prompt except its text, in the order of `PromptBuilder.build`'s arguments."""
+
+    language: str
+    whole_text_first: bool
+    speaker: str | None = None
+    instruct: str | None = None
+    reference: Reference | None = None
+
 
 class PromptBuilder:
+    """Lays a prompt out as qwen-tts does."""
+
     def __init__(self, config: Any, tokenizer: Any) -> None:
         self._config, self._talker = config, config.talker_config
         # Without the added tokens, `<|im_end|>` in a user's text stays text.
@@ -51,6 +64,7 @@ class PromptBuilder:
         self._tokenizer = Tokenizer(backend.model)
         self._tokenizer.normalizer = backend.normalizer
         self._tokenizer.pre_tokenizer = backend.pre_tokenizer
+        self._header = [config.im_start_token_id, *self._encode("assistant\n")]
 
     def build(
         self,
@@ -64,7 +78,7 @@ class PromptBuilder:
         config, talker = self._config, self._talker
         pad = config.tts_pad_token_id
 
-        header = [config.im_start_token_id, *self._encode("assistant\n")]
+        header = self._header
         if instruct:
             turn = [*self._encode("user\n"), *self._encode(instruct), config.im_end_token_id]
             header = [config.im_start_token_id, *turn, *self._tokenizer.encode("\n").ids, *header]
@@ -77,16 +91,22 @@ class PromptBuilder:
         codec_ids = [*[NOTHING] * len(header), *tags, talker.codec_pad_id]
 
         spoken = self._encode(text)
-        words, sounds = [*spoken, config.tts_eos_token_id], [talker.codec_bos_id]
+        text_side, codec_side = [*spoken, config.tts_eos_token_id], [talker.codec_bos_id]
         if reference and reference.codes is not None:
-            words = self._encode(reference.transcript) + words
-            sounds += [NOTHING] * len(reference.codes)
+            text_side = self._encode(reference.transcript) + text_side
+            codec_side += [NOTHING] * len(reference.codes)
         if whole_text_first:
-            sounds = [talker.codec_pad_id] * len(words) + sounds
-        words += [pad] * (len(sounds) - len(words))
-        text_ids += words[: len(sounds)]
-        later = [*words[len(sounds) :], pad]
-        return Prompt(text_ids, codec_ids + sounds, later, len(spoken), reference, speaker_position)
+            codec_side = [talker.codec_pad_id] * len(text_side) + codec_side
+        text_side += [pad] * (len(codec_side) - len(text_side))
+        text_ids += text_side[: len(codec_side)]
+        later = [*text_side[len(codec_side) :], pad]
+        return Prompt(text_ids, codec_ids + codec_side, later, len(spoken), reference, speaker_position)
+
+    def with_longer_text(self, prompt: Prompt, text: str) -> Prompt:
+        """For a prompt that holds only the first token of its text. `text` must start with that token."""
+        spoken = self._encode(text)
+        later = [*spoken[1:], self._config.tts_eos_token_id, self._config.tts_pad_token_id]
+        return replace(prompt, later_text_ids=later, spoken_tokens=len(spoken))
 
     def count_tokens(self, text: str) -> int:
         return len(self._encode(text))
@@ -102,33 +122,3 @@ class PromptBuilder:
             return [talker.codec_nothink_id, talker.codec_think_bos_id, talker.codec_think_eos_id]
         language_id = talker.codec_language_id[language]
         return [talker.codec_think_id, talker.codec_think_bos_id, language_id, talker.codec_think_eos_id]
-
-
-def embed_prompt(
-    kernels: Kernels, talker: Any, prompt: Prompt, reference_frames: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """The prefill, [positions, width], and the text that is fed later, [tokens, width]."""
-    first_codes = talker.model.codec_embedding.weight
-    device = first_codes.device
-    ids = torch.tensor(prompt.codec_ids + prompt.text_ids + prompt.later_text_ids).to(device)
-    codec_ids, text_ids = ids[: len(prompt)], ids[len(prompt) :]
-    text = embed_text(kernels, talker, text_ids)
-
-    sounds = (
-        first_codes[codec_ids.clamp(min=0)].to(text.dtype).masked_fill_((codec_ids == NOTHING)[:, None], 0)
-    )
-    if prompt.reference:
-        sounds[prompt.speaker_position] = prompt.reference.embedding.to(device)
-    if reference_frames is not None:
-        sounds[-len(reference_frames) :] = reference_frames
-    return text[: len(prompt)] + sounds, text[len(prompt) :]
-
-
-def embed_text(kernels: Kernels, talker: Any, ids: Tensor) -> Tensor:
-    projection = talker.text_projection
-    first, second = (
-        (plain_weight(linear), linear.bias) for linear in (projection.linear_fc1, projection.linear_fc2)
-    )
-    return kernels.linear(
-        projection.act_fn(kernels.linear(talker.model.text_embedding(ids), *first)), *second
-    )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fast_tts._patch.kernels.noise import Noise
 from fast_tts._patch.kernels.operands import SamplingRule
+from fast_tts._patch.model.transfer import InputBuffer
 
 _LOWEST_TEMPERATURE = 1e-5
 
@@ -25,25 +26,28 @@ class Sampling:
 class Sampler:
     """Each slot's settings, and Gumbel noise that depends on its seed and its frame alone."""
 
-    def __init__(self, slots: int, codes_per_step: int, vocabulary: int, device: torch.device) -> None:
+    def __init__(self, inputs: InputBuffer, slots: int, codes_per_step: int, vocabulary: int) -> None:
         self._codes_per_step, self._vocabulary = codes_per_step, vocabulary
-        self._temperature = torch.ones(slots, 1, dtype=torch.float32, device=device)
-        self._last_rank = torch.zeros(slots, 1, dtype=torch.long, device=device)
-        self._top_p = torch.ones(slots, 1, dtype=torch.float32, device=device)
-        self._noise_gain = torch.zeros(slots, dtype=torch.float32, device=device)
-        self._key = torch.zeros(slots, dtype=torch.long, device=device)
+        self._temperature = inputs.add(torch.float32, slots, 1, fill=1)
+        self._last_rank = inputs.add(torch.int64, slots, 1)
+        self._top_p = inputs.add(torch.float32, slots, 1, fill=1)
+        self._noise_gain = inputs.add(torch.float32, slots)
+        self._key = inputs.add(torch.int64, slots)
 
     def configure(self, slot: int, sampling: Sampling, seed: np.random.SeedSequence) -> None:
+        """Takes effect with the next upload of the inputs."""
         greedy = not sampling.do_sample or sampling.temperature < _LOWEST_TEMPERATURE
-        self._temperature[slot].fill_(1.0 if greedy else sampling.temperature)
-        self._last_rank[slot].fill_(min(sampling.top_k or self._vocabulary, self._vocabulary) - 1)
+        self._temperature.host[slot] = 1.0 if greedy else sampling.temperature
+        self._last_rank.host[slot] = min(sampling.top_k or self._vocabulary, self._vocabulary) - 1
         # Rounding can carry a sum of probabilities past 1.
-        self._top_p[slot].fill_(sampling.top_p if sampling.top_p < 1 else 2.0)
-        self._noise_gain[slot].fill_(0.0 if greedy else -1.0)
-        self._key[slot].fill_(int(seed.generate_state(1, np.uint64).view(np.int64)[0]))
+        self._top_p.host[slot] = sampling.top_p if sampling.top_p < 1 else 2.0
+        self._noise_gain.host[slot] = 0.0 if greedy else -1.0
+        self._key.host[slot] = seed.generate_state(1, np.uint64).view(np.int64)[0]
 
     def rule(self, rows: slice) -> SamplingRule:
-        return SamplingRule(self._temperature[rows], self._last_rank[rows], self._top_p[rows])
+        settings = (self._temperature, self._last_rank, self._top_p)
+        return SamplingRule(*(setting.device[rows] for setting in settings))
 
     def noise(self, rows: slice, frames: Tensor) -> Noise:
-        return Noise(self._key[rows], self._noise_gain[rows], frames, self._codes_per_step, self._vocabulary)
+        keys, gains = self._key.device[rows], self._noise_gain.device[rows]
+        return Noise(keys, gains, frames, self._codes_per_step, self._vocabulary)

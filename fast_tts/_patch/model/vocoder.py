@@ -23,7 +23,7 @@ class Convolutions:
         self._kernels, self._most_frames = kernels, most_frames
         self._lookback = 0.0
         self.samples_per_frame = 1
-        self.tail_size = 0
+        self.state_size = 0
 
     @property
     def lookback_frames(self) -> int:
@@ -59,8 +59,8 @@ class Convolutions:
         return vocode
 
     def _convolution(self, weight: Tensor, bias: Tensor, dilation: int, snake: Snake | None) -> Convolution:
-        conv = Convolution(weight.detach().contiguous(), bias.detach(), dilation, self.tail_size, snake)
-        self.tail_size += conv.reach * weight.shape[2]
+        conv = Convolution(weight.detach().contiguous(), bias.detach(), dilation, self.state_size, snake)
+        self.state_size += conv.reach * weight.shape[2]
         self._lookback += conv.reach / self.samples_per_frame
         return conv
 

@@ -1,43 +1,23 @@
 """CUDA graphs of the steps. A step that was not captured is a plain call."""
 
 import gc
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fast_tts._patch.kernels.settings import without_cudnn_attention
 from fast_tts._patch.model.codec import MAX_FRAMES
 
 _SHORTEST_PROMPT, _SHORTEST_ATTENTION = 32, 128
 _WARM_UP_RUNS = 2
-# CUDA allows a process one capture at a time, and the choice of SDPA kernels is global too.
-_process_lock = threading.RLock()
 
 
 def can_capture(device: torch.device) -> bool:
     return device.type == "cuda"
-
-
-@contextmanager
-def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN builds a plan for each new length, which takes longer than a whole prefill."""
-    with (
-        _process_lock,
-        sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]),
-    ):
-        yield
-
-
-def upload(target: Tensor, values: Mapping[int, int]) -> None:
-    """Set a step's input: a value for some slots, and zero for the others."""
-    rows = [values.get(slot, 0) for slot in range(len(target))]
-    target.copy_(torch.tensor(rows, dtype=target.dtype).view(target.shape))
 
 
 def doublings(first: int, last: int) -> list[int]:
@@ -61,12 +41,15 @@ class StepGraph:
         if not self._padded:
             self._step(slice(min(slots), max(slots) + 1), *sizes)
             return
-        needed = zip((max(slots) + 1, *sizes), self._sizes, strict=True)
-        shape = tuple(next(size for size in choices if size >= least) for least, choices in needed)
+        shape = self.shape_for(max(slots) + 1, *sizes)
         if shape in self._graphs:
             self._graphs[shape].replay()
         else:
             self._run(*shape)
+
+    def shape_for(self, *sizes: int) -> tuple[int, ...]:
+        """The smallest batch size and sizes that hold these."""
+        return tuple([each[bisect_left(each, size)] for size, each in zip(sizes, self._sizes, strict=True)])
 
     def capture(self, record: Callable[[Callable[[], None]], torch.cuda.CUDAGraph]) -> None:
         # The largest first, so that the others fit in the memory that it leaves in the pool.
@@ -81,7 +64,7 @@ class StepGraph:
 
 
 class PrefillGraph(StepGraph):
-    """The talker's pass over one prompt, for each padded length."""
+    """All of a request's admission on the device, for each padded length of prompt."""
 
     def __init__(self, step: Callable[..., None], longest: int) -> None:
         super().__init__(step, 1, True, doublings(_SHORTEST_PROMPT, longest))

@@ -1,13 +1,12 @@
 """All of a model's decoding state on its device. One thread at a time may use it."""
 
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -15,9 +14,10 @@ from fast_tts._patch.kernels import Kernels, kernels_for
 from fast_tts._patch.kernels.cpu.threads import use_threads
 from fast_tts._patch.model.codec import Codec, float32_decoder
 from fast_tts._patch.model.predictor import Predictor
-from fast_tts._patch.model.prompt import embed_prompt, embed_text
+from fast_tts._patch.model.prefill import Prefill
 from fast_tts._patch.model.state import FrameState
 from fast_tts._patch.model.talker import Talker
+from fast_tts._patch.model.transfer import Download, InputBuffer, upload
 from fast_tts._patch.runtime import graphs
 from fast_tts._patch.runtime.decoder import Decoder, PendingAudio
 from fast_tts._patch.runtime.memory import release_freed_memory
@@ -27,33 +27,30 @@ from fast_tts.errors import ModelError
 from fast_tts.options import EngineOptions
 
 _PRIMED_VOICES = 8  # About 7 MB each.
-
-
-class Progress(NamedTuple):
-    frames: int
-    stopped: bool  # The talker has drawn the stop token.
-    finite: bool
+_SETTINGS_BYTES = 512  # More than a slot's settings take in the input buffer, with their alignment.
 
 
 class PrimedVoice(NamedTuple):
-    """What a clone's reference fixes, on the device."""
+    """What a clone's reference determines, on the device."""
 
-    codes: Tensor
     embedded: Tensor  # Its part of the prompt.
     codec_state: list[Tensor]
 
 
 class Runner:
+    """Queues work on the device. Only `decode` and `codes` wait for it."""
+
     def __init__(self, stock: Any, options: EngineOptions) -> None:
-        self._stock_talker = talker = stock.talker
-        embeddings = talker.model.codec_embedding.weight
-        if len({(weight.device, weight.dtype) for weight in talker.parameters()}) > 1:
+        talker = stock.talker
+        embeddings, text_table = talker.model.codec_embedding.weight, talker.model.text_embedding.weight
+        weights = (w for w in talker.parameters() if not (w is text_table and w.device.type == "cpu"))
+        if len({(weight.device, weight.dtype) for weight in weights}) > 1:
             raise ModelError('streaming needs the model on one device, in one dtype: use device_map="cuda:0"')
         options.check_device(embeddings.device.type)
         self.options = options
         self.device: torch.device = embeddings.device
         self.dtype: torch.dtype = embeddings.dtype
-        # An accelerator runs ahead of the host, and wants few shapes. A CPU is better off with exact ones.
+        # An accelerator runs ahead of the host, and wants few shapes. A CPU is faster with exact shapes.
         self.runs_ahead = self.device.type != "cpu" or graphs.can_capture(self.device)
 
         slots, max_seq_len = options.max_streams, options.max_seq_len
@@ -61,130 +58,144 @@ class Runner:
             use_threads(options.threads)
         self.plain_kernels = kernels_for(self.device, self.dtype, options.quantize is not None)
         self.kernels: Kernels = self.plain_kernels
+        inputs = InputBuffer(slots * _SETTINGS_BYTES + Prefill.input_bytes(talker, max_seq_len), self.device)
+        self._inputs = inputs
+        self._running, self._reference_frames = inputs.add(torch.bool, slots), inputs.add(torch.int64, slots)
         like = embeddings[0].to(self.kernels.activation_dtype(self.dtype))
-        self.state = FrameState.allocate(slots, max_seq_len, talker.config.num_code_groups, like)
-        self._codec = Codec(
+        self.state = FrameState.allocate(
+            self._running.device,
+            self._reference_frames.device,
+            max_seq_len,
+            talker.config.num_code_groups,
+            like,
+        )
+        self.codec = Codec(
             float32_decoder(stock.speech_tokenizer.model, self.device), self.kernels, self.state.codes
         )
         release_freed_memory(self.device)  # The codec's weights as they were read, before the caches.
-        self._talker = Talker(talker, self.kernels, self.state)
-        self._predictor = Predictor(talker, self.kernels, self.state)
+        self.talker = Talker(talker, self.kernels, self.state, inputs)
+        self.predictor = Predictor(talker, self.kernels, self.state, inputs)
+        self._prefill = Prefill(talker, self.plain_kernels, self.talker, inputs)
         release_freed_memory(self.device)
+
         padded, bound = self.runs_ahead, self._with_kernels
-        self.prefill_graph = graphs.PrefillGraph(bound(self._talker.read_staged), self._talker.longest_staged)
-        self.predictor_graph = graphs.PredictorGraph(bound(self._predictor.step), slots, padded)
-        self.talker_graph = graphs.TalkerGraph(bound(self._talker.step), slots, padded, max_seq_len)
-        self.codec_graph = graphs.CodecGraph(bound(self._codec.step), self._codec.rows, padded)
-        self._decoder = Decoder(self._codec, self.codec_graph, batches=padded)
+        self.prefill_graph = graphs.PrefillGraph(
+            bound(self._prefill.padded_step), self._prefill.longest_padded
+        )
+        self.predictor_graph = graphs.PredictorGraph(bound(self.predictor.step), slots, padded)
+        self.talker_graph = graphs.TalkerGraph(bound(self.talker.step), slots, padded, max_seq_len)
+        self.codec_graph = graphs.CodecGraph(bound(self.codec.step), self.codec.rows, padded)
+        self.decoder = Decoder(self.codec, self.codec_graph, batches=padded)
 
         self._lengths = [0] * slots  # At least the positions that each slot has filled.
-        self._origins = [0] * slots  # The frames of its reference, which come before its own.
-        self._primed: OrderedDict[bytes, PrimedVoice] = OrderedDict()
+        self._padded_lengths = [0] * slots  # Prefill also writes its padding to the cache.
+        self._primed: LRUCache[bytes, PrimedVoice] = LRUCache(_PRIMED_VOICES)
+        state = self.state
+        cleared = (state.status, state.hidden, state.embedding, state.codes, self.talker.later_text[:, 0])
+        self._slot_tensors = [[tensor[slot] for tensor in cleared] for slot in range(slots)]
 
     @property
-    def overlaps(self) -> bool:
-        """Whether frames can be made while audio is pending."""
-        return self._decoder.stream is not None
+    def is_captured(self) -> bool:
+        """Whether the steps are graphs, which take the host almost no time to queue."""
+        return self.decoder.stream is not None
 
     def capture_graphs(self) -> None:
-        self._codec.select({})  # So that warming up decodes nothing.
+        # Capturing runs each step a few times, so let those runs change no slot.
+        self._set_running([])
+        self._inputs.upload(self._running)
+        self.codec.select({})
         graphs.capture([self.prefill_graph, self.predictor_graph, self.talker_graph], self.device)
-        self._decoder.stream = graphs.capture([self.codec_graph], self.device)
+        self.decoder.stream = graphs.capture([self.codec_graph], self.device)
 
     def discard_graphs(self) -> None:
-        if self._decoder.stream is not None:
+        if self.is_captured:
             torch.get_device_module(self.device).synchronize(self.device)
-        self._decoder.stream = None
+        self.decoder.stream = None
         for graph in (self.prefill_graph, self.predictor_graph, self.talker_graph, self.codec_graph):
             graph.discard()
 
-    def admit(self, slot: int, request: Request) -> None:
-        """Start a request in a free slot: prime the codec, read the prompt and draw the first code."""
-        talker_seed, predictor_seed = np.random.SeedSequence(request.seed).spawn(2)
-        self._talker.sampler.configure(slot, request.talker, talker_seed)
-        self._predictor.sampler.configure(slot, request.predictor, predictor_seed)
-        self.state.running[slot].fill_(True)
-        self.state.finite[slot].fill_(True)
-        self._lengths[slot] = len(request.prompt)
+    def admits_quickly(self, request: Request) -> bool:
+        """Whether `admit` will be one upload and one replay, and not many eager steps."""
+        codes = request.prompt.reference_codes
+        return self._fits_a_graph(request) and (codes is None or codes.tobytes() in self._primed)
 
-        reference, talker = request.prompt.reference, self._talker
-        embedded = self._prime(slot, reference.codes) if reference and reference.codes is not None else None
-        self._origins[slot] = 0 if embedded is None else len(embedded)
-        prompt, later_text = embed_prompt(self.plain_kernels, self._stock_talker, request.prompt, embedded)
-        talker.configure(slot, len(prompt), later_text, request.repetition_penalty, request.min_frames)
-        with graphs.without_cudnn_attention():
-            if self.runs_ahead and len(prompt) <= talker.longest_staged:
-                talker.stage(prompt)
-                self.prefill_graph([0], len(prompt))
-                output = talker.unstage(slot, len(prompt))
-            else:
-                output = talker.read(self.kernels, slot, prompt)
-        talker.sample(self.kernels, slice(slot, slot + 1), output)
+    def admit(self, slot: int, request: Request) -> None:
+        """Start a request in a free slot: prime the codec, run prefill, and sample the first code."""
+        prompt = request.prompt
+        talker_seed, predictor_seed = (np.random.SeedSequence(request.seed, spawn_key=[i]) for i in range(2))
+        self.talker.sampler.configure(slot, request.talker, talker_seed)
+        self.predictor.sampler.configure(slot, request.predictor, predictor_seed)
+        self.talker.configure(slot, len(prompt), request.repetition_penalty, request.min_frames)
+        self._set_running([slot])
+        self._lengths[slot] = len(prompt)
+
+        codes = prompt.reference_codes
+        self._reference_frames.host[slot] = 0 if codes is None else len(codes)
+        self._prefill.stage(slot, prompt, None if codes is None else self._prime(slot, codes))
+        if self._fits_a_graph(request):
+            _, self._padded_lengths[slot] = self.prefill_graph.shape_for(1, len(prompt))
+            self.prefill_graph([0], len(prompt))
+        else:
+            self._prefill.exact_step(self.kernels, slot, len(prompt))
+        self._prefill.add_later_text(slot, prompt.later_text_ids, 1)
 
     def extend(self, slot: int, request: Request, known: int) -> None:
         """Give a running slot the tokens of its later text from `known` on."""
-        ids = torch.tensor(request.prompt.later_text_ids[known:]).to(self.device)
-        self._talker.set_later_text(slot, known, embed_text(self.plain_kernels, self._stock_talker, ids))
+        self._prefill.add_later_text(slot, request.prompt.later_text_ids, known)
 
     def advance(self, slots: Sequence[int], frames: int) -> None:
-        """Make up to `frames` more frames in each slot, without waiting for the device."""
-        graphs.upload(self.state.running, dict.fromkeys(slots, True))
-        for _ in range(frames):
-            for slot in slots:
-                self._lengths[slot] += 1
+        """Generate up to `frames` more frames in each slot. A slot that samples the stop token halts."""
+        self._set_running(slots)
+        self._inputs.upload(self._running)
+        lengths = self._lengths
+        longest = max([lengths[slot] for slot in slots])
+        for slot in slots:
+            lengths[slot] += frames
+        for length in range(longest + 1, longest + frames + 1):
             self.predictor_graph(slots)
-            self.talker_graph(slots, max(self._lengths[slot] for slot in slots))
+            self.talker_graph(slots, length)
 
-    def progress(self) -> list[Progress]:
-        """Wait for the device, and read how far each slot is."""
-        state = self.state
-        table = torch.stack([state.frames, state.first_code, state.finite.long()], 1).tolist()
-        return [Progress(frames, code == self._talker.stop_token, bool(ok)) for frames, code, ok in table]
+    def read_status(self) -> Download:
+        """Each slot's frames, next first code, and whether it has failed, after the work queued so far."""
+        return Download(self.state.status)
 
     def decode(self, frames: Mapping[int, int]) -> dict[int, Samples]:
         """The audio of each slot's next so many frames."""
-        return self.start_decode(frames)()
+        return {slot: decoded.audio for slot, decoded in self.start_decode(frames).wait().items()}
 
-    def start_decode(self, frames: Mapping[int, int]) -> PendingAudio:
-        return self._decoder.start(frames)
+    def start_decode(self, frames: Mapping[int, int], exclusive: bool = False) -> PendingAudio:
+        return self.decoder.start(frames, exclusive)
 
     def codes(self, slot: int) -> Tensor:
-        """The frames that a slot has made, on the CPU."""
-        start, frames = self.state.reference_frames[slot], self.state.frames[slot]
+        """The frames that a slot has generated, on the CPU."""
+        start, frames = int(self._reference_frames.host[slot]), self.state.frames[slot]
         return self.state.codes[slot, start : start + frames].to("cpu", copy=True)
 
-    def first_codes(self, frames: Mapping[int, range]) -> dict[int, list[int]]:
-        """Of some of each slot's frames, in one read of the device."""
-        parts = [
-            self.state.codes[slot, self._origins[slot] :][span.start : span.stop, 0]
-            for slot, span in frames.items()
-        ]
-        codes = iter(torch.cat(parts).tolist())
-        return {slot: list(islice(codes, len(span))) for slot, span in frames.items()}
-
     def release(self, slot: int) -> None:
-        self._talker.clear(slot, self._lengths[slot])
-        for tensor in self.state.view(slice(slot, slot + 1)):
-            tensor.zero_()
-        self._decoder.reset(slot)
+        # A NaN left in the cache would pass through the attention mask into the slot's next request.
+        used = max(self._lengths[slot] + 1, self._padded_lengths[slot])
+        self.talker.configure(slot, 0, 1.0, 0)
+        self.codec.reset(slot)
+        torch._foreach_zero_([self.talker.cache[slot, :, :used], *self._slot_tensors[slot]])
+
+    def _fits_a_graph(self, request: Request) -> bool:
+        return self.runs_ahead and len(request.prompt) <= self._prefill.longest_padded
+
+    def _set_running(self, slots: Sequence[int]) -> None:
+        self._running.host.fill(False)
+        self._running.host.put(slots, True)
 
     def _with_kernels(self, step: Callable[..., None]) -> Callable[..., None]:
         runner = weakref.proxy(self)  # A cycle would keep the device's memory until a garbage collection.
         return lambda *sizes: step(runner.kernels, *sizes)
 
     def _prime(self, slot: int, codes: NDArray[np.int64]) -> Tensor:
-        """Leave the codec as if it had just decoded a clone's reference, and return that embedded."""
-        key = codes.tobytes()
-        voice = self._primed.pop(key, None)
-        on_device = voice.codes if voice else torch.tensor(codes).to(self.device)
-        self.state.reference_frames[slot].fill_(len(codes))
-        self.state.codes[slot, : len(codes)] = on_device
-        if voice:
-            self._decoder.restore(slot, voice.codec_state)
+        """Leave the codec as if it had just decoded a clone's reference. Returns the reference, embedded."""
+        key, in_slot = codes.tobytes(), self.state.codes[slot, : len(codes)]
+        if voice := self._primed.get(key):
+            self.decoder.restore(slot, voice.codec_state)
         else:
-            codec_state = self._decoder.prime(self.kernels, slot, len(codes))
-            voice = PrimedVoice(on_device, self._predictor.embed(on_device), codec_state)
-        self._primed[key] = voice
-        if len(self._primed) > _PRIMED_VOICES:
-            self._primed.popitem(last=False)
+            upload(in_slot, codes)
+            codec_state = self.decoder.prime(self.kernels, slot, len(codes))
+            voice = self._primed[key] = PrimedVoice(self.predictor.embed(in_slot), codec_state)
         return voice.embedded

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.kernels.checked import CheckedKernels
+from fast_tts._patch.kernels.settings import without_cudnn_attention
 from fast_tts._patch.kernels.tuning import Tuning
 from fast_tts._patch.model.codec import MAX_FRAMES, MAX_ROWS
 from fast_tts._patch.model.prompt import Prompt
@@ -58,7 +59,7 @@ def warm_up(runner: Runner, wanted: str = "auto", tuning: Tuning | None = None) 
             runner.discard_graphs()
             runner.kernels = runner.plain_kernels
             logger.warning("the fused kernels failed (%s); using plain CUDA graphs", first_line(error))
-    with graphs.without_cudnn_attention():  # As in the graphs, so that both runs use the same kernels.
+    with without_cudnn_attention():  # As in the graphs, so that both runs use the same kernels.
         eager = _probe(runner, _PROMPT_LENGTHS[0])
     try:
         _capture(runner, eager)
@@ -72,7 +73,7 @@ def warm_up(runner: Runner, wanted: str = "auto", tuning: Tuning | None = None) 
 def _use_fused(runner: Runner, tuning: Tuning) -> None:
     fused = _fused_kernels(runner, tuning)
     runner.kernels = checked = CheckedKernels(fused, runner.plain_kernels)
-    with graphs.without_cudnn_attention():
+    with without_cudnn_attention():
         eager = probe_every_variant(runner)
     if mismatches := checked.mismatches():
         raise RuntimeError(f"they differ from the plain ones in {', '.join(mismatches)}")

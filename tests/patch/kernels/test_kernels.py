@@ -13,8 +13,9 @@ from fast_tts._patch.kernels.operands import (
     Snake,
 )
 from fast_tts._patch.kernels.tuning import Tile
-from fast_tts._patch.model.sampling import Sampler, Sampling
+from fast_tts._patch.model.sampling import Sampling
 from tests.patch.kernels.conftest import DEVICE
+from tests.support.sampling import sampler_with
 
 PLAIN = Kernels()
 DTYPES = pytest.mark.parametrize(
@@ -132,9 +133,7 @@ RULES = [
 
 def draw_with(kernels, logits, rules, constraints=None, table=None):
     rows, vocabulary = logits.shape
-    sampler = Sampler(rows, 15, vocabulary, torch.device(DEVICE))
-    for row, rule in enumerate(rules):
-        sampler.configure(row, rule, np.random.SeedSequence(row))
+    sampler = sampler_with(rules, 15, vocabulary, DEVICE)
     noise = sampler.noise(slice(None), torch.arange(rows, device=DEVICE) * 1000)
     return kernels.sample(logits, sampler.rule(slice(None)), noise, 11, constraints, table)
 

@@ -1,0 +1,192 @@
+"""One step of the step loop: schedule, queue work on the device, and deliver the finished results.
+
+On a GPU, a step's work is queued before the previous step's results are read. So the card has work
+while the host delivers audio.
+"""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+
+from fast_tts._patch.model.transfer import Download
+from fast_tts._patch.runtime.decoder import Decoded, PendingAudio
+from fast_tts._patch.runtime.job import Job
+from fast_tts._patch.runtime.runner import Runner
+from fast_tts._patch.runtime.scheduler import Scheduler
+from fast_tts._patch.runtime.stream import RawChunk
+from fast_tts.errors import GenerationError, wrap_error
+from fast_tts.results import CUT_OFF_MESSAGES
+
+logger = logging.getLogger(__name__)
+
+# Enough to cover a wait for the GIL. More would delay new requests, and run further past a stop token.
+_FRAMES_PER_STEP = 2
+
+
+class _Pending(NamedTuple):
+    """Work that is queued on the device."""
+
+    step: int
+    queued_at: float
+    result: Download | PendingAudio
+    on_result: Callable[[Any, float], None]  # Takes the result, and the seconds that the work took.
+
+
+class Stepper:
+    """Runs the scheduler's jobs on the runner."""
+
+    def __init__(self, runner: Runner, scheduler: Scheduler) -> None:
+        self.runner, self._scheduler = runner, scheduler
+        self._pending: deque[_Pending] = deque()
+        self._step = 0
+        self._collected_at = self._codec_sec = 0.0
+
+    def step(self) -> bool:
+        """Returns False if there was nothing to do."""
+        try:
+            return self._try_step()
+        except Exception as error:
+            self._pending.clear()
+            self._fail(list(self._scheduler.jobs.values()), error)
+            return True
+
+    def _try_step(self) -> bool:
+        runner, scheduler = self.runner, self._scheduler
+        self._step += 1
+        had_pending = bool(self._pending)
+        for job in scheduler.cancelled():
+            self._release(job)
+        if admitted := scheduler.admit_next():
+            self._prefill(admitted)
+        for job in scheduler.jobs.values():
+            if (longer := job.stream.request) is not job.request:
+                runner.extend(job.slot, longer, job.request.frames_with_text)
+                job.request = longer
+                job.plan_chunk()
+
+        if jobs := scheduler.runnable():
+            self._advance(jobs)
+        if due := [job for job in scheduler.jobs.values() if job.needs_decoding]:
+            self._decode(due, jobs)
+        # Without graphs, queueing the next frames takes the host so long that audio must not wait for it.
+        self._collect(wait_before=self._step if runner.is_captured else math.inf)
+        return bool(had_pending or admitted or jobs or due)
+
+    def _prefill(self, job: Job) -> None:
+        if not self.runner.admits_quickly(job.request):
+            self._collect(wait_before=math.inf)
+        started = perf_counter()
+        try:
+            self.runner.admit(job.slot, job.request)
+            self._queue(started, self.runner.read_status(), partial(self._on_prefill, job))
+        except Exception as error:
+            self._fail([job], error)
+        self._collect()
+
+    def _advance(self, jobs: list[Job]) -> None:
+        started, runner = perf_counter(), self.runner
+        # A CPU has the status at once, so it checks for the stop token after every frame.
+        frames = min(_FRAMES_PER_STEP if runner.runs_ahead else 1, *[job.frames_to_chunk_end for job in jobs])
+        runner.advance([job.slot for job in jobs], frames)
+        for job in jobs:
+            job.advance(frames)
+        self._queue(started, runner.read_status(), partial(self._on_status, jobs, frames))
+        if not runner.runs_ahead:
+            self._collect()
+
+    def _decode(self, due: list[Job], running: list[Job]) -> None:
+        """Most urgent first. A CPU decodes one slot at a time, so that it need not wait for the rest."""
+        runner = self.runner
+        due.sort(key=lambda job: job.stream.clock.ends_at)
+        # A lone request's first audio comes sooner if the codec does not share the card with the next frames.
+        exclusive = len(self._scheduler.jobs) == 1 and not due[0].frames_decoded
+        for group in [due] if runner.runs_ahead else ([job] for job in due):
+            started = perf_counter()
+            audio = runner.start_decode({job.slot: job.start_chunk() for job in group}, exclusive)
+            self._queue(started, audio, partial(self._on_audio, group, running))
+            if not runner.runs_ahead:
+                self._collect()
+
+    def _queue(self, started: float, result: Download | PendingAudio, on_result: Callable[..., None]) -> None:
+        self._pending.append(_Pending(self._step, started, result, on_result))
+
+    def _collect(self, wait_before: float = 0) -> None:
+        """Handle results in order: all of the steps before `wait_before`, and then those that are ready."""
+        pending = self._pending
+        while pending and (pending[0].step < wait_before or pending[0].result.is_ready()):
+            _, queued_at, result, on_result = pending.popleft()
+            value, now = result.wait(), perf_counter()
+            seconds, self._collected_at = now - max(queued_at, self._collected_at), now
+            on_result(value, seconds)
+
+    def _on_prefill(self, job: Job, _status: object, seconds: float) -> None:
+        job.prefill_ms = 1000 * seconds
+        self._scheduler.record_prefill(job.request, seconds)
+
+    def _on_status(self, jobs: list[Job], frames: int, status: NDArray[Any], seconds: float) -> None:
+        rows, stop_token, ms = status.tolist(), self.runner.talker.stop_token, 1000 * seconds
+        self._scheduler.record_frames(frames, seconds + self._codec_sec)
+        self._codec_sec = 0.0
+        for job in jobs:
+            job.decode_ms += ms
+            generated, next_code, failed = rows[job.slot]
+            has_ended = failed or next_code == stop_token or generated == job.request.max_frames
+            if has_ended and not job.finish_reason and self._scheduler.holds(job):
+                if failed:
+                    self._fail([job], self._nan_error("the model's scores"))
+                else:
+                    job.finish("stop" if next_code == stop_token else job.request.limit, generated)
+
+    def _on_audio(
+        self, jobs: list[Job], running: list[Job], audio: Mapping[int, Decoded], seconds: float
+    ) -> None:
+        self._codec_sec += seconds
+        for job in {*jobs, *running}:  # The codec's time delays every running job.
+            job.decode_ms += 1000 * seconds
+        for job in jobs:
+            if self._scheduler.holds(job):  # Or it ended while its audio was pending.
+                self._send(job, audio[job.slot])
+
+    def _send(self, job: Job, decoded: Decoded) -> None:
+        audio, first_codes, peaks = decoded
+        timing, stream = job.end_chunk(len(peaks)), job.stream
+        if (frames := timing["chunk_steps"]) < len(peaks):  # The rest came after the stop token.
+            audio = audio[: frames * self.runner.codec.samples_per_frame]
+            first_codes, peaks = first_codes[:frames], peaks[:frames]
+        if not math.isfinite(sum(peaks)):
+            self._fail([job], self._nan_error("the codec's audio"))
+            return
+        if timing["is_final"]:
+            if job.finish_reason in CUT_OFF_MESSAGES:
+                logger.warning("after %d frames, %s", job.frames, CUT_OFF_MESSAGES[job.finish_reason])
+            if job.request.keeps_codes:
+                stream.codes = self.runner.codes(job.slot)
+            self._release(job)
+        stream.send(RawChunk(audio, timing, first_codes, peaks))
+        if timing["is_final"]:
+            self._scheduler.reserve_for_next_segment(stream)
+
+    def _release(self, job: Job) -> None:
+        with suppress(RuntimeError):  # A broken device fails here too; the next request reports it.
+            self.runner.release(job.slot)
+        self._scheduler.release(job)
+
+    def _fail(self, jobs: Iterable[Job], error: Exception) -> None:
+        for job in jobs:
+            self._release(job)
+            job.stream.send(wrap_error(error, GenerationError, "generation failed"))
+
+    def _nan_error(self, where: str) -> GenerationError:
+        if self.runner.dtype == torch.float16:
+            return GenerationError(
+                f"NaN in {where}: float16 overflows in this model; use bfloat16 or float32"
+            )
+        return GenerationError(f"NaN in {where}: the checkpoint is probably damaged; download it again")

@@ -1,0 +1,124 @@
+"""The one interface to the runtime: prepare a model, and open requests on it."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from fast_tts import _compat
+from fast_tts._patch.model.prompt import PromptBuilder, PromptOptions
+from fast_tts._patch.reference import encode_voice, read_clone_prompt
+from fast_tts._patch.runtime.handle import Handle
+from fast_tts._patch.runtime.loop import StepLoop
+from fast_tts._patch.runtime.request import Request, RequestBuilder
+from fast_tts.checkpoint import CheckpointInfo
+from fast_tts.errors import ModelError
+from fast_tts.options import EngineOptions, GenerationOptions
+from fast_tts.results import Backend
+from fast_tts.voices.choice import usable_instruction
+from fast_tts.voices.voice import Voice
+
+
+class _Shared:
+    """What all sessions of one model share. It does not keep the model alive."""
+
+    def __init__(self, model: Any) -> None:
+        _compat.check()
+        self.info = CheckpointInfo.from_config(model.model.config.to_dict())
+        self.prompts = PromptBuilder(model.model.config, model.processor.tokenizer)
+        self.options = EngineOptions()
+        self.lock = threading.Lock()
+        self.loop: StepLoop | None = None
+        self.weights_at = self.process = 0
+
+    def close(self) -> None:
+        loop, self.loop = self.loop, None
+        if loop:
+            loop.close()
+
+
+_shared: "weakref.WeakKeyDictionary[Any, _Shared]" = weakref.WeakKeyDictionary()
+
+
+class Session:
+    """Streaming on one `Qwen3TTSModel`. A session is cheap to create, and keeps its model alive."""
+
+    def __init__(self, model: Any) -> None:
+        if model not in _shared:
+            weakref.finalize(model, _shared.setdefault(model, _Shared(model)).close)
+        self.model, self._shared = model, _shared[model]
+        self.info, self.prompts = self._shared.info, self._shared.prompts
+
+    @property
+    def options(self) -> EngineOptions:
+        return self._shared.options
+
+    @property
+    def device_type(self) -> str:
+        return self.model.model.talker.codec_head.weight.device.type
+
+    @property
+    def busy_slots(self) -> int:
+        return len(self.loop().scheduler.jobs)
+
+    def prepare(self, options: EngineOptions) -> Backend:
+        """Allocate the state and warm up now. If that fails, the earlier options stay."""
+        options.check_device(self.device_type)
+        return self.loop(options).backend
+
+    def use_later(self, options: EngineOptions) -> None:
+        """As `prepare`, but the next request does the work."""
+        self._shared.options = options
+
+    def loop(self, options: EngineOptions | None = None) -> StepLoop:
+        """The running step loop. It is started again if the options differ, or the weights have moved."""
+        shared, stock = self._shared, self.model.model
+        if shared.loop and shared.process != os.getpid():  # Neither the loop's thread nor torch's survive.
+            raise ModelError("the model was prepared before this process forked; load it after the fork")
+        with shared.lock:
+            options, weights_at = options or shared.options, stock.talker.codec_head.weight.data_ptr()
+            if shared.loop is None or (shared.loop.options, shared.weights_at) != (options, weights_at):
+                shared.close()
+                shared.loop = StepLoop(stock, options)
+                shared.options, shared.weights_at, shared.process = options, weights_at, os.getpid()
+            return shared.loop
+
+    def prompt_options(
+        self,
+        voice: Voice | str,
+        instruct: str | None,
+        language: str,
+        whole_text_first: bool = True,
+        is_cancelled: Callable[[], bool] = lambda: False,
+    ) -> PromptOptions:
+        """`voice` is a `Voice`, or a preset speaker as the config spells it. A new clip is encoded here."""
+        instruct = usable_instruction(self.info, instruct)
+        if isinstance(voice, str):
+            return PromptOptions(language, whole_text_first, speaker=voice, instruct=instruct)
+        if voice.clip:
+            reference = read_clone_prompt(self.model, encode_voice(self.model, voice, is_cancelled), None)
+            return PromptOptions(language, whole_text_first, reference=reference)
+        description = " ".join(dict.fromkeys(filter(None, (voice.description, instruct))))
+        return PromptOptions(language, whole_text_first, instruct=description)
+
+    def open(
+        self,
+        text: str,
+        prompt_options: PromptOptions,
+        options: GenerationOptions,
+        *,
+        seed: int | None = None,
+        is_open: bool = False,
+    ) -> Handle:
+        """Check a request, and return its handle. If `is_open`, more text will follow through `extend`."""
+        prompts, for_prompt = self.prompts, self.info.text_rules.for_prompt
+        builder = RequestBuilder(options, self.model._merge_generate_kwargs(), self.options.max_seq_len)
+        request = builder.build(prompts.build(for_prompt(text), *prompt_options), seed, is_open)
+
+        def extend(request: Request, text: str, is_open: bool) -> Request:
+            return builder.extend(
+                request, prompts.with_longer_text(request.prompt, for_prompt(text)), is_open
+            )
+
+        return Handle(self.loop(), request, extend, self.model)
