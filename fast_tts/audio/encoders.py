@@ -55,7 +55,7 @@ class _Plain:
         self._header = header
 
     def encode(self, audio: Samples) -> bytes:
-        return self.finish() + to_pcm(audio).astype("<i2").tobytes()
+        return self.finish() + to_pcm(audio).astype("<i2", copy=False).tobytes()
 
     def finish(self) -> bytes:
         header, self._header = self._header, b""

@@ -67,7 +67,9 @@ class AudioFile:
 
 
 def to_pcm(audio: Samples) -> np.ndarray[Any, Any]:
-    return np.rint(audio.clip(-1, 1) * FULL_SCALE).astype(np.int16)
+    scaled = audio.clip(-1, 1)
+    scaled *= FULL_SCALE
+    return np.rint(scaled, out=scaled).astype(np.int16)
 
 
 def wav_header(size: int = _UNKNOWN_SIZE) -> bytes:

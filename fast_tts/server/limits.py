@@ -11,11 +11,16 @@ class InputLimits:
         self._param, self._most_characters = param, most_characters
         self._characters, self._pause_sec = 0, 0.0
         self._normalizer = TextNormalizer()
+        self._may_have_pauses = False
 
     def add(self, piece: str) -> None:
         self._characters += len(piece)
         if self._characters > self._most_characters:
             raise self._refusal(f"is longer than {self._most_characters} characters")
+        # Normalising is slow, and most texts have no pause tag.
+        self._may_have_pauses |= "[" in piece
+        if not self._may_have_pauses:
+            return
         with param_errors(self._param):
             self._pause_sec += sum(
                 part.seconds for part in self._normalizer.add(piece) if isinstance(part, Pause)

@@ -22,7 +22,7 @@ _OPEN_BRACKET = regex.compile(
     _NO_PAUSE + r"\[[^\[\]\n]{0,200}(?:\](?:\((?:[^\s()]|\([^\s()]*\)?){0,2000})?)?\Z|```\p{L}{0,20}\Z"
 )
 # Nothing that comes later can change the text up to the last of these.
-_STABLE_END = regex.compile(rf"{_LINK.pattern}|{PAUSE.pattern}|\p{{L}}+|\n[^\S\n]*\n")
+_STABLE_END = regex.compile(rf"{_LINK.pattern}|{PAUSE.pattern}|\p{{L}}+(?: \p{{L}}+)*|\n[^\S\n]*\n")
 _CSI = r"\x1b\[[0-9;:?]{0,40}"  # How a terminal's codes for colours and the cursor begin.
 _OPEN_ESCAPE = regex.compile(rf"(?:{_CSI}|\x1b)\Z")
 _INVISIBLE = regex.compile(rf"{_CSI}[@-~]|[\ufeff\u200b\u2060\u00ad\x01-\x08\x0e-\x1b\x7f]")
@@ -40,7 +40,7 @@ _MARKUP = regex.compile(
     r"|`|~~|__|(?<!\S)_(?=\p{L})|(?<=\S)_(?![\p{L}\p{N}])"
 )
 _CELL_END = regex.compile(r"[^\S\n]+\|(?=\s)")
-_SPACE = regex.compile(r"\s+")
+_SPACE = regex.compile(r"\s{2,}|[^\S ]")  # All but a single plain space.
 _BLANK_LINE = regex.compile(r"\n[^\S\n]*\n|\u2029")
 _WRAPS_WITHOUT_SPACE = regex.compile(
     rf"(?<=[{UNSPACED}，。、！？])\n(?=[{UNSPACED}])|(?<=\p{{L}}-)\n(?=\p{{L}})"

@@ -86,6 +86,13 @@ def test_a_prefill_does_not_wait_if(clock, frame_sec, positions, playing_until):
     assert scheduler.admit_next().stream is stream
 
 
+def test_prefills_that_are_already_queued_count_against_the_next_one(clock):
+    scheduler, _ = one_playing(clock)
+    stream = waiting(scheduler, positions=256)  # 40 ms
+    assert scheduler.admit_next(after=[SimpleNamespace(request=stream.request)]) is None
+    assert scheduler.admit_next().stream is stream
+
+
 def test_no_request_is_held_back_for_ever(clock):
     scheduler, _ = one_playing(clock)
     long = waiting(scheduler, positions=1280)
@@ -140,8 +147,8 @@ def test_a_listener_keeps_its_slot_from_segment_to_segment(checkpoint, monkeypat
 def test_a_later_segment_tells_the_scheduler_what_its_listener_has_in_hand(tts, monkeypatch):
     admitted, admit_next = [], Scheduler.admit_next
 
-    def note(scheduler):
-        if job := admit_next(scheduler):
+    def note(*arguments):
+        if job := admit_next(*arguments):
             admitted.append(job.stream.clock.ends_at > 0)
         return job
 

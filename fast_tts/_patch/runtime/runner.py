@@ -87,6 +87,7 @@ class Runner:
         self.codec_graph = graphs.CodecGraph(bound(self.codec.step), self.codec.rows, padded)
         self.decoder = Decoder(self.codec, self.codec_graph, batches=padded)
 
+        self._running_slots: list[int] = []
         self._lengths = [0] * slots  # At least the positions that each slot has filled.
         self._padded_lengths = [0] * slots  # Prefill also writes its padding to the cache.
         self._primed: LRUCache[bytes, PrimedVoice] = LRUCache(_PRIMED_VOICES)
@@ -117,7 +118,8 @@ class Runner:
     def admits_quickly(self, request: Request) -> bool:
         """Whether `admit` will be one upload and one replay, and not many eager steps."""
         codes = request.prompt.reference_codes
-        return self._fits_a_graph(request) and (codes is None or codes.tobytes() in self._primed)
+        is_primed = codes is None or codes.tobytes() in self._primed
+        return self.is_captured and self._fits_a_graph(request) and is_primed
 
     def admit(self, slot: int, request: Request) -> None:
         """Start a request in a free slot: prime the codec, run prefill, and sample the first code."""
@@ -145,8 +147,9 @@ class Runner:
 
     def advance(self, slots: Sequence[int], frames: int) -> None:
         """Generate up to `frames` more frames in each slot. A slot that samples the stop token halts."""
-        self._set_running(slots)
-        self._inputs.upload(self._running)
+        if slots != self._running_slots:
+            self._set_running(slots)
+            self._inputs.upload(self._running)
         lengths = self._lengths
         longest = max([lengths[slot] for slot in slots])
         for slot in slots:
@@ -182,6 +185,7 @@ class Runner:
         return self.runs_ahead and len(request.prompt) <= self._prefill.longest_padded
 
     def _set_running(self, slots: Sequence[int]) -> None:
+        self._running_slots = list(slots)
         self._running.host.fill(False)
         self._running.host.put(slots, True)
 

@@ -1,6 +1,6 @@
 """Decides which request gets a free slot, and which slots advance. It holds no tensors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 from typing import NamedTuple
 
@@ -44,8 +44,11 @@ class Scheduler:
         stream.arrived_at = self._clock()
         self._waiting.append(stream)
 
-    def admit_next(self) -> Job | None:
-        """Into the lowest free slot, because a batch covers every slot up to the highest in use."""
+    def admit_next(self, after: Sequence[Job] = ()) -> Job | None:
+        """Into the lowest free slot, because a batch covers every slot up to the highest in use.
+
+        `after` are the jobs whose prefill is already queued before the next frames.
+        """
         free, now = self._slots - len(self._jobs), self._clock()
         self._reservations = [each for each in self._reservations if each.expires_at > now]
         if not (free and self._waiting):
@@ -55,7 +58,7 @@ class Scheduler:
         ahead = sum(each.underrun_at < _underrun_at(stream, now) for each in self._reservations)
         if not stream.clock.ends_at and ahead >= free:
             return None
-        if self._would_cause_underrun(stream, now):
+        if self._would_cause_underrun(stream, after, now):
             self._delayed_at = self._delayed_at or now
             if now - self._delayed_at < _MAX_DELAY_SEC:
                 return None
@@ -111,11 +114,12 @@ class Scheduler:
     def record_prefill(self, request: Request, seconds: float) -> None:
         self._position_sec = _smoothed(self._position_sec, seconds / _positions(request))
 
-    def _would_cause_underrun(self, stream: Stream, now: float) -> bool:
+    def _would_cause_underrun(self, stream: Stream, after: Sequence[Job], now: float) -> bool:
         """Whether its prefill would make the next chunk of a more urgent listener late."""
         if self._frame_sec >= FRAME_SEC:  # When slower than real time, a delay helps nobody.
             return False
-        own, resumes_at = _underrun_at(stream, now), now + self._position_sec * _positions(stream.request)
+        positions = _positions(stream.request) + sum(_positions(job.request) for job in after)
+        own, resumes_at = _underrun_at(stream, now), now + self._position_sec * positions
         return any(
             (at := _underrun_at(job.stream, now)) < resumes_at + job.frames_to_chunk_end * self._frame_sec
             and at < own

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 # Enough to cover a wait for the GIL. More would delay new requests, and run further past a stop token.
 _FRAMES_PER_STEP = 2
+_PREFILLS_PER_STEP = 4  # A burst starts sooner, and its first request waits only for a few short graphs.
 
 
 class _Pending(NamedTuple):
@@ -64,8 +65,7 @@ class Stepper:
         had_pending = bool(self._pending)
         for job in scheduler.cancelled():
             self._release(job)
-        if admitted := scheduler.admit_next():
-            self._prefill(admitted)
+        admitted = self._admit()
         for job in scheduler.jobs.values():
             if (longer := job.stream.request) is not job.request:
                 runner.extend(job.slot, longer, job.request.frames_with_text)
@@ -80,9 +80,18 @@ class Stepper:
         self._collect(wait_before=self._step if runner.is_captured else math.inf)
         return bool(had_pending or admitted or jobs or due)
 
+    def _admit(self) -> list[Job]:
+        admitted: list[Job] = []
+        while len(admitted) < _PREFILLS_PER_STEP and (job := self._scheduler.admit_next(admitted)):
+            admitted.append(job)
+            if not self.runner.admits_quickly(job.request):  # Then no audio should wait for it.
+                self._collect(wait_before=math.inf)
+                self._prefill(job)
+                break
+            self._prefill(job)
+        return admitted
+
     def _prefill(self, job: Job) -> None:
-        if not self.runner.admits_quickly(job.request):
-            self._collect(wait_before=math.inf)
         started = perf_counter()
         try:
             self.runner.admit(job.slot, job.request)
