@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from importlib.util import find_spec
@@ -19,12 +19,11 @@ import torch
 
 from fast_tts import FastTTS, FastTTSError, apply_patch
 from fast_tts._patch.loading import choose_device, choose_dtype, describe_device, load_model
-from fast_tts._patch.runtime.warmup import AUTOMATIC
 from fast_tts.audio import SAMPLE_RATE
-from fast_tts.options import BACKENDS
+from fast_tts.options import EngineOptions
 from fast_tts.testing.host_only import instant_graphs
 from fast_tts.testing.load_test import run_http_load_test, run_load_test
-from fast_tts.testing.measuring import FRAME_MS, argument_parser, checkpoint_folder, conditions
+from fast_tts.testing.measuring import FRAME_MS, argument_parser, checkpoint_folder, conditions, turn_to_time
 
 # Speaks at most so many frames, as chunks whose first item is the audio.
 Speak = Callable[[int], Iterable[tuple[Any, ...]]]
@@ -49,7 +48,7 @@ Loader = Callable[[Path, argparse.Namespace], Engine]
 def load_ours(
     folder: Path, arguments: argparse.Namespace, dtype: str | None = None, **options: Any
 ) -> Engine:
-    model = load_model(folder, arguments.torch_device, dtype or arguments.dtype)
+    model = load_model(folder, arguments.torch_device, dtype or arguments.dtype, EngineOptions(**options))
     started = time.perf_counter()
     backend = model.prepare_streaming(**options)
 
@@ -149,7 +148,8 @@ def measure(load: Loader, folder: Path, arguments: argparse.Namespace) -> dict[s
     with redirect_stdout(sys.stderr), peak_memory(choose_device(arguments.torch_device)) as peak:
         backend, speak, prepare_s = load(folder, arguments)
         time_utterance(speak, min(_WARM_UP_FRAMES, arguments.frames), seed=0)
-        runs = [time_utterance(speak, arguments.frames, seed) for seed in range(arguments.runs)]
+        with turn_to_time(arguments):
+            runs = [time_utterance(speak, arguments.frames, seed) for seed in range(arguments.runs)]
         medians = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
         return {"backend": backend, **medians, "prepare_s": prepare_s, "peak_memory_gb": peak() / 1e9}
 
@@ -158,7 +158,10 @@ def measure_lengths(quantize: str | None, folder: Path, arguments: argparse.Name
     """Through `FastTTS`: one short sentence, the text, and the text as ten paragraphs."""
     results = {}
     settings = {"dtype": arguments.dtype, "quantize": quantize, "threads": arguments.threads}
-    with FastTTS(folder, arguments.torch_device, arguments.speaker, **settings) as tts:
+    with (
+        FastTTS(folder, arguments.torch_device, arguments.speaker, **settings) as tts,
+        turn_to_time(arguments),
+    ):
 
         def speak(text: str, frames: int) -> Iterable[tuple[Any, ...]]:
             options = {"language": arguments.language, "chunk_size": arguments.chunk_size}
@@ -230,6 +233,7 @@ def measure_streams(variant: dict[str, Any], folder: Path, arguments: argparse.N
         (http_clients if arguments.http else library_clients)(
             folder, settings | variant, arguments
         ) as clients,
+        turn_to_time(arguments),
     ):
         for count in sorted({1, arguments.streams}):
             row = clients.run(count, arguments.runs)
@@ -241,12 +245,10 @@ def measure_streams(variant: dict[str, Any], folder: Path, arguments: argparse.N
 def engines_for(device: torch.device) -> dict[str, Loader]:
     engines: dict[str, Loader] = {"fast_tts": load_ours}
     if device.type == "cuda":
-        others = (backend for backend in BACKENDS if backend not in ("auto", AUTOMATIC))
-        engines |= {
-            f"fast_tts --backend {backend}": partial(load_ours, backend=backend) for backend in others
-        }
         if has_peer():
             engines["faster-qwen3-tts"] = load_peer
+        for backend in ("graphs", "eager"):
+            engines[f"fast_tts --backend {backend}"] = partial(load_ours, backend=backend)
     elif device.type == "cpu":
         engines["fast_tts --quantize int8"] = partial(load_ours, quantize="int8")
         engines["fast_tts --dtype float32"] = partial(load_ours, dtype="float32")
@@ -254,15 +256,21 @@ def engines_for(device: torch.device) -> dict[str, Loader]:
 
 
 def compare_engines(folder: Path, device: torch.device, arguments: argparse.Namespace) -> dict[str, Any]:
-    results = {}
-    for name, load in engines_for(device).items():
-        print(f"timing {name}", file=sys.stderr)
+    def run(name: str) -> dict[str, Any] | None:
         try:
-            results[name] = isolated(measure, load, folder, arguments)
+            row = isolated(measure, engines[name], folder, arguments)
         except Exception as error:
             if name in ("fast_tts", "qwen-tts"):
                 raise
             print(f"{name} failed, and is left out: {error!r}", file=sys.stderr)
+            return None
+        print(f"{name}: {row['frame_ms']:.2f} ms a frame", file=sys.stderr)  # In case the run is cut short.
+        return row
+
+    engines = engines_for(device)
+    with ThreadPoolExecutor(len(engines)) as threads:
+        rows = (threads.map if arguments.lock else map)(run, engines)
+        results = {name: row for name, row in zip(engines, rows, strict=True) if row}
     for row in results.values():
         row["our_speedup"] = row["frame_ms"] / results["fast_tts"]["frame_ms"]
         row["against_stock"] = results["qwen-tts"]["frame_ms"] / row["frame_ms"]

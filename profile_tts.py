@@ -14,10 +14,14 @@ from typing import Any
 import torch
 
 from fast_tts import FastTTSError, apply_patch
+from fast_tts._patch.diagnostics.timing import timed_ms
+from fast_tts._patch.kernels.tuning import Tuning
 from fast_tts._patch.loading import choose_device, describe_device, load_model
+from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.runtime.request import Request, RequestBuilder
 from fast_tts._patch.runtime.runner import Runner
-from fast_tts._patch.runtime.warmup import TUNING, warm_up
+from fast_tts._patch.runtime.warmup import warm_up
+from fast_tts._patch.selftest import choose_plan
 from fast_tts._patch.session import Session
 from fast_tts.options import BACKENDS, EngineOptions, GenerationOptions, check_number
 from fast_tts.testing.measuring import (
@@ -25,7 +29,7 @@ from fast_tts.testing.measuring import (
     checkpoint_configs,
     checkpoint_folder,
     conditions,
-    timed_ms,
+    turn_to_time,
 )
 
 _OPTIONS = EngineOptions(max_streams=1)
@@ -43,15 +47,17 @@ def build_request(model: Any, arguments: argparse.Namespace) -> Request:
 def count_launches(arguments: argparse.Namespace) -> dict[str, dict[str, int]]:
     """What one frame of one stream launches on a GPU in bfloat16. Counting needs no GPU and no weights."""
     apply_patch()
-    from fast_tts._patch.diagnostics.meta_device import LaunchCounter, meta_runner
+    from fast_tts._patch.diagnostics.without_checkpoint import LaunchCounter, runner_of_shapes
 
-    runner = meta_runner(*checkpoint_configs(arguments), torch.bfloat16, _OPTIONS)
+    runner = runner_of_shapes(
+        Shapes.of_configs(*checkpoint_configs(arguments)), torch.device("meta"), torch.bfloat16, _OPTIONS
+    )
     counter = LaunchCounter()
     choices = {"plain": runner.kernels}
     if find_spec("triton"):
         from fast_tts._patch.kernels.fused import FusedKernels
 
-        choices["fused"] = FusedKernels(TUNING, counter.launch)
+        choices["fused"] = FusedKernels(Tuning(), counter.launch)
     steps: dict[str, Callable[[], object]] = {
         "predictor": partial(runner.predictor_graph, [0]),
         "talker": partial(runner.talker_graph, [0], _OPTIONS.max_seq_len),  # The most that it launches.
@@ -96,21 +102,25 @@ def profile(arguments: argparse.Namespace) -> dict[str, Any]:
     device = choose_device(arguments.torch_device)
     if device.type == "cuda":
         torch.cuda.set_device(device)  # Graphs replay on the current device.
-    options = replace(_OPTIONS, quantize=arguments.quantize, threads=arguments.threads)
+    options = replace(
+        _OPTIONS, backend=arguments.backend, quantize=arguments.quantize, threads=arguments.threads
+    )
     timed = partial(timed_ms, device)
     once = {"import": timed(apply_patch)[0]}
     with checkpoint_folder(arguments) as folder, torch.no_grad():
-        once["load"], model = timed(load_model, folder, arguments.torch_device, arguments.dtype)
+        once["load"], model = timed(load_model, folder, arguments.torch_device, arguments.dtype, options)
         once["allocate"], runner = timed(Runner, model.model, options)
         with torch.inference_mode():
-            once["capture"], backend = timed(warm_up, runner, arguments.backend)
+            plan = choose_plan(Shapes.of_model(model.model), device, runner.dtype, options)
+            once["capture"], backend = timed(warm_up, runner, plan)
             once["prompt"], request = timed(build_request, model, arguments)
             most_frames = min(arguments.frames, request.max_frames)
-            with torch.profiler.profile() if arguments.trace else nullcontext() as trace:
-                stages, frames, stopped = time_utterance(runner, request, most_frames)
+            with turn_to_time(arguments):
+                with torch.profiler.profile() if arguments.trace else nullcontext() as trace:
+                    stages, frames, stopped = time_utterance(runner, request, most_frames)
+                codec = {each: time_codec(runner, each, request.chunk_size) for each in _CODEC_CONTEXTS}
             if trace:
                 trace.export_chrome_trace(arguments.trace)
-            codec = {context: time_codec(runner, context, request.chunk_size) for context in _CODEC_CONTEXTS}
     once["prefill"] = stages.pop("prefill")
     return {
         "conditions": conditions(arguments, describe_device(device), runner.dtype) | {"backend": backend},

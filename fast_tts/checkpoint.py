@@ -106,18 +106,27 @@ def _spellings(speaker: object) -> tuple[str, str]:
 
 def read_info(model: str | os.PathLike[str]) -> CheckpointInfo:
     """Read the config of a folder or a hub name, downloading nothing else."""
+    return CheckpointInfo.from_config(_read_json(model, "config.json"))
+
+
+def read_configs(model: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The model's and the codec's config, downloading nothing else."""
+    return _read_json(model, "config.json"), _read_json(model, "speech_tokenizer/config.json")
+
+
+def _read_json(model: str | os.PathLike[str], name: str) -> dict[str, Any]:
     if folder := DEMO_FILES if model == DEMO else _local_folder(model):
-        path = folder / "config.json"
-    elif isinstance(cached := huggingface_hub.try_to_load_from_cache(str(model), "config.json"), str):
+        path = folder / name
+    elif isinstance(cached := huggingface_hub.try_to_load_from_cache(str(model), name), str):
         path = Path(cached)
     else:
         with _hub(str(model), _WITHOUT_A_DOWNLOAD):
-            path = Path(huggingface_hub.hf_hub_download(str(model), "config.json"))
+            path = Path(huggingface_hub.hf_hub_download(str(model), name))
     try:
-        return CheckpointInfo.from_config(json.loads(path.read_bytes()))
-    except (OSError, ValueError, AttributeError) as error:
+        return {**json.loads(path.read_bytes())}
+    except (OSError, ValueError, TypeError) as error:
         reason = first_line(error)
-        raise ModelError(f"{model} is not a checkpoint: cannot read its config.json ({reason})") from error
+        raise ModelError(f"{model} is not a checkpoint: cannot read its {name} ({reason})") from error
 
 
 def find_checkpoint(model: str | os.PathLike[str]) -> Path:

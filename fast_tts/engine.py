@@ -56,7 +56,7 @@ class FastTTS:
         device_id: int | str | None = None,
         *,
         dtype: str = "auto",
-        max_streams: int = EngineOptions.max_streams,
+        max_streams: int | None = None,
         max_seq_len: int = EngineOptions.max_seq_len,
         backend: str = "auto",
         quantize: str | None = None,

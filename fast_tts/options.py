@@ -10,6 +10,7 @@ from fast_tts.errors import InputError
 
 DEFAULT_MODEL = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 DEFAULT_SPEAKER = "Sohee"
+DEFAULT_STREAMS = 4
 DEFAULT_MAX_CHARS = 300
 DEFAULT_PREROLL_SEC = 0.3
 DEFAULT_STALL_SEC = 1.0
@@ -73,14 +74,15 @@ class GenerationOptions:
 class EngineOptions:
     """How a model is run, fixed when its decoding state is allocated."""
 
-    max_streams: int = 4
+    max_streams: int | None = None  # None is DEFAULT_STREAMS, or fewer if a GPU has too little free memory.
     max_seq_len: int = 2048
     backend: str = "auto"
     quantize: str | None = None
     threads: int | None = None
 
     def __post_init__(self) -> None:
-        check_number("max_streams", self.max_streams, int, 1, 256)
+        if self.max_streams is not None:
+            check_number("max_streams", self.max_streams, int, 1, 256)
         check_number("max_seq_len", self.max_seq_len, int, 16, 32768)
         if self.backend not in BACKENDS:
             raise InputError(f"backend must be one of {', '.join(BACKENDS)}, not {self.backend!r}")
@@ -88,6 +90,10 @@ class EngineOptions:
             raise InputError(f'quantize must be "int8" or None, not {self.quantize!r}')
         if self.threads is not None:
             check_number("threads", self.threads, int, 1, 1024)
+
+    @property
+    def slots(self) -> int:
+        return self.max_streams or DEFAULT_STREAMS
 
     def check_device(self, kind: str) -> None:
         if self.quantize and kind != "cpu":

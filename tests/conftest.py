@@ -2,6 +2,7 @@ import gc
 import os
 import sys
 from functools import cache
+from importlib import import_module
 
 import pytest
 import torch
@@ -20,7 +21,16 @@ from tests.support.replay import pretend_cuda
 
 
 def skip_outside_ci(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
+
+
+def import_or_skip(name):
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        skip_outside_ci(f'needs {error.name}; run: pip install -e ".[ci]"')
 
 
 def pytest_configure():
@@ -49,6 +59,7 @@ def quiet_environment(tmp_path_factory):
         patch.setenv("HF_ASSETS_CACHE", str(folder))
         patch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(folder))
         patch.setattr("platformdirs.user_data_path", lambda *_, **__: folder / "data")
+        patch.setattr("platformdirs.user_cache_path", lambda *_, **__: folder / "cache")
         patch.setenv("XDG_DATA_HOME", str(folder))
         patch.delenv("MODEL_PATH", raising=False)
         yield
@@ -95,7 +106,9 @@ def own_model(checkpoint):
 def captured(checkpoint, monkeypatch):
     """Models that take the GPU's path, on recorded graphs."""
 
-    def load(*which, max_streams=1, max_seq_len=128, backend="auto", expect="graphs", dtype="float32", **how):
+    def load(
+        *which, max_streams=1, max_seq_len=128, backend="graphs", expect="graphs", dtype="float32", **how
+    ):
         model = load_model(checkpoint(*which, **how), "cpu", dtype)
         monkeypatch.setattr(Download, "is_ready", lambda download: False)  # A card is behind the host.
         with monkeypatch.context() as patch:

@@ -8,13 +8,7 @@ import torch
 
 import bench_sdpa
 import profile_tts
-import tune_gpu
-from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.kernels.tuning import Tuning
-from fast_tts._patch.runtime import warmup
-from fast_tts.options import EngineOptions
 from fast_tts.testing import load_test
-from tests.support.replay import pretend_cuda
 
 TINY = ["--synthetic", "tiny", "--frames", "5", "--torch-device", "cpu"]
 
@@ -31,43 +25,7 @@ def test_an_engine_gets_a_process_of_its_own():
 
 def test_on_a_gpu_the_benchmark_times_each_backend():
     ours = [name for name in bench_sdpa.engines_for(torch.device("cuda")) if name.startswith("fast_tts")]
-    assert ours == ["fast_tts", "fast_tts --backend fused", "fast_tts --backend eager"]
-
-
-def test_the_sweep_keeps_each_gain_and_passes_over_noise_and_failures():
-    def measure(tuning, stage):
-        failed = float("inf") if tuning.vector_bytes == 8192 else 0
-        return 10 - tuning.overlap - (tuning.sampling_warps == 16) - 0.01 * (tuning.key_block == 32) + failed
-
-    assert tune_gpu.sweep(measure) == Tuning(overlap=True, sampling_warps=16)
-
-
-def test_the_tuning_command_from_sweep_to_table(capsys, monkeypatch, one_process):
-    with pytest.raises(SystemExit, match="needs a CUDA device"):
-        tune_gpu.main(["--torch-device", "cpu"])
-    pretend_cuda(monkeypatch)
-    small = {"max_streams": 1, "max_seq_len": 64}
-    stages = []
-    monkeypatch.setenv("TRITON_CACHE_DIR", "")
-    monkeypatch.setattr(warmup, "TUNING", None)
-    monkeypatch.setattr(warmup, "_fused_kernels", lambda runner, tuning: Kernels())
-    monkeypatch.setattr(warmup, "_capture", lambda *_: None)
-    monkeypatch.setattr(tune_gpu, "_SWEPT", EngineOptions(**small))
-    monkeypatch.setattr(tune_gpu, "_REPEATS", 1)
-    monkeypatch.setattr(
-        tune_gpu,
-        "sweep",
-        lambda measure: (
-            stages.extend(measure(Tuning(), s) for s in ("batch", "prefill", "codec")) or Tuning()
-        ),
-    )
-    parse = bench_sdpa.parse_arguments
-    monkeypatch.setattr(bench_sdpa, "parse_arguments", lambda argv: parse([*argv, "--frames=1", "--runs=1"]))
-    tune_gpu.tune(Namespace(torch_device="cpu", no_sweep=False), ("tiny", "tiny-wide"))
-    assert all(0 < ms < float("inf") for ms in stages)
-    table = capsys.readouterr().out
-    assert "| Path that ran | fused | fused; 1.7B: fused |" in table
-    assert "| 0.6B, against faster-qwen3-tts | 7x | not installed |" in table
+    assert ours == ["fast_tts", "fast_tts --backend graphs", "fast_tts --backend eager"]
 
 
 def test_the_benchmark_runs_both_engines_on_the_same_work(capsys, one_process):
@@ -97,7 +55,18 @@ def test_the_benchmark_of_streams(capsys, one_process):
     assert (rows[0][2], rows[0][4].partition(" of ")[2]) == ("1.00x", "6")
 
 
-def test_a_crowd_counts_audio_and_late_chunks_and_ends_on_an_error(monkeypatch):
+@pytest.mark.parametrize("http", [[], ["--http"]], ids=["library", "http"])
+def test_the_host_only_benchmark(capsys, one_process, http):
+    bench_sdpa.main(["--host-only", *http, "--streams", "3", "--runs", "2", "--json"])
+    rows = json.loads(capsys.readouterr().out)["engines"]
+    assert list(rows) == [f"host only{', HTTP' * len(http)}, {clients}" for clients in (1, 3)]
+    alone = next(iter(rows.values()))
+    assert alone["backend"] == "graphs"
+    assert alone["chunks"] >= 2 * 11  # Two requests of 64 frames: 1, 2, 4, seven times 8, and 1.
+    assert all(row["audio_per_second"] > 0 < row["first_audio_p50_ms"] for row in rows.values())
+
+
+def test_the_load_test_counts_audio_and_late_chunks_and_ends_on_an_error(monkeypatch):
     clock = Namespace(now=1.0)
     monkeypatch.setattr(load_test, "perf_counter", lambda: clock.now)
 

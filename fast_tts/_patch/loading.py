@@ -1,14 +1,22 @@
-"""A checkpoint, a device and a dtype to a stock model that is ready to stream."""
+"""Loads a checkpoint as a qwen-tts model that is ready to stream. torch is imported on first use."""
 
+import logging
 import os
 import platform
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fast_tts import _compat
 from fast_tts._patch import apply_patch
-from fast_tts.checkpoint import find_checkpoint, read_info
-from fast_tts.errors import InputError, ModelError, first_line
+from fast_tts.checkpoint import find_checkpoint, read_configs, read_info
+from fast_tts.errors import CompatibilityError, InputError, ModelError, first_line
 from fast_tts.options import DTYPES, EngineOptions
+
+if TYPE_CHECKING:
+    import torch
+
+    from fast_tts._patch.model.shapes import Shapes
+
+logger = logging.getLogger(__name__)
 
 
 def load_model(
@@ -17,23 +25,24 @@ def load_model(
     dtype: str = "auto",
     options: EngineOptions | None = None,
 ) -> Any:
-    """Everything that can be refused is, before the weights are downloaded or read."""
+    """All arguments are checked before the weights are downloaded or read."""
     _compat.check_versions()
     read_info(model_path)
-    apply_patch()
-    torch_device = choose_device(device)
-    torch_dtype = choose_dtype(dtype, torch_device)
-
+    torch_device, torch_dtype = choose_device_and_dtype(device, dtype)
     options = options or EngineOptions()
     options.check_device(torch_device.type)
 
-    from fast_tts._patch import weights
+    from fast_tts._patch import selftest, weights
 
-    # Always from a folder: by name, transformers asks the hub even when everything is cached.
-    folder = find_checkpoint(model_path)
+    # The self-test runs during the download, and has ended before the weights take the card's memory.
+    with selftest.running(lambda: read_shapes(model_path), torch_device, torch_dtype, options):
+        # Always from a folder: by name, transformers asks the hub even when everything is cached.
+        folder = find_checkpoint(model_path)
     try:
         if torch_device.type == "cpu":
             model = weights.load_on_cpu(folder, None if dtype == "auto" else torch_dtype, options.threads)
+        elif torch_device.type == "cuda":
+            model = weights.load_on_gpu(folder, torch_device, torch_dtype)
         else:
             model = weights.qwen_tts_model(folder, torch_device, torch_dtype)
     except Exception as error:
@@ -42,14 +51,26 @@ def load_model(
     return model
 
 
-def choose_device(name: str) -> Any:
+def read_shapes(model_path: str | os.PathLike[str]) -> "Shapes":
+    from fast_tts._patch.model.shapes import Shapes
+
+    return Shapes.of_configs(*read_configs(model_path))
+
+
+def choose_device_and_dtype(device: str, dtype: str) -> "tuple[torch.device, torch.dtype]":
+    apply_patch()  # It imports torch, after checking the installed versions.
+    chosen = choose_device(device)
+    return chosen, choose_dtype(dtype, chosen)
+
+
+def choose_device(name: str) -> "torch.device":
     import torch
 
+    from fast_tts._patch.cards import why_torch_cannot_run
+
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name == "auto":
-        name = next(kind for kind, present in available.items() if present)
     try:
-        device = torch.device(name)
+        device = torch.device(next(filter(available.get, available)) if name == "auto" else name)
     except (RuntimeError, TypeError):
         device = None
     if device is None or device.type not in available:
@@ -58,13 +79,20 @@ def choose_device(name: str) -> Any:
         raise InputError(f"torch {torch.__version__} finds no {device.type} device here; use auto or cpu")
     if device.type != "cuda":
         return torch.device(device.type)
+
     index = torch.cuda.current_device() if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise InputError(f"there is no {device}; the last GPU is cuda:{torch.cuda.device_count() - 1}")
-    return torch.device("cuda", index)
+    device = torch.device("cuda", index)
+    if reason := why_torch_cannot_run(device):
+        if name != "auto":
+            raise CompatibilityError(reason)
+        logger.warning("using the CPU, because %s", reason)
+        return torch.device("cpu")
+    return device
 
 
-def choose_dtype(name: Any, device: Any) -> Any:
+def choose_dtype(name: object, device: "torch.device") -> "torch.dtype":
     import torch
 
     name = str(name).removeprefix("torch.")
@@ -87,7 +115,7 @@ def _restore_qwen_pattern(tokenizer: Any) -> None:
     tokenizer.backend_tokenizer.pre_tokenizer[0] = pre_tokenizers.Split(Regex(PRETOKENIZE_REGEX), "isolated")
 
 
-def describe_device(device: Any) -> str:
+def describe_device(device: "torch.device") -> str:
     import torch
 
     if device.type != "cuda":
@@ -96,16 +124,13 @@ def describe_device(device: Any) -> str:
     return f"{device} ({card.name}, {card.total_memory / 1e9:.0f} GB, capability {card.major}.{card.minor})"
 
 
-def default_streams(model_path: str, device: str, dtype: str, options: EngineOptions) -> int:
-    _compat.check_versions()
-    apply_patch()
+def streams_for(
+    model_path: str, device: "torch.device", dtype: "torch.dtype", max_seq_len: int, most: int
+) -> int:
+    """How many slots will fit, up to `most`, beside weights that are not loaded yet."""
     from fast_tts._patch.runtime.memory import streams_that_fit
 
-    chosen = choose_device(device)
-    options.check_device(chosen.type)
-    return streams_that_fit(
-        find_checkpoint(model_path), chosen, choose_dtype(dtype, chosen), options.max_seq_len
-    )
+    return streams_that_fit(read_shapes(model_path), device, dtype, max_seq_len, most, is_loaded=False)
 
 
 def local_gpus() -> int:

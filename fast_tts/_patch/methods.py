@@ -44,7 +44,7 @@ class AudioStream:
 def prepare_streaming(
     self: Any,
     *,
-    max_streams: int = EngineOptions.max_streams,
+    max_streams: int | None = None,
     max_seq_len: int = EngineOptions.max_seq_len,
     backend: str = "auto",
     quantize: str | None = None,

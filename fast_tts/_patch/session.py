@@ -4,13 +4,17 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from fast_tts import _compat
+from fast_tts._patch import selftest
 from fast_tts._patch.model.prompt import PromptBuilder, PromptOptions
+from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.reference import encode_voice, read_clone_prompt
 from fast_tts._patch.runtime.handle import Handle
 from fast_tts._patch.runtime.loop import StepLoop
+from fast_tts._patch.runtime.memory import streams_that_fit
 from fast_tts._patch.runtime.request import Request, RequestBuilder
 from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.errors import ModelError
@@ -30,7 +34,8 @@ class _Shared:
         self.options = EngineOptions()
         self.lock = threading.Lock()
         self.loop: StepLoop | None = None
-        self.weights_at = self.process = 0
+        self.started_with: tuple[EngineOptions, int] | None = None  # And the weights' address.
+        self.process = 0
 
     def close(self) -> None:
         loop, self.loop = self.loop, None
@@ -59,6 +64,10 @@ class Session:
         return self.model.model.talker.codec_head.weight.device.type
 
     @property
+    def slots(self) -> int:
+        return self.loop().options.slots
+
+    @property
     def busy_slots(self) -> int:
         return len(self.loop().scheduler.jobs)
 
@@ -78,10 +87,11 @@ class Session:
             raise ModelError("the model was prepared before this process forked; load it after the fork")
         with shared.lock:
             options, weights_at = options or shared.options, stock.talker.codec_head.weight.data_ptr()
-            if shared.loop is None or (shared.loop.options, shared.weights_at) != (options, weights_at):
+            if shared.loop is None or shared.started_with != (options, weights_at):
                 shared.close()
-                shared.loop = StepLoop(stock, options)
-                shared.options, shared.weights_at, shared.process = options, weights_at, os.getpid()
+                shared.loop = _start_loop(stock, options)
+                shared.options, shared.started_with = options, (options, weights_at)
+                shared.process = os.getpid()
             return shared.loop
 
     def prompt_options(
@@ -122,3 +132,13 @@ class Session:
             )
 
         return Handle(self.loop(), request, extend, self.model)
+
+
+def _start_loop(stock: Any, options: EngineOptions) -> StepLoop:
+    shapes, weight = Shapes.of_model(stock), stock.talker.codec_head.weight
+    if weight.is_cuda and options.max_streams is None:
+        slots = streams_that_fit(
+            shapes, weight.device, weight.dtype, options.max_seq_len, options.slots, is_loaded=True
+        )
+        options = replace(options, max_streams=slots)
+    return StepLoop(stock, options, selftest.choose_plan(shapes, weight.device, weight.dtype, options))

@@ -10,6 +10,7 @@ from fast_tts.cli.arguments import (
     parse_arguments,
     parse_doctor_arguments,
     parse_serve_arguments,
+    parse_tune_arguments,
     parse_voices_arguments,
 )
 from fast_tts.errors import FastTTSError, InputError
@@ -55,6 +56,11 @@ def _run(argv: list[str]) -> int:
         from fast_tts.cli import voices
 
         return voices.run(arguments)
+
+    if argv[:1] == ["tune"] and (tune_arguments := parse_tune_arguments(argv[1:])):
+        from fast_tts.cli import tune
+
+        return tune.run(tune_arguments)
 
     arguments = parse_arguments(argv)
     from fast_tts.cli import lists, speak, voices

@@ -47,11 +47,22 @@ def parse_doctor_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("--json", action="store_true", help="print the report as JSON")
     add("--transcribe", action="store_true", help="also check the words, with Whisper (a 290 MB download)")
+    add("--retest", action="store_true", help="on a GPU, repeat the self-test of the fused kernels")
     add("--text", help="what to say (default: three short sentences)")
     add("--device", metavar="OUTPUT", help="an audio output that must work, by index or name")
     _add_model(parser)
     _add_voice(parser)
     return parser.parse_args(argv)
+
+
+def parse_tune_arguments(argv: Sequence[str]) -> argparse.Namespace | None:
+    """None if there are other words or flags, as in `fast-tts tune the radio`. That is a text to speak."""
+    description = "Find the fastest settings of the fused kernels on this GPU, within five minutes."
+    parser = _Parser(prog="fast-tts tune", description=description, allow_abbrev=False)
+    parser.add_argument("--max-streams", type=int, metavar="N", help="the batch to tune for (default: 16)")
+    _add_model(parser, with_backend=False)
+    arguments, others = parser.parse_known_args(argv)
+    return None if others else arguments
 
 
 def parse_serve_arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -125,7 +136,7 @@ def voice_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return options
 
 
-def engine_options(arguments: argparse.Namespace, streams: int = 1) -> dict[str, Any]:
+def engine_options(arguments: argparse.Namespace, streams: int | None = 1) -> dict[str, Any]:
     """The flags that are keywords of `FastTTS` itself, checked."""
     engine = EngineOptions(
         streams, arguments.max_seq_len, arguments.backend, arguments.quantize, arguments.threads
@@ -145,7 +156,8 @@ def _parser() -> argparse.ArgumentParser:
         prog="fast-tts",
         usage="%(prog)s [options] [TEXT ...]\n"
         "       %(prog)s voices add | list | remove\n"
-        "       %(prog)s serve [options]\n       %(prog)s doctor [options]",
+        "       %(prog)s serve [options]\n       %(prog)s doctor [options]\n"
+        "       %(prog)s tune [options]",
         description="Speak text with Qwen3-TTS, from its first frame. With no text, read stdin as it comes.",
         epilog="To check an installation or a model: fast-tts doctor --help",
         allow_abbrev=False,
@@ -194,7 +206,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_model(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser, with_backend: bool = True) -> None:
     add = parser.add_argument_group("model").add_argument
     add(
         "--model",
@@ -208,9 +220,10 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         choices=DTYPES,
         help="of the weights; auto is bfloat16 where that is faster",
     )
-    add("--backend", default="auto", choices=BACKENDS, help="how a GPU runs the model; auto is graphs")
-    add("--quantize", choices=["int8"], help="faster on a CPU, with slightly different speech")
-    add("--threads", type=int, metavar="N", help="CPU threads (default: one for each core)")
+    if with_backend:
+        add("--backend", default="auto", choices=BACKENDS, help="on a GPU; auto is the fastest that works")
+        add("--quantize", choices=["int8"], help="faster on a CPU, with slightly different speech")
+        add("--threads", type=int, metavar="N", help="CPU threads (default: one for each core)")
     add(
         "--max-seq-len",
         type=int,

@@ -12,6 +12,7 @@ from fast_tts.cli.voices import choose_model
 from fast_tts.doctor import setup
 from fast_tts.doctor.report import Finding, attempt
 from fast_tts.engine import FastTTS
+from fast_tts.options import EngineOptions
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -42,6 +43,18 @@ def _examine(arguments: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
         return
 
     from fast_tts.doctor.model_checks import ModelChecks  # Only now is torch known to import.
+    from fast_tts.doctor.self_test import check_self_test
+
+    device = finding.values["device"]
+
+    def self_test() -> Finding:
+        options = EngineOptions(max_seq_len=arguments.max_seq_len)
+        return check_self_test(choose_model(arguments), device, arguments.dtype, options, arguments.retest)
+
+    fused_is_safe = True
+    if finding.values["has_graphs"]:
+        yield "self-test", (finding := attempt(self_test))
+        fused_is_safe = "fused" in finding.values.get("frame_ms", ())
 
     loaded = []
     with ExitStack() as cleanup:
@@ -49,10 +62,10 @@ def _examine(arguments: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
         def load() -> Finding:
             arguments.model = choose_model(arguments)
             settings = engine_options(arguments)
-            tts = cleanup.enter_context(FastTTS(arguments.model, arguments.torch_device, **settings))
+            tts = cleanup.enter_context(FastTTS(arguments.model, device, **settings))
             loaded.append(ModelChecks(tts, arguments.text, **voice_options(arguments)))
             return Finding("ok", f"{arguments.model} loads", values={"model": arguments.model})
 
         yield "model", attempt(load)
         for model_checks in loaded:
-            yield from model_checks.findings(arguments.transcribe)
+            yield from model_checks.findings(arguments.transcribe, fused_is_safe)

@@ -21,7 +21,7 @@ from fast_tts.cli.voices import choose_model
 from fast_tts.demo import DEMO
 from fast_tts.engine import FastTTS
 from fast_tts.errors import AudioDeviceError, InputError
-from fast_tts.options import DEFAULT_MAX_CHARS, DEFAULT_SPEAKER, EngineOptions, check_number
+from fast_tts.options import DEFAULT_MAX_CHARS, DEFAULT_SPEAKER, check_number
 from fast_tts.output.files import OutputFiles
 from fast_tts.output.resume import ResumeFile, resume_path
 from fast_tts.pipeline.request import SynthesisRequest, Text, make_synthesis_request
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
             logger.warning("writing %s without playing it: %s", _name(output), error)
 
     is_long = not isinstance(text, str) or len(text) > _SHORT_TEXT
-    streams = EngineOptions.max_streams if is_long and isinstance(output, Path) and not play else 1
+    streams = None if is_long and isinstance(output, Path) and not play else 1
     with FastTTS(
         model, arguments.torch_device, device_id=device, **engine_options(arguments, streams)
     ) as tts:

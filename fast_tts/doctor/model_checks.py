@@ -29,7 +29,7 @@ _WHY = {
 }
 _WHY_NOT_FASTER = {"graphs": "the fused kernels failed", "eager": "the CUDA graphs failed"}
 _SLOWER_PATH = (
-    "speech is right but slower; the warning on stderr gives the cause, and a newer torch may mend it"
+    "speech is right but slower; the warning on stderr gives the cause, and a newer torch may fix it"
 )
 _FRAMES_DECODED = 100  # Past the codec's window, if the text lasts that long.
 
@@ -56,7 +56,7 @@ class ModelChecks:
             tts.session, self._request.voice, self._request.instruct, self._request.language
         )
 
-    def findings(self, with_whisper: bool) -> Iterator[tuple[str, Finding]]:
+    def findings(self, with_whisper: bool, with_fused: bool = True) -> Iterator[tuple[str, Finding]]:
         checks: dict[str, Callable[[], Finding]] = {
             "path": self._path,
             "codes": self._codes,
@@ -71,8 +71,8 @@ class ModelChecks:
         checks["speed"] = lambda: speech.check_speed(*self._spoken)
         if with_whisper:
             checks["words"] = self._words
-        if self._inspector.has_backends:  # Last, since a faulty kernel would take the GPU with it.
-            checks["backends"] = self._backends
+        if self._inspector.has_backends:
+            checks["backends"] = partial(self._backends, with_fused)
         for name, check in checks.items():
             yield name, attempt(check)
 
@@ -89,10 +89,11 @@ class ModelChecks:
             why = _WHY_NOT_FASTER[backend] if fell_back else _WHY[backend]
         return judge(not fell_back, f"{backend}, because {why}", _SLOWER_PATH, "warn", backend=backend)
 
-    def _backends(self) -> Finding:
+    def _backends(self, with_fused: bool) -> Finding:
         times = {
             backend: self._inspector.frame_ms(backend, self._utterance, _FRAMES_TIMED)
             for backend in ("eager", "graphs", "fused")
+            if with_fused or backend != "fused"  # One that failed the self-test could crash this process.
         }
         parts = (f"{name} {'did not run' if ms is None else f'{ms:.1f} ms'}" for name, ms in times.items())
         summary = f"a frame with the codec: {', '.join(parts)}"

@@ -2,13 +2,14 @@
 
 import platform
 import shutil
+from typing import Any
 
 from fast_tts import __version__, _compat, apply_patch
 from fast_tts._patch.loading import choose_device, choose_dtype, describe_device
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.devices import choose_format, list_outputs
 from fast_tts.doctor.report import Finding, Status, judge
-from fast_tts.errors import AudioDeviceError, CompatibilityError
+from fast_tts.errors import AudioDeviceError, CompatibilityError, InputError
 
 
 def check_versions() -> Finding:
@@ -25,18 +26,24 @@ def check_versions() -> Finding:
 
 
 def check_device(name: str, dtype_name: str) -> Finding:
+    from fast_tts._patch.runtime import graphs  # Late, because it imports torch.
+
     device = choose_device(name)
     dtype = str(choose_dtype(dtype_name, device)).removeprefix("torch.")
-    gpu_is_unused = name == "auto" and device.type != "cuda" and shutil.which("nvidia-smi") is not None
-    advice = "there is an NVIDIA driver, but torch finds no GPU; install a CUDA build of torch"
-    return judge(
-        not gpu_is_unused,
-        f"{describe_device(device)}, {dtype}",
-        advice,
-        "warn",
-        device=str(device),
-        dtype=dtype,
-    )
+    values: dict[str, Any] = {"device": str(device), "dtype": dtype, "has_graphs": graphs.can_capture(device)}
+    advice = _why_no_gpu() if name == "auto" and device.type != "cuda" else ""
+    return judge(not advice, f"{describe_device(device)}, {dtype}", advice, "warn", **values)
+
+
+def _why_no_gpu() -> str:
+    try:
+        choose_device("cuda")
+    except CompatibilityError as error:
+        return str(error)
+    except InputError:
+        if shutil.which("nvidia-smi"):
+            return "there is an NVIDIA driver, but torch finds no GPU; install a CUDA build of torch"
+    return ""
 
 
 def check_outputs(device_id: int | str | None) -> Finding:

@@ -21,7 +21,7 @@ class BatchProducer(Producer):
 
     def __init__(self, session: "Session", request: SynthesisRequest, first_index: int = 0) -> None:
         super().__init__(session, request, first_index)
-        self._width = session.options.max_streams
+        self._width = session.slots
         self.queue = Channel(2 * self._width)
         self._awaited: SegmentGenerator | None = None
 

@@ -15,13 +15,12 @@ from fast_tts.errors import InputError
 from fast_tts.options import check_number
 from fast_tts.server.app import create_app
 from fast_tts.server.garbage import freeze_loaded_objects
-from fast_tts.server.service import Service
+from fast_tts.server.service import MOST_GPU_STREAMS, Service
 from fast_tts.server.settings import Settings
 
 __all__ = ["build"]
 
 _LISTS = ("allow_host", "ref_audio_host")
-_MOST_STREAMS = 64  # that a replica chooses by itself
 _DRAIN_SEC = 300
 
 
@@ -50,7 +49,7 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
         return app
 
     # Ray's default of five would cap the batch. An open WebSocket counts as a request there.
-    capacity = (settings.max_streams or _MOST_STREAMS) + settings.max_queue
+    capacity = (settings.max_streams or MOST_GPU_STREAMS) + settings.max_queue
     deployment = serve.deployment(
         serve.ingress(load)(),
         name="fast_tts",

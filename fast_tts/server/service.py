@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fast_tts._patch.loading import default_streams
+from fast_tts._patch.loading import choose_device_and_dtype, streams_for
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, read_info
 from fast_tts.engine import FastTTS
@@ -28,6 +28,8 @@ from fast_tts.server.voices import Voices
 from fast_tts.text.checks import check_speakable, check_string
 from fast_tts.voices.voice import make_clone
 
+MOST_GPU_STREAMS = 64  # By default.
+_MOST_CPU_STREAMS = 8  # More gain nothing, because arithmetic is then the limit.
 _KINDS: dict[TaskType, str] = {"CustomVoice": CUSTOM_VOICE, "Base": BASE, "VoiceDesign": VOICE_DESIGN}
 
 
@@ -56,9 +58,13 @@ class Service:
     def load(self) -> None:
         """Whoever calls it makes the state "ready"."""
         settings = self.settings
-        model, device, dtype = settings.model, settings.torch_device, settings.dtype
-        self.streams = settings.max_streams or default_streams(model, device, dtype, settings.engine(1))
-        self.tts = FastTTS(model, device, dtype=dtype, **asdict(settings.engine(self.streams)))
+        device, dtype = choose_device_and_dtype(settings.torch_device, settings.dtype)
+        most = MOST_GPU_STREAMS if device.type == "cuda" else _MOST_CPU_STREAMS
+        self.streams = settings.max_streams or streams_for(
+            settings.model, device, dtype, settings.max_seq_len, most
+        )
+        engine = asdict(settings.engine(self.streams))
+        self.tts = FastTTS(settings.model, str(device), dtype=settings.dtype, **engine)
         self._warm_up()
         self.metrics.slots.set(self.streams)
         self.metrics.busy_slots.set_function(lambda: self.tts.session.busy_slots)

@@ -31,7 +31,7 @@ class Settings:
     timeout_sec: float = 60
 
     def __post_init__(self) -> None:
-        self.engine(1 if self.max_streams is None else self.max_streams)
+        self.engine(self.max_streams)
         check_number("max_text_chars", self.max_text_chars, int, 1)
         check_number("max_upload_mb", self.max_upload_mb, float, 0.01)
         check_number("max_queue", self.max_queue, int, 0)
@@ -47,5 +47,5 @@ class Settings:
     def max_upload_bytes(self) -> int:
         return round(self.max_upload_mb * 1e6)
 
-    def engine(self, streams: int) -> EngineOptions:
+    def engine(self, streams: int | None) -> EngineOptions:
         return EngineOptions(streams, self.max_seq_len, self.backend, self.quantize, self.threads)

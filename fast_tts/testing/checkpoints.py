@@ -1,20 +1,16 @@
-"""Writing a checkpoint of random weights, in the published layout.
-
-Stock's initialisers leave codebooks at zero, norms at one and layer scales near zero, which would
-hide most mistakes. So every tensor is drawn here, at a scale that keeps the signal alive.
-"""
+"""Writes a checkpoint of random weights, in the published layout."""
 
 import json
-import math
 import os
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from fast_tts import _compat
+from fast_tts._patch.diagnostics.random_weights import random_weights
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.checkpoint import CUSTOM_VOICE
 from fast_tts.errors import InputError
@@ -22,9 +18,7 @@ from fast_tts.testing import configs
 from fast_tts.testing.tokenizer import PUBLISHED_VOCABULARY, write_tokenizer
 
 _PEAK = 0.4  # Clear of the codec's final clamp, which would hide differences.
-_STOP_GAIN = (
-    2.5  # The stop token's scores spread this much wider than a code's, so that it wins now and then.
-)
+_STOP_GAIN = 2.5  # The stop token's scores vary this much more than a code's, so that it sometimes wins.
 
 
 def make_checkpoint(
@@ -97,31 +91,6 @@ def _write_codec(folder: Path, config: dict[str, Any], generator: torch.Generato
         for parameter in last.parameters():  # These share their memory with `weights`.
             parameter.mul_(_PEAK / peaks[0])
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-
-
-def random_weights(model: nn.Module, generator: torch.Generator, dtype: torch.dtype) -> dict[str, Tensor]:
-    weights = {}
-    for name, tensor in model.state_dict().items():
-        mean, spread = _distribution(name, model.get_submodule(name.rpartition(".")[0]), tensor.shape)
-        weights[name] = torch.empty(tensor.shape).normal_(mean, spread, generator=generator).to(dtype)
-    return weights
-
-
-def _distribution(name: str, owner: nn.Module, shape: torch.Size) -> tuple[float, float]:
-    leaf = name.rpartition(".")[2]
-    if leaf in ("bias", "alpha", "beta"):
-        return 0.0, 0.1
-    if leaf in ("scale", "gamma"):
-        return 0.5, 0.1
-    if len(shape) == 1:  # Norms, and the codebooks' usage counts.
-        return 1.0, 0.1
-    if isinstance(owner, nn.Embedding) or leaf != "weight":
-        return 0.0, 0.5
-    if isinstance(owner, nn.ConvTranspose1d):
-        return 0.0, 1 / math.sqrt(shape[0] * shape[2] / owner.stride[0])
-    # Heads are sharp, as trained ones are. The vocoder's residual branches would otherwise amplify rounding.
-    gain = 2.0 if "_head" in name else 0.3 if ".conv2." in name else 1.0
-    return 0.0, gain / math.sqrt(shape[1:].numel())
 
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:

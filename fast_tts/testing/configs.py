@@ -1,5 +1,6 @@
 """The configs of synthetic checkpoints. The full sizes have the published shapes and token ids."""
 
+from collections import defaultdict
 from typing import Any
 
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN
@@ -121,3 +122,8 @@ def codec_config(size: str) -> dict[str, Any]:
         "decoder_config": decoder,
         "encoder_config": encoder,
     }
+
+
+def synthetic_configs(size: str, kind: str = CUSTOM_VOICE) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The model's and the codec's config, for a use that needs no tokenizer."""
+    return model_config(kind, size, defaultdict(int, padding=0)), codec_config(size)

@@ -6,11 +6,12 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
+from fast_tts._patch.diagnostics.random_weights import random_weights
 from fast_tts.checkpoint import BASE
 from fast_tts.demo import DEMO_FILES
 from fast_tts.demo.build import demo_folder, write_demo
 from fast_tts.testing import configs
-from fast_tts.testing.checkpoints import random_weights, start_model
+from fast_tts.testing.checkpoints import start_model
 
 __all__ = ["demo_folder", "make_base_twin"]
 

@@ -1,23 +1,20 @@
 """What the measuring scripts share."""
 
 import argparse
-import json
 import os
 import tempfile
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 
-from fast_tts.checkpoint import CUSTOM_VOICE, find_checkpoint
+from fast_tts.checkpoint import find_checkpoint, read_configs
 from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, DTYPES, GenerationOptions
 from fast_tts.testing.checkpoints import make_checkpoint
-from fast_tts.testing.configs import SIZES, codec_config, model_config
+from fast_tts.testing.configs import SIZES, synthetic_configs
 from fast_tts.testing.tokenizer import SAMPLE_TEXT
 
 FRAME_MS = 80
@@ -40,6 +37,9 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--torch-device", default="auto")
     parser.add_argument("--dtype", default="auto", choices=DTYPES)
     parser.add_argument("--threads", type=int, help="CPU threads")
+    parser.add_argument(
+        "--lock", metavar="FILE", help="load at once, but time only while holding this file's lock"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     return parser
 
@@ -53,15 +53,14 @@ def checkpoint_folder(arguments: argparse.Namespace) -> Iterator[Path]:
         yield make_checkpoint(folder, size=arguments.synthetic, stops=False)
 
 
+def turn_to_time(arguments: argparse.Namespace) -> AbstractContextManager[object]:
+    """With `--lock`, several measurements can load side by side, and then time one at a time."""
+    return FileLock(arguments.lock) if arguments.lock else nullcontext()
+
+
 def checkpoint_configs(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     """The model's and the codec's."""
-    if size := arguments.synthetic:
-        return model_config(CUSTOM_VOICE, size, defaultdict(int, padding=0)), codec_config(size)
-    folder = find_checkpoint(arguments.model)
-    model, codec = (
-        json.loads((part / "config.json").read_bytes()) for part in (folder, folder / "speech_tokenizer")
-    )
-    return model, codec
+    return synthetic_configs(arguments.synthetic) if arguments.synthetic else read_configs(arguments.model)
 
 
 def conditions(arguments: argparse.Namespace, device: str, dtype: torch.dtype) -> dict[str, Any]:
@@ -72,17 +71,3 @@ def conditions(arguments: argparse.Namespace, device: str, dtype: torch.dtype) -
         "torch": torch.__version__,
         "chunk_size": arguments.chunk_size,
     }
-
-
-def timed_ms(device: torch.device, function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    """How long a call and its work on the device take, and what it returned."""
-    synchronize = (
-        torch.mps.synchronize
-        if device.type == "mps"
-        else partial(getattr(torch, device.type).synchronize, device)
-    )
-    synchronize()
-    started = time.perf_counter()
-    returned = function(*arguments)
-    synchronize()
-    return 1000 * (time.perf_counter() - started), returned

@@ -1,15 +1,21 @@
 """Which path runs, and how one that fails yields to the next. Plain kernels stand in for the fused ones."""
 
+import re
 import sys
+from importlib import metadata
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from fast_tts import FastTTS, InputError
+from fast_tts._patch import cards
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.runtime import warmup
+from fast_tts._patch.selftest import choose_plan
 from fast_tts.cli import main
 from fast_tts.doctor.model_checks import ModelChecks
+from fast_tts.options import EngineOptions
 from tests.support.replay import RecordedGraph, pretend_cuda
 from tests.support.speech import joined, snr_db, speak
 
@@ -17,8 +23,9 @@ from tests.support.speech import joined, snr_db, speak
 @pytest.fixture
 def as_fused(monkeypatch):
     def use(**faults):
+        monkeypatch.setattr(cards, "has_triton", lambda: True)
         kernels = type("Faulty", (Kernels,), faults)()
-        monkeypatch.setattr(warmup, "_fused_kernels", lambda runner, tuning: kernels)
+        monkeypatch.setattr(warmup, "fused_kernels", lambda runner, tuning: kernels)
 
     return use
 
@@ -37,12 +44,6 @@ def falls_back(captured, model, caplog):
     return check
 
 
-def test_auto_does_not_run_kernels_that_no_card_has_run(captured, monkeypatch, caplog):
-    monkeypatch.delattr(warmup, "_fused_kernels")
-    captured(max_seq_len=32, expect="graphs")
-    assert not caplog.messages
-
-
 def test_eager_captures_nothing(captured, model):
     before = RecordedGraph.replays
     eager = captured(backend="eager", expect="eager")
@@ -50,11 +51,35 @@ def test_eager_captures_nothing(captured, model):
     assert RecordedGraph.replays == before
 
 
-def test_without_triton(falls_back, monkeypatch):
-    monkeypatch.setitem(sys.modules, "triton", None)
-    for name in [name for name in sys.modules if name.startswith("fast_tts._patch.kernels.fused")]:
-        monkeypatch.delitem(sys.modules, name)
-    falls_back("triton")
+@pytest.mark.parametrize("backend", ["auto", "fused"])
+@pytest.mark.parametrize(
+    ("platform", "version", "command"),
+    [
+        ("win32", "2.6.0+cu126", 'pip install "triton-windows==3.2.*"'),
+        ("win32", "2.11.0", 'pip install "triton-windows==3.6.*"'),
+        ("win32", "2.99.0", "pip install -U triton-windows"),
+        ("linux", "2.5.1", 'pip install "triton==3.1.*"'),
+    ],
+)
+def test_without_triton_the_warning_has_the_command_for_this_torch(
+    monkeypatch, caplog, backend, platform, version, command
+):
+    pretend_cuda(monkeypatch)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "triton", None)
+        patch.setattr(cards, "sys", SimpleNamespace(platform=platform))
+        patch.setattr(torch, "__version__", version)
+        plan = choose_plan(None, torch.device("cuda"), torch.bfloat16, EngineOptions(backend=backend))
+    (message,) = caplog.messages
+    assert (plan.backend, message.partition("; run: ")[2]) == ("graphs", command)
+
+
+def test_the_table_of_tritons_agrees_with_the_installed_torch():
+    pins = [each for each in metadata.requires("torch") if each.startswith("triton")]
+    if pins and "-U" not in (command := cards.triton_install_command()):
+        assert re.search(r"3\.\d+", pins[0])[0] == re.search(r"3\.\d+", command)[0]
+    else:
+        assert "triton" in cards.triton_install_command()
 
 
 def test_a_kernel_that_does_not_compile(falls_back, as_fused):
@@ -96,11 +121,12 @@ def test_a_kernel_that_does_not_match(falls_back, as_fused, name, fault):
     falls_back(f"differ from the plain ones in {name})", max_streams=3 if name == "norm_gated" else 1)
 
 
-def test_a_card_that_is_too_old(own_model, monkeypatch, caplog):
+@pytest.mark.parametrize(("backend", "warnings"), [("fused", 1), ("auto", 0)])
+def test_a_card_that_is_too_old(own_model, monkeypatch, caplog, backend, warnings):
     pretend_cuda(monkeypatch)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
-    assert own_model.prepare_streaming(max_streams=1, max_seq_len=32, backend="fused") == "graphs"
-    assert "capability 8.0" in caplog.text
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (6, 1))
+    assert own_model.prepare_streaming(max_streams=1, max_seq_len=32, backend=backend) == "graphs"
+    assert caplog.text.count("capability 7.0") == warnings
 
 
 def test_a_cpu_says_that_it_runs_eagerly(tmp_path, capsys):
@@ -135,7 +161,7 @@ def test_the_doctor_times_each_backend(checkpoint, monkeypatch, as_fused, works)
     monkeypatch.setattr(warmup, "_capture", lambda *_: None)
     as_fused(**{} if works else {"attend": attend_and_forget})
     model_checks = ModelChecks(FastTTS(checkpoint(), "cpu", max_streams=1, max_seq_len=64, backend="fused"))
-    path, backends = model_checks._path(), model_checks._backends()
+    path, backends = model_checks._path(), model_checks._backends(with_fused=True)
     assert path.status == backends.status == ("ok" if works else "warn")
     assert path.summary.startswith("fused, because" if works else "graphs, because the fused kernels failed")
     timed = [name for name, ms in backends.values["frame_ms"].items() if ms]

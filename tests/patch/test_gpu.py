@@ -6,11 +6,13 @@ from importlib.util import find_spec
 import pytest
 import torch
 
+from fast_tts import FastTTS
 from fast_tts._patch.diagnostics.inspection import Inspector
 from fast_tts._patch.loading import load_model
 from fast_tts._patch.runtime import graphs
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.session import Session
+from fast_tts.options import EngineOptions
 from tests.support.speech import GREEDY, TEXT, clip, joined, one_pass, snr_db, speak, stock_codes
 
 pytestmark = pytest.mark.gpu
@@ -24,7 +26,7 @@ def without_tf32(monkeypatch):
 @pytest.fixture(params=["graphs", "fused"])
 def on_gpu(request):
     def load(folder, dtype="float32", device="cuda", **options):
-        model = load_model(folder, device, dtype)
+        model = load_model(folder, device, dtype, EngineOptions(backend=request.param))
         assert model.prepare_streaming(backend=request.param, **options) == request.param
         return model
 
@@ -85,8 +87,8 @@ def test_queueing_work_never_waits_for_the_card(on_gpu, checkpoint, monkeypatch)
 def test_a_failed_capture_leaves_the_gpu_usable(checkpoint, model, monkeypatch, caplog):
     run = graphs.StepGraph._run
     monkeypatch.setattr(graphs.StepGraph, "_run", lambda *a: (run(*a), torch.ones(1, device="cuda").item()))
-    fallen_back = load_model(checkpoint(), "cuda", "float32")
-    assert fallen_back.prepare_streaming() == "eager"
+    fallen_back = load_model(checkpoint(), "cuda", "float32", EngineOptions(backend="graphs"))
+    assert fallen_back.prepare_streaming(backend="graphs") == "eager"
     assert snr_db(joined(speak(model, seed=1)), joined(speak(fallen_back, seed=1))) > 80
     assert caplog.text.count("CUDA graphs failed") == 1
     torch.cuda.empty_cache()
@@ -116,7 +118,14 @@ def test_full_size_in_the_default_dtype(on_gpu, checkpoint, made_codes):
     folder = checkpoint(size="0.6B")
     model = on_gpu(folder, "auto")
     audio = joined(speak(model, frames=300, seed=1))
-    assert snr_db(one_pass(load_model(folder, "cuda", "float32"), made_codes[-1]), audio) > 80
+    least_db = 45 if Session(model).loop().runner.kernels.uses_tf32 else 80
+    assert snr_db(one_pass(load_model(folder, "cpu", "float32"), made_codes[-1]), audio) > least_db
     assert snr_db(audio, joined(speak(model, frames=300, seed=1))) > 80  # A race would show here.
     agreement = Inspector(Session(model), "sohee", None, "auto").agreement(TEXT, 12)
     assert agreement.shortfall < 0.1
+
+
+def test_by_default_the_self_test_passes_and_the_fused_kernels_run(checkpoint, caplog):
+    with FastTTS(checkpoint(size="0.6B"), "cuda") as tts:
+        assert (tts.backend, caplog.messages) == ("fused", [])
+        assert tts.synthesize(TEXT, max_new_tokens=9, skip_guards="all").duration > 0.6

@@ -82,7 +82,7 @@ def test_the_next_frames_are_always_queued_before_the_host_waits_for_the_card(ca
 
 
 def test_admitting_a_request_is_one_upload_and_one_replay(captured, monkeypatch):
-    from fast_tts._patch.diagnostics.meta_device import LaunchCounter
+    from fast_tts._patch.diagnostics.without_checkpoint import LaunchCounter
 
     model = captured(max_streams=2)
     runner = Session(model).loop().runner
@@ -155,7 +155,7 @@ def test_nan_in_pending_audio_is_an_error(captured):
 def test_the_codec_is_captured_apart_from_the_steps_that_run_beside_it(own_model, monkeypatch):
     cuda = pretend_cuda(monkeypatch)
     streams = cuda.Stream.side_effect = [Mock(), Mock()]
-    own_model.prepare_streaming(max_streams=1, max_seq_len=32)
+    own_model.prepare_streaming(max_streams=1, max_seq_len=32, backend="graphs")
     assert cuda.graph_pool_handle.call_count == 2
     assert Session(own_model).loop().runner.decoder.stream is streams[1]
 

@@ -4,19 +4,22 @@ import pytest
 import torch
 from transformers import Qwen2Tokenizer
 
-from fast_tts import InputError, ModelError
+from fast_tts import CompatibilityError, InputError, ModelError
 from fast_tts._patch.loading import choose_device, choose_dtype, load_model
 from fast_tts._patch.session import Session
+from fast_tts.doctor.setup import check_device
 from fast_tts.testing.tokenizer import PUBLISHED_VOCABULARY, write_tokenizer
 
 
 @pytest.fixture
 def machine(monkeypatch):
-    def pretend(gpus=0, mps=False, capability=(9, 0)):
+    def pretend(gpus=0, mps=False, capability=(9, 0), builds="sm_75 sm_80 sm_90"):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", builds.split)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Pretend GPU")
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
 
     return pretend
@@ -50,6 +53,29 @@ def test_a_device_that_is_not_there(machine, gpus, name, message):
     machine(gpus)
     with pytest.raises(InputError, match=message):
         choose_device(name)
+
+
+@pytest.mark.parametrize(
+    ("capability", "builds", "advice"),
+    [
+        ((6, 1), "sm_75 sm_80 sm_120 compute_120", "cu126"),
+        ((12, 0), "sm_50 sm_86 sm_90a", "cu130"),
+        ((8, 0), "sm_86 sm_90", "cu130"),
+        ((6, 1), "sm_50 sm_60 sm_90", None),
+        ((8, 9), "sm_75 sm_86", None),
+        ((12, 0), "sm_90 compute_90", None),
+        ((9, 4), "gfx90a gfx942", None),
+    ],
+)
+def test_a_card_that_torch_has_no_kernels_for(machine, caplog, capability, builds, advice):
+    machine(1, capability=capability, builds=builds)
+    assert choose_device("auto").type == ("cpu" if advice else "cuda")
+    assert len(caplog.messages) == bool(advice)
+    if advice:
+        assert caplog.messages[0].startswith("using the CPU, because torch")
+        assert check_device("auto", "auto").advice.endswith(advice)
+        with pytest.raises(CompatibilityError, match=f"no kernels for the Pretend GPU.*/{advice}$"):
+            choose_device("cuda")
 
 
 def test_float16_is_refused():

@@ -16,9 +16,12 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from fast_tts import InputError
-from fast_tts.server import cluster
+from tests.conftest import import_or_skip
 from tests.support.server import Client, is_same, say, utterance
 from tests.support.speech import TEXT, eventually
+
+pytestmark = pytest.mark.slow
+cluster = import_or_skip("fast_tts.server.cluster")
 
 SCRIPT = """
 import sys, ray

@@ -6,13 +6,16 @@ from itertools import pairwise
 
 import pytest
 import soundfile
-from playwright.sync_api import expect, sync_playwright
 
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
-from tests.conftest import skip_outside_ci
+from tests.conftest import import_or_skip, skip_outside_ci
 from tests.support.demo import RECORDINGS
 from tests.support.server import is_same, serving
+
+pytestmark = pytest.mark.slow
+sync_api = import_or_skip("playwright.sync_api")
+expect, sync_playwright = sync_api.expect, sync_api.sync_playwright
 
 OFFLINE = [
     "--disable-background-networking",

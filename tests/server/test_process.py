@@ -21,6 +21,7 @@ CODECS = {"mp3": "mp3", "opus": "opus", "aac": "aac", "flac": "flac", "wav": "pc
 WORDS = "hello world one two three four five six"
 
 
+@pytest.mark.slow
 def test_whisper_understands_every_format_and_a_signal_drains(hear, tmp_path):
     with server_process(tmp_path / "log", "--model", "demo", "--api-key", "s3cret") as server:
         assert server.http.get("/health").json() == {"status": "loading"}
@@ -63,6 +64,7 @@ def events_until_closed(opened):
         yield from (json.loads(message) for message in opened if isinstance(message, str))
 
 
+@pytest.mark.slow
 def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(checkpoint, library_audio, tmp_path):
     cases = [
         {"input": TEXT[: 9 + 3 * seed], "voice": voice, "seed": seed, "max_new_tokens": 3 + seed % 4}

@@ -13,6 +13,7 @@ import openai
 import pytest
 
 from fast_tts import Voice
+from fast_tts._patch.model.codec import Codec
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.audio.encoders import MEDIA_TYPES, encoder_for
 from fast_tts.voices import library
@@ -190,10 +191,15 @@ def test_speech_that_a_limit_cut_off_is_all_sent_but_cannot_pass_for_complete(ch
 
 
 def test_speech_that_fell_silent_cannot_pass_for_complete(server, monkeypatch):
-    decode, calls = Runner.decode, count()
-    monkeypatch.setattr(
-        Runner, "decode", lambda r, frames: {s: a * (next(calls) < 2) for s, a in decode(r, frames).items()}
-    )
+    step, calls = Codec.step, count()
+
+    def fall_silent(codec, *arguments):
+        step(codec, *arguments)
+        if next(calls) >= 2:
+            codec.audio.zero_()
+            codec.peaks.zero_()
+
+    monkeypatch.setattr(Codec, "step", fall_silent)
     with pytest.raises(httpx.RemoteProtocolError):
         server.post(max_new_tokens=200)
     assert server.metric("segments_total", finish_reason="silence") == 1

@@ -10,7 +10,6 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,9 +20,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from fast_tts import apply_patch
-from fast_tts._patch.kernels.fused import FusedKernels
 from fast_tts._patch.kernels.tuning import Tuning
 from fast_tts._patch.model.prompt import Reference
+from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.runtime import warmup
 from fast_tts.options import EngineOptions
 from fast_tts.testing import configs
@@ -32,24 +31,23 @@ _CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
 
 
 def launches_of(size, dtype, tuning):
-    """The distinct launches of the warm-up's check, and those of serving."""
-    from fast_tts._patch.diagnostics.meta_device import meta_runner
+    """The distinct launches of the self-test, and those of serving."""
+    from fast_tts._patch.diagnostics.without_checkpoint import runner_of_shapes
 
-    config = configs.model_config("base", size, defaultdict(int, pad=0))
-    config["talker_config"]["num_hidden_layers"] = 1
-    config["talker_config"]["code_predictor_config"]["num_hidden_layers"] = 1
-    runner = meta_runner(config, configs.codec_config(size), dtype, EngineOptions(max_streams=4))
+    shapes = Shapes.of_configs(*configs.synthetic_configs(size)).with_layers(1)
+    runner = runner_of_shapes(shapes, torch.device("meta"), dtype, EngineOptions(max_streams=4))
     runner.codes = lambda slot: torch.zeros(1)
     runner.decode = lambda frames: (
         runner.codec_graph(range(len(frames)), max(frames.values())) or {0: np.zeros(1)}
     )
     launches = []
-    runner.kernels = FusedKernels(tuning, lambda *arguments, **options: launches.append((arguments, options)))
+    runner.kernels = warmup.fused_kernels(runner, tuning)
+    runner.kernels._launcher = lambda *arguments, **options: launches.append((arguments, options))
 
     with torch.inference_mode():
         warmup.probe_every_variant(runner)
         checked = len(launches)
-        reference = Reference(np.zeros(config["talker_config"]["hidden_size"]), np.zeros((25, 16), np.int64))
+        reference = Reference(np.zeros(shapes.talker["hidden_size"]), np.zeros((25, 16), np.int64))
         for slot, length in enumerate([33, 100, 200, 700]):
             request = warmup.probe_request(length)
             runner.admit(slot, replace(request, prompt=replace(request.prompt, reference=reference)))
@@ -85,21 +83,25 @@ def resources(kernel):
     }
 
 
-def report(capabilities, dtype=torch.bfloat16, tuning=None):
+def report(card):
+    """`card` is a capability, such as "90". "90+overlap" and "86+float32" change the defaults."""
+    capability, *changes = card.split("+")
+    capability = int(capability)
+    dtype = torch.float32 if capability < 80 or "float32" in changes else torch.bfloat16
+    tuning = replace(Tuning.for_card(divmod(capability, 10)), overlap="overlap" in changes)
     checked, served = [], []
     for size in ("0.6B", "1.7B"):
-        for launches, more in zip(
-            (checked, served), launches_of(size, dtype, tuning or Tuning()), strict=True
-        ):
+        for launches, more in zip((checked, served), launches_of(size, dtype, tuning), strict=True):
             launches += more
-    results = {}
-    for capability in capabilities:
-        kernels = compile_for(capability, checked)
-        unchecked = [k.name for key, k in compile_for(capability, served).items() if key not in kernels]
-        results[capability] = {"kernels": list(map(resources, kernels.values())), "unchecked": unchecked}
-    return results
+    kernels = compile_for(capability, checked)
+    unchecked = [kernel.name for key, kernel in compile_for(capability, served).items() if key not in kernels]
+    return {
+        "kernels": list(map(resources, kernels.values())),
+        "unchecked": unchecked,
+        "triton": triton.__file__,
+    }
 
 
 if __name__ == "__main__":
     apply_patch()
-    json.dump(report(list(map(int, sys.argv[1:]))), sys.stdout)
+    json.dump({card: report(card) for card in sys.argv[1:]}, sys.stdout)

@@ -102,6 +102,7 @@ def pretend_cuda(monkeypatch):
     for name in ("device", "stream", "Stream", "current_stream", "graph_pool_handle", "empty_cache"):
         monkeypatch.setattr(torch.cuda, name, getattr(cuda, name))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Pretend GPU")
     monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
     monkeypatch.setattr(graphs, "can_capture", lambda device: True)
     monkeypatch.setattr(Download, "is_ready", lambda download: False)  # A card is behind the host.

@@ -14,6 +14,7 @@ from fast_tts._patch.kernels.plain import Kernels
 
 # Of a row's length. They leave room for bfloat16's rounding in attention, and for a user's TF32.
 _TOLERANCES = {torch.bfloat16: 0.1, torch.float32: 0.005, torch.long: 0.0}
+_TF32_TOLERANCE = 0.02
 
 
 class CheckedKernels(Kernels):
@@ -64,7 +65,7 @@ class CheckedKernels(Kernels):
         expected = self._trusted.convolve(x, conv, expected_state, residual)
         got = self._tried.convolve(x, conv, conv_state, residual)
         for mine, theirs in zip((*got, conv_state.memory), (*expected, expected_state.memory), strict=True):
-            self._note("convolve", mine.flatten(1), theirs.flatten(1))
+            self._note("convolve", mine.flatten(1), theirs.flatten(1), self._tried.uses_tf32)
         return got
 
     def _both(self, name: str, *arguments: Any) -> Tensor:
@@ -72,7 +73,7 @@ class CheckedKernels(Kernels):
         self._note(name, got, getattr(self._trusted, name)(*arguments))
         return got
 
-    def _note(self, name: str, got: Tensor, expected: Tensor) -> None:
-        wide = expected.float()
-        close = (got - wide).norm(dim=-1) <= _TOLERANCES[expected.dtype] * wide.norm(dim=-1)
+    def _note(self, name: str, got: Tensor, expected: Tensor, is_tf32: bool = False) -> None:
+        wide, tolerance = expected.float(), _TF32_TOLERANCE if is_tf32 else _TOLERANCES[expected.dtype]
+        close = (got - wide).norm(dim=-1) <= tolerance * wide.norm(dim=-1)
         self._agreed.setdefault(name, []).append(close.all()[None])

@@ -29,6 +29,7 @@ class Kernels:
     # Whether products that share their input should share one weight, and so one launch.
     joins_weights = True
     quantizes = False
+    uses_tf32 = False  # In the codec's convolutions.
 
     def activation_dtype(self, weights: torch.dtype) -> torch.dtype:
         return weights

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,15 +58,16 @@ class Transformer:
             qk_scale = torch.cat([q_scale.expand(self.heads, -1), k_scale.expand(self.kv_heads, -1)]).to(
                 self.dtype
             )
+        qkv, gate_up = (
+            list(map(pack, _merged_weights(each, kernels))) for each in shared_input_layers(layer)
+        )
         return Layer(
             attention_norm=layer.input_layernorm.weight.detach().to(self.dtype),
-            qkv=list(
-                map(pack, _merged_weights([attention.q_proj, attention.k_proj, attention.v_proj], kernels))
-            ),
+            qkv=qkv,
             qk_scale=qk_scale,
             output=pack(output),
             mlp_norm=layer.post_attention_layernorm.weight.detach().to(self.dtype),
-            gate_up=list(map(pack, _merged_weights([mlp.gate_proj, mlp.up_proj], kernels))),
+            gate_up=gate_up,
             down=pack(down),
         )
 
@@ -93,17 +95,33 @@ class Transformer:
         return x
 
 
+def shared_input_layers(layer: Any) -> tuple[list[nn.Linear], list[nn.Linear]]:
+    """The linear layers that read the same input, and so can be one matmul."""
+    attention, mlp = layer.self_attn, layer.mlp
+    return [attention.q_proj, attention.k_proj, attention.v_proj], [mlp.gate_proj, mlp.up_proj]
+
+
 def _merged_weights(linears: Sequence[Any], kernels: Kernels) -> list[Tensor]:
     weights = [plain_weight(linear) for linear in linears]
     return [joined_weight(linears)] if kernels.joins_weights else weights
 
 
 def joined_weight(modules: Sequence[Any]) -> Tensor:
-    """Their weights as one. Stock's become views of it, so that nothing is held twice."""
-    joined = torch.cat([module.weight.detach() for module in modules])
-    for module, part in zip(modules, joined.split([len(module.weight) for module in modules]), strict=True):
+    """Their weights as one tensor. The modules' own become views of it, so that nothing is stored twice."""
+    weights = [module.weight.detach() for module in modules]
+    first, rows = weights[0], [len(weight) for weight in weights]
+    starts = accumulate((weight.numel() for weight in weights), initial=0)
+    if all(_is_at(weight, first, start) for weight, start in zip(weights, starts, strict=False)):
+        return first.as_strided((sum(rows), first.shape[1]), first.stride())
+    joined = torch.cat(weights)
+    for module, part in zip(modules, joined.split(rows), strict=True):
         module.weight.data = part
     return joined
+
+
+def _is_at(weight: Tensor, first: Tensor, offset: int) -> bool:
+    shares_memory = weight.untyped_storage() is first.untyped_storage()
+    return shares_memory and weight.is_contiguous() and int(weight.storage_offset()) == offset
 
 
 def plain_weight(linear: nn.Module) -> Tensor:

@@ -13,7 +13,7 @@ from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts._patch.runtime.stepper import Stepper
 from fast_tts._patch.runtime.stream import Stream
-from fast_tts._patch.runtime.warmup import warm_up
+from fast_tts._patch.runtime.warmup import Plan, warm_up
 from fast_tts._threads import Worker
 from fast_tts.errors import GenerationError, ModelError, wrap_error
 from fast_tts.options import EngineOptions
@@ -25,13 +25,13 @@ class StepLoop:
 
     runner: Runner
 
-    def __init__(self, stock: Any, options: EngineOptions) -> None:
+    def __init__(self, stock: Any, options: EngineOptions, plan: Plan) -> None:
         self.options = options
-        self.scheduler = Scheduler(options.max_streams)
+        self.scheduler = Scheduler(options.slots)
         self._inbox: SimpleQueue[Stream | None] = SimpleQueue()
         self._closed = False
         ready: Future[Backend] = Future()
-        self._thread = Worker("step", partial(self._main, stock, ready), self.close)
+        self._thread = Worker("step", partial(self._main, stock, plan, ready), self.close)
         self._thread.start()
         try:
             self.backend = ready.result()
@@ -54,14 +54,14 @@ class StepLoop:
         if threading.current_thread() is not self._thread:  # The garbage collector may call from there.
             self._thread.join()
 
-    def _main(self, stock: Any, ready: Future[Backend]) -> None:
+    def _main(self, stock: Any, plan: Plan, ready: Future[Backend]) -> None:
         device = stock.talker.codec_head.weight.device
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             try:
                 with torch.no_grad():  # Not inference mode: the model's parameters become views of ours.
                     self.runner = Runner(stock, self.options)
                 with torch.inference_mode():
-                    ready.set_result(warm_up(self.runner, self.options.backend))
+                    ready.set_result(warm_up(self.runner, plan))
             except Exception as error:
                 ready.set_exception(wrap_error(error, ModelError, "cannot prepare the model for streaming"))
                 return

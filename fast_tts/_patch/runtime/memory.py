@@ -1,41 +1,57 @@
 """A device's memory: how many slots fit in it, and giving back what was freed."""
 
 import ctypes
-import json
 import sys
-from pathlib import Path
+from collections.abc import Mapping
 
 import psutil
 import torch
 
 from fast_tts._patch.model.codec import MAX_ROWS
+from fast_tts._patch.model.shapes import Shapes
 
-_MOST_STREAMS = {"cuda": 64, "cpu": 8, "mps": 8}  # A CPU is bound by arithmetic by then.
-_SHARE = 2 / 3  # of what the weights leave. The rest is for encoding clips, and for other programs.
-# By arithmetic from the published shapes, in bytes:
-_WORKSPACE, _CODEC_STATE, _CODEC_ROW = 500e6, 10e6, 150e6
+_SHARE = 2 / 3  # Of what the weights leave. The rest is for encoding clips, and for other programs.
+# Calculated from the published shapes, in bytes:
+_CODEC_WEIGHTS, _CLIP_ENCODERS, _WORKSPACE = 460e6, 250e6, 500e6
+_CODEC_STATE, _CODEC_ROW = 10e6, 150e6  # For each slot, and for each row of the codec's batch.
 
 
-def streams_that_fit(folder: Path, device: torch.device, dtype: torch.dtype, max_seq_len: int) -> int:
-    """A power of two, and at least one. Call it before the weights are loaded."""
-    talker = json.loads((folder / "config.json").read_bytes())["talker_config"]
+def streams_that_fit(
+    shapes: Shapes, device: torch.device, dtype: torch.dtype, max_seq_len: int, most: int, is_loaded: bool
+) -> int:
+    """`most`, halved until it fits the free memory. If the model `is_loaded`, its weights need no room."""
+    talker = shapes.talker
     keys = talker["num_hidden_layers"] * talker["num_key_value_heads"] * talker["head_dim"]
     state_bytes = 4 if device.type == "cpu" else dtype.itemsize
     slot = max_seq_len * (2 * keys + talker["hidden_size"]) * state_bytes + _CODEC_STATE
-    # The files hold bfloat16, but for the codec's.
-    weights = sum(file.stat().st_size for file in folder.glob("*.safetensors")) * dtype.itemsize / 2
-    weights += (folder / "speech_tokenizer" / "model.safetensors").stat().st_size
-    room = _SHARE * (free_memory(device) - weights - _WORKSPACE)
+    weights = 0 if is_loaded else model_parameters(shapes) * dtype.itemsize + _CLIP_ENCODERS
+    room = _SHARE * (free_memory(device) - weights - _CODEC_WEIGHTS - _WORKSPACE)
 
-    streams = _MOST_STREAMS[device.type]
-    codec_rows = 1 if device.type == "cpu" else MAX_ROWS
+    streams, codec_rows = most, 1 if device.type == "cpu" else MAX_ROWS
     while streams > 1 and streams * slot + min(streams, codec_rows) * _CODEC_ROW > room:
         streams //= 2
     return streams
 
 
+def model_parameters(shapes: Shapes) -> int:
+    """About how many the talker and the predictor have, without the text embedding."""
+    talker, predictor, _ = shapes
+    codes = (talker["num_code_groups"] - 1) * predictor["vocab_size"]
+    tables = codes * (talker["hidden_size"] + predictor["hidden_size"])
+    return _layer_parameters(talker) + _layer_parameters(predictor) + tables
+
+
+def _layer_parameters(stack: Mapping[str, int]) -> int:
+    heads = stack["num_attention_heads"] + stack["num_key_value_heads"]
+    rows = 2 * heads * stack["head_dim"] + 3 * stack["intermediate_size"]
+    return stack["num_hidden_layers"] * rows * stack["hidden_size"]
+
+
 def free_memory(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
 
 
 def release_freed_memory(device: torch.device) -> None:

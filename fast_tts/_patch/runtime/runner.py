@@ -53,7 +53,7 @@ class Runner:
         # An accelerator runs ahead of the host, and wants few shapes. A CPU is faster with exact shapes.
         self.runs_ahead = self.device.type != "cpu" or graphs.can_capture(self.device)
 
-        slots, max_seq_len = options.max_streams, options.max_seq_len
+        slots, max_seq_len = options.slots, options.max_seq_len
         if self.device.type == "cpu" and options.threads:
             use_threads(options.threads)
         self.plain_kernels = kernels_for(self.device, self.dtype, options.quantize is not None)

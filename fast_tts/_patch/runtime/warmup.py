@@ -1,7 +1,8 @@
-"""Choosing the path that will run. Each is checked on the user's card and weights, or yields to the next."""
+"""Captures the steps, and checks them on the real weights. A backend that fails falls back to the next."""
 
 import logging
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,12 +24,9 @@ from fast_tts.results import Backend
 
 logger = logging.getLogger(__name__)
 
-# A bad address in a kernel kills the CUDA context, and nothing can take over from that. So this becomes
-# "fused" only once `.ci/gpu` has passed on a real card, and has shown the fused step to be faster there.
-AUTOMATIC: Backend = "graphs"
-TUNING = Tuning()
+Output = tuple[Tensor, Samples]  # A probe's codes and audio.
 
-_PROMPT_LENGTHS = (4, 60, 300)  # Between them, these reach every variant of the products and of attention.
+_PROMPT_LENGTHS = (4, 60, 300)  # Between them, these reach every variant of matmul and of attention.
 _SAMPLING = Sampling(do_sample=True, temperature=0.9, top_k=50, top_p=1.0)
 _PROBE = Request(
     prompt=Prompt([], [], [5, 6], spoken_tokens=1, reference=None, speaker_position=0),
@@ -43,59 +41,67 @@ _PROBE = Request(
 )
 
 
-def warm_up(runner: Runner, wanted: str = "auto", tuning: Tuning | None = None) -> Backend:
-    if wanted == "eager":
-        return "eager"
-    if not graphs.can_capture(runner.device):
-        if wanted != "auto":
-            logger.warning("the %s backend needs a CUDA device; using the eager step", wanted)
-        return "eager"
+class Plan(NamedTuple):
+    """The fastest backend to try."""
 
-    if (AUTOMATIC if wanted == "auto" else wanted) == "fused":
+    backend: Backend
+    tuning: Tuning = Tuning()
+    is_tested: bool = False  # The fused kernels have passed the self-test, so a short check is enough.
+
+
+def warm_up(runner: Runner, plan: Plan) -> Backend:
+    if plan.backend == "fused":
         try:
-            _use_fused(runner, tuning or TUNING)
+            use_fused(runner, plan.tuning, plan.is_tested)
             return "fused"
         except Exception as error:
-            runner.discard_graphs()
-            runner.kernels = runner.plain_kernels
             logger.warning("the fused kernels failed (%s); using plain CUDA graphs", first_line(error))
+    if plan.backend != "eager":
+        try:
+            use_graphs(runner)
+            return "graphs"
+        except Exception as error:
+            runner.discard_graphs()
+            _probe(runner, 1)  # Raises if the eager step is broken too.
+            logger.warning(
+                "CUDA graphs failed (%s); using the eager step, which is slower", first_line(error)
+            )
+    return "eager"
+
+
+def use_graphs(runner: Runner) -> None:
+    runner.discard_graphs()
+    runner.kernels = runner.plain_kernels
     with without_cudnn_attention():  # As in the graphs, so that both runs use the same kernels.
-        eager = _probe(runner, _PROMPT_LENGTHS[0])
-    try:
-        _capture(runner, eager)
-        return "graphs"
-    except Exception as error:
-        runner.discard_graphs()
-        logger.warning("CUDA graphs failed (%s); using the eager step, which is slower", first_line(error))
-        return "eager"
+        eager = _probe(runner, runner.options.slots)
+    _capture(runner, eager, runner.options.slots)
 
 
-def _use_fused(runner: Runner, tuning: Tuning) -> None:
-    fused = _fused_kernels(runner, tuning)
+def use_fused(runner: Runner, tuning: Tuning, is_tested: bool = False, replays: int = 1) -> None:
+    """Compare each operation with the plain one, then capture, and compare so many replays."""
+    runner.discard_graphs()
+    fused, slots = fused_kernels(runner, tuning), 1 if is_tested else runner.options.slots
     runner.kernels = checked = CheckedKernels(fused, runner.plain_kernels)
     with without_cudnn_attention():
-        eager = probe_every_variant(runner)
+        eager = _probe(runner, slots) if is_tested else probe_every_variant(runner)
     if mismatches := checked.mismatches():
         raise RuntimeError(f"they differ from the plain ones in {', '.join(mismatches)}")
     runner.kernels = fused
-    _capture(runner, eager)
+    _capture(runner, eager, slots, replays)
 
 
-def _fused_kernels(runner: Runner, tuning: Tuning) -> Kernels:
-    if torch.version.hip or torch.cuda.get_device_capability(runner.device) < (8, 0):
-        raise RuntimeError("they need an NVIDIA card of compute capability 8.0 or more")
-    if runner.dtype not in (torch.bfloat16, torch.float32):
-        raise RuntimeError("they need bfloat16 or float32")
+def fused_kernels(runner: Runner, tuning: Tuning) -> Kernels:
     from fast_tts._patch.kernels.fused import FusedKernels  # Not every platform has Triton.
 
-    return FusedKernels(tuning)
+    return FusedKernels(tuning, uses_tf32=runner.dtype != torch.float32)
 
 
-def _capture(runner: Runner, eager: tuple[Tensor, Samples]) -> None:
+def _capture(runner: Runner, eager: Output, slots: int, replays: int = 1) -> None:
     runner.capture_graphs()
-    codes, audio = _probe(runner, _PROMPT_LENGTHS[0])
-    if not (codes.equal(eager[0]) and np.allclose(audio, eager[1], atol=1e-3, equal_nan=True)):
-        raise RuntimeError("their output differs from the eager step's")
+    for _ in range(replays):
+        codes, audio = _probe(runner, slots)
+        if not (codes.equal(eager[0]) and np.allclose(audio, eager[1], atol=1e-3, equal_nan=True)):
+            raise RuntimeError("their output differs from the eager step's")
 
 
 def probe_request(prompt_length: int) -> Request:
@@ -103,31 +109,33 @@ def probe_request(prompt_length: int) -> Request:
     return replace(_PROBE, prompt=replace(_PROBE.prompt, text_ids=ids, codec_ids=ids))
 
 
-def probe_every_variant(runner: Runner) -> tuple[Tensor, Samples]:
+def probe_every_variant(runner: Runner) -> Output:
     for length in _PROMPT_LENGTHS[1:]:
         if length + 2 <= runner.options.max_seq_len:
-            _probe(runner, length, brief=True)
-    return _probe(runner, _PROMPT_LENGTHS[0])
+            try:
+                runner.admit(0, probe_request(length))
+                runner.advance([0], 1)
+            finally:
+                runner.release(0)
+    return _probe(runner, runner.options.slots)
 
 
-def _probe(runner: Runner, prompt_length: int, brief: bool = False) -> tuple[Tensor, Samples]:
-    """Speak a frame in each size of batch. A brief probe has one slot, and leaves the codec out."""
-    request = probe_request(prompt_length)
-    sizes = [1] if brief else graphs.doublings(1, runner.options.max_streams)
-    slots, audio = [], [np.zeros(0, np.float32)]
-    widest = range(min(sizes[-1], MAX_ROWS))  # of the codec's batches
+def _probe(runner: Runner, most_slots: int) -> Output:
+    """Generate and decode a frame in each batch size up to `most_slots`."""
+    request, slots = probe_request(_PROMPT_LENGTHS[0]), []
+    audio: list[Samples] = []
+    codec_batch = range(min(most_slots, MAX_ROWS))
     try:
-        for size in sizes:
+        for size in graphs.doublings(1, most_slots):
             slots.append(size - 1)
             runner.admit(slots[-1], replace(request, seed=size))
             runner.advance(slots, 1)
-            if not brief:
-                audio += runner.decode({slots[-1]: MAX_FRAMES}).values()
-        if not brief:  # A second replay shows what a graph has baked in.
-            runner.advance([0], 1)
-            audio += runner.decode({0: 1}).values()
-            audio += runner.decode(dict.fromkeys(widest, MAX_FRAMES)).values() if len(widest) > 1 else ()
+            audio += runner.decode({slots[-1]: MAX_FRAMES}).values()
+        runner.advance([0], 1)  # A second replay shows if a graph has kept a value from its capture.
+        audio += runner.decode({0: 1}).values()
+        if len(codec_batch) > 1:
+            audio += runner.decode(dict.fromkeys(codec_batch, MAX_FRAMES)).values()
         return torch.cat([runner.codes(slot) for slot in slots]), np.concatenate(audio)
     finally:
-        for slot in {*slots, *widest}:
+        for slot in {*slots, *codec_batch}:
             runner.release(slot)

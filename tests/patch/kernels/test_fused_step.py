@@ -27,11 +27,12 @@ interpreted = pytest.mark.skipif(DEVICE == "cuda", reason="test_gpu.py runs thes
 
 
 @interpreted
+@pytest.mark.slow
 def test_a_checked_captured_greedy_utterance_gives_stocks_codes(captured, made_codes, monkeypatch, caplog):
     from fast_tts._patch.kernels.fused import FusedKernels, launches
 
     kernels = FusedKernels(Tuning(**FEW_PROGRAMS), recorded(launches.launch_now))
-    monkeypatch.setattr(warmup, "_fused_kernels", lambda runner, tuning: kernels)
+    monkeypatch.setattr(warmup, "fused_kernels", lambda runner, tuning: kernels)
     monkeypatch.setattr(graphs, "_WARM_UP_RUNS", 0)
     model = captured(size="tiny-wide", max_seq_len=32, backend="fused", expect="fused")
     assert not caplog.messages
@@ -57,6 +58,19 @@ def test_a_batch_in_bfloat16_passes_the_check_and_touches_only_its_own_memory(ch
     assert checked.mismatches() == []
     every_kernel = "matvec matmul attend_one merge_splits attend_many sample convolve update_conv_state"
     assert set(kernels._launcher.launched) == set(every_kernel.split())
+
+
+@interpreted
+@pytest.mark.parametrize(("dtype", "least_db", "most_db"), [("bfloat16", 45, 80), ("float32", 80, 200)])
+def test_the_codec_uses_tf32_unless_float32_was_asked_for(
+    checkpoint, model, monkeypatch, dtype, least_db, most_db
+):
+    pretend_cuda(monkeypatch)
+    codes = torch.randint(2048, (3, 16), generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        steps = runner.Runner(load_model(checkpoint(), "cpu", dtype).model, EngineOptions(1, 32))
+        steps.kernels, steps.state.codes[0, :3] = warmup.fused_kernels(steps, Tuning(**FEW_PROGRAMS)), codes
+        assert least_db < snr_db(one_pass(model, codes), steps.decode({0: 3})[0]) < most_db
 
 
 @pytest.mark.parametrize("size", ["0.6B", "1.7B"])

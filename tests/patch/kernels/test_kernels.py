@@ -243,3 +243,29 @@ def test_the_sanitizer_notices(fused, fault, message):
     sizes = {"GATED": False, "ADD": False, "BLOCK_OUT": 4, "BLOCK_IN": 8}
     with pytest.raises(Exception, match=message):
         fused()._launch(matvec, (1, 2), x, None, padded(8, 8), None, out, 8, 8, 8, 0.0, **sizes)
+
+
+def test_tf32_rounds_to_the_nearest_and_keeps_nan_and_infinity(fused):
+    kernels, one = fused(), torch.ones(1, device=DEVICE)
+    kernels.uses_tf32 = True
+    values = [1 + 0.4 / 1024, 1 + 0.6 / 1024, -1 - 0.6 / 1024, 0, 0]
+    x = torch.tensor(values, device=DEVICE)
+    x[3], x.view(torch.int32)[4] = torch.inf, 0x7FFFFFFF  # The NaN that a card makes.
+    got = kernels.convolve(
+        x.view(1, -1, 1), Convolution(one.view(1, 1, 1), 0 * one, 1, 0), None
+    ).raw.flatten()
+    assert got[:4].tolist() == [1, 1 + 1 / 1024, -1 - 1 / 1024, torch.inf]
+    assert got[4].isnan()
+
+
+@pytest.mark.parametrize("cublas", [False, True])
+def test_a_batch_of_convolutions_in_tf32_leaves_torchs_setting_alone(fused, cublas):
+    kernels, counts = fused(batch_cublas=cublas), torch.full((4, 1), 2, device=DEVICE)
+    kernels.uses_tf32, before = True, torch.backends.cuda.matmul.allow_tf32
+    conv, x = Convolution(padded(9, 7, 20, spread=0.2), padded(9), 3, 0), padded(4, 50, 20)
+    memory = padded(4, conv.reach * 20)
+    expected = PLAIN.convolve(x, conv, ConvState(memory.clone(), counts, 2)).raw
+    got = kernels.convolve(x, conv, ConvState(memory, counts, 2)).raw
+    assert (got - expected).norm() < 1e-3 * expected.norm()
+    assert torch.backends.cuda.matmul.allow_tf32 == before
+    assert DEVICE == "cuda" or bool(kernels._launcher.launched) != cublas

@@ -26,6 +26,13 @@ def _sine_squared(angle: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _round_to_tf32(x: tl.tensor) -> tl.tensor:
+    """To the nearest. The tensor cores would round toward zero, and that error adds up over the layers."""
+    bits = (x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    return tl.where(x != x, x, bits.to(tl.float32, bitcast=True))  # Adding can carry a NaN into the sign.
+
+
+@triton.jit
 def _sample_at(
     x: tl.tensor,
     tail: tl.tensor,
@@ -82,6 +89,8 @@ def convolve(
         )
         in_tile = (outs < outputs) & (ins[:, None] < channels)
         tile = tl.load(weight + (outs * taps + tap) * channels + ins[:, None], in_tile, 0.0)
+        if PRECISION == "tf32":
+            values, tile = _round_to_tf32(values), _round_to_tf32(tile)
         result = tl.dot(values, tile, result, input_precision=PRECISION)
 
     targets, real = here[:, None] * outputs + outs, (here[:, None] < samples) & (outs < outputs)

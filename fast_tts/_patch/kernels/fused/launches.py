@@ -1,6 +1,7 @@
 """Which Triton kernel serves each operation, over what grid."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -19,9 +20,11 @@ from fast_tts._patch.kernels.operands import (
     Signal,
 )
 from fast_tts._patch.kernels.plain import Kernels
+from fast_tts._patch.kernels.settings import tf32_matmuls
 from fast_tts._patch.kernels.tuning import Tile, Tuning
 
 _SMALLEST_DOT = 16
+_BATCH_ROWS = 4  # From this many streams, the codec's step counts as a batch.
 _MOST_PARTS = 16
 _TAIL_CHANNELS = 32
 _THREAD_REGISTERS, _PROGRAM_REGISTERS = 255, 65536
@@ -32,7 +35,12 @@ def launch_now(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: A
 
 
 class FusedKernels(Kernels):
-    def __init__(self, tuning: Tuning, launch: Callable[..., None] = launch_now) -> None:
+    """With `uses_tf32`, the codec's convolutions are one TF32 product, as qwen-tts's are on a GPU."""
+
+    def __init__(
+        self, tuning: Tuning, launch: Callable[..., None] = launch_now, uses_tf32: bool = False
+    ) -> None:
+        self.uses_tf32 = uses_tf32
         self._tuning = tuning
         self._launcher = launch
 
@@ -133,17 +141,19 @@ class FusedKernels(Kernels):
     def convolve(
         self, x: Tensor, conv: Convolution, conv_state: ConvState, residual: Tensor | None = None
     ) -> Signal:
+        tuning, (rows, time, channels) = self._tuning, x.shape
+        if rows >= _BATCH_ROWS and tuning.batch_cublas:
+            with tf32_matmuls() if self.uses_tf32 else nullcontext():
+                return Kernels().convolve(x, conv, conv_state, residual)
         x = x.contiguous()
-        rows, time, channels = x.shape
         outputs, taps, _ = conv.weight.shape
         out = x.new_empty(rows, time, outputs)
         activated = torch.empty_like(out) if conv.snake else out
         tail = conv_state.of(conv) if conv.reach else x  # Like the other stand-ins, it is never read.
-        tile = (
-            self._tuning.short_signal
-            if rows * time <= self._tuning.short_samples
-            else self._tuning.long_signal
-        )
+        if rows * time <= tuning.short_samples:
+            tile = tuning.short_signal
+        else:
+            tile = tuning.batch_signal if rows >= _BATCH_ROWS else tuning.long_signal
         self._launch(
             convolution.convolve,
             (cdiv(rows * time, tile.rows), cdiv(outputs, tile.outputs)),
@@ -151,22 +161,14 @@ class FusedKernels(Kernels):
             *(conv.snake or (conv.bias, conv.bias)),
             *(out, activated, tail.stride(0), channels, rows * time, time, taps, conv.dilation, outputs),
             *(int(residual is not None), int(conv.snake is not None)),
-            **self._tiling(tile, x),
+            **self._tiling(tile, x) | ({"PRECISION": "tf32"} if self.uses_tf32 else {}),
         )
         if conv.reach:
             self._launch(
                 convolution.update_conv_state,
                 (rows, cdiv(channels, _TAIL_CHANNELS)),
-                *(
-                    x,
-                    tail,
-                    conv_state.counts,
-                    tail.stride(0),
-                    channels,
-                    time,
-                    conv.reach,
-                    time // conv_state.frames,
-                ),
+                *(x, tail, conv_state.counts, tail.stride(0), channels),
+                *(time, conv.reach, time // conv_state.frames),
                 BLOCK_REACH=max(64, next_power_of_2(conv.reach)),
                 BLOCK_IN=_TAIL_CHANNELS,
             )

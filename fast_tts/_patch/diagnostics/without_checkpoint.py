@@ -1,4 +1,4 @@
-"""A runner with a checkpoint's shapes and no memory, to show what a GPU would be asked to do."""
+"""Runners that are built from a checkpoint's shapes alone, and a count of what they launch."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -9,23 +9,30 @@ from qwen_tts.core.models import Qwen3TTSConfig, Qwen3TTSForConditionalGeneratio
 from qwen_tts.core.tokenizer_12hz import modeling_qwen3_tts_tokenizer_v2 as codec
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from fast_tts._patch.diagnostics.random_weights import random_weights
+from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.options import EngineOptions
 
 aten = torch.ops.aten
 _NO_LAUNCH = (aten._unsafe_view, aten.empty, aten.empty_like, aten.new_empty)
+_NO_VOICES = {"spk_id": {}, "codec_language_id": {}, "text_vocab_size": 128}
 
 
 @torch.no_grad()
-def meta_runner(
-    config: dict[str, Any], codec_config: dict[str, Any], dtype: torch.dtype, options: EngineOptions
+def runner_of_shapes(
+    shapes: Shapes, device: torch.device, dtype: torch.dtype, options: EngineOptions
 ) -> Runner:
-    """The configs are the contents of the checkpoint's two `config.json` files."""
+    """Its weights are random. On the meta device, it takes no memory."""
+    config = shapes.talker | _NO_VOICES | {"code_predictor_config": shapes.predictor}
     with torch.device("meta"):
-        talker = Qwen3TTSForConditionalGeneration(Qwen3TTSConfig(**config)).talker.to(dtype)
-        decoder = codec.Qwen3TTSTokenizerV2Decoder(
-            codec.Qwen3TTSTokenizerV2DecoderConfig(**codec_config["decoder_config"])
-        )
+        talker = Qwen3TTSForConditionalGeneration(Qwen3TTSConfig(talker_config=config)).talker.to(dtype)
+        decoder = codec.Qwen3TTSTokenizerV2Decoder(codec.Qwen3TTSTokenizerV2DecoderConfig(**shapes.codec))
+    if device.type != "meta":
+        generator = torch.Generator().manual_seed(0)
+        for module in (talker, decoder):
+            weights = random_weights(module, generator, module.dtype)
+            module.load_state_dict({name: each.to(device) for name, each in weights.items()}, assign=True)
     tokenizer = SimpleNamespace(decoder=decoder, config=SimpleNamespace(dtype=torch.float32))
     return Runner(SimpleNamespace(talker=talker, speech_tokenizer=SimpleNamespace(model=tokenizer)), options)
 
