@@ -7,7 +7,7 @@ import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fast_tts import FastTTS, FastTTSError, apply_patch
+from fast_tts import FastTTS, FastTTSError, accelerate, apply_patch
 from fast_tts._patch.loading import choose_device, choose_dtype, describe_device, load_model
+from fast_tts._patch.session import Session
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.options import EngineOptions
 from fast_tts.testing.host_only import instant_graphs
@@ -60,16 +61,35 @@ def load_ours(
     return Engine(backend, speak, time.perf_counter() - started)
 
 
-def load_stock(folder: Path, arguments: argparse.Namespace) -> Engine:
+def load_qwen_tts(folder: Path, arguments: argparse.Namespace) -> Any:
     apply_patch()
     from fast_tts._patch.weights import qwen_tts_model
 
     device = choose_device(arguments.torch_device)
-    model = qwen_tts_model(folder, device, choose_dtype(arguments.dtype, device))
+    return qwen_tts_model(folder, device, choose_dtype(arguments.dtype, device))
+
+
+def load_stock(folder: Path, arguments: argparse.Namespace) -> Engine:
+    model = load_qwen_tts(folder, arguments)
     return Engine(
         "eager",
         lambda frames: [model.generate_custom_voice(*_utterance(arguments), max_new_tokens=frames + 1)[0]],
     )
+
+
+def load_list(accelerated: bool, folder: Path, arguments: argparse.Namespace) -> Engine:
+    """The same call with a list of texts, on qwen-tts's own model."""
+    model = load_qwen_tts(folder, arguments)
+    backend = Session(accelerate(model)).loop().backend if accelerated else "eager"
+    text, *voice = _utterance(arguments)
+
+    def speak(frames: int) -> Iterable[tuple[Any, ...]]:
+        return zip(
+            model.generate_custom_voice([text] * arguments.list, *voice, max_new_tokens=frames + 1)[0],
+            strict=True,
+        )
+
+    return Engine(backend, speak)
 
 
 def has_peer() -> bool:
@@ -207,7 +227,9 @@ def http_clients(folder: Path, settings: dict[str, Any], arguments: argparse.Nam
     from fast_tts.server.settings import Settings
     from fast_tts.server.thread import ServerThread, bind
 
-    service = Service(Settings(str(folder), arguments.torch_device, api_key=None, **settings))
+    service = Service(
+        Settings(model=str(folder), torch_device=arguments.torch_device, api_key=None, **settings)
+    )
     service.load()
     freeze_loaded_objects()
     service.state = "ready"
@@ -267,7 +289,8 @@ def compare_engines(folder: Path, device: torch.device, arguments: argparse.Name
         print(f"{name}: {row['frame_ms']:.2f} ms a frame", file=sys.stderr)  # In case the run is cut short.
         return row
 
-    engines = engines_for(device)
+    lists = {"fast_tts": partial(load_list, True), "qwen-tts": partial(load_list, False)}
+    engines: Mapping[str, Loader] = lists if arguments.list else engines_for(device)
     with ThreadPoolExecutor(len(engines)) as threads:
         rows = (threads.map if arguments.lock else map)(run, engines)
         results = {name: row for name, row in zip(engines, rows, strict=True) if row}
@@ -333,6 +356,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--runs", type=int, help="timed runs, of which the median counts (3; host only, 50)")
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--lengths", action="store_true", help="compare short and long texts instead of engines")
+    instead("--list", type=int, metavar="N", help="compare accelerate with qwen-tts, on a list of N texts")
     instead("--streams", type=int, metavar="N", help="compare N clients at once with one instead")
     add = parser.add_argument_group(
         f"options of --streams, which they set to {_STREAMS} by default"
@@ -341,15 +365,15 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--host-only", action="store_true", help="time only the Python around a GPU's graphs; needs no GPU")
     arguments = parser.parse_args(argv)
     if arguments.host_only or arguments.http:
-        if arguments.lengths:
-            parser.error("--lengths cannot be combined with --http or --host-only")
+        if arguments.lengths or arguments.list:
+            parser.error("--lengths and --list cannot be combined with --http or --host-only")
         arguments.streams = _STREAMS if arguments.streams is None else arguments.streams
     if arguments.host_only:
         vars(arguments).update(synthetic="tiny", torch_device="cpu", dtype="float32", threads=1)
     if arguments.runs is None:
         arguments.runs = 50 if arguments.host_only else 3
-    if min(arguments.runs, arguments.frames) < 1:
-        parser.error("--runs and --frames must be 1 or more")
+    if min(arguments.runs, arguments.frames, 1 if arguments.list is None else arguments.list) < 1:
+        parser.error("--runs, --frames and --list must be 1 or more")
     if arguments.streams is not None and (arguments.streams < 1 or arguments.frames < 2):
         parser.error("--streams must be 1 or more, with --frames 2 or more")
     return arguments

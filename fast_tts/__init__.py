@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fast_tts import _patch
-from fast_tts._patch import apply_patch
+from fast_tts._patch import accelerate, apply_patch
 from fast_tts.errors import (
     AudioDeviceError,
     CompatibilityError,
@@ -44,6 +44,7 @@ __all__ = [
     "Result",
     "StreamingAudioPlayer",
     "Voice",
+    "accelerate",
     "apply_patch",
     "read_document",
     "split_segments",

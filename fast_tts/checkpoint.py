@@ -46,6 +46,8 @@ _REQUIRED_FILES = (
 
 @dataclass(frozen=True)
 class CheckpointInfo:
+    """What a checkpoint can do, from its config."""
+
     kind: str
     size: str
     speakers: tuple[str, ...]
@@ -77,15 +79,19 @@ class CheckpointInfo:
         return example_of(kind).replace("0.6B", "1.7B") if self.size == "1b7" else example_of(kind)
 
     def has_speaker(self, speaker: object) -> bool:
-        return self.kind == CUSTOM_VOICE and any(name in self.speakers for name in _spellings(speaker))
+        return self.kind == CUSTOM_VOICE and _plain(speaker) in map(_plain, self.speakers)
 
-    def speaker(self, speaker: object, also: Callable[[], list[str]] = list) -> str:
-        """The config's spelling of a preset speaker. An error names those of `also` too."""
+    def speaker(self, speaker: object) -> str:
+        """The config's spelling of a preset speaker. None means a fine-tuned checkpoint's only one."""
         self.require(CUSTOM_VOICE)
-        for spelling in _spellings(speaker):
-            if spelling in self.speakers:
-                return spelling
-        raise InputError(f"unknown speaker {speaker!r}; choose from {', '.join([*self.speakers, *also()])}")
+        if speaker is None and len(self.speakers) == 1:
+            return self.speakers[0]
+        # Two names may differ only in case, so the exact spelling comes first.
+        for name in sorted(self.speakers, key=lambda name: name != speaker):
+            if _plain(name) == _plain(speaker):
+                return name
+        problem = "name a speaker" if speaker is None else f"unknown speaker {speaker!r}"
+        raise InputError(f"{problem}; choose from {', '.join(self.speakers)}")
 
     def language(self, language: str | None) -> str:
         """The config's spelling of a language."""
@@ -99,9 +105,8 @@ def example_of(kind: str) -> str:
     return _KINDS[kind][2]
 
 
-def _spellings(speaker: object) -> tuple[str, str]:
-    name = str(speaker).strip().lower()
-    return name, name.replace(" ", "_").replace("-", "_")
+def _plain(speaker: object) -> str:
+    return str(speaker).strip().casefold().replace(" ", "_").replace("-", "_")
 
 
 def read_info(model: str | os.PathLike[str]) -> CheckpointInfo:
@@ -158,6 +163,11 @@ def _local_folder(model: str | os.PathLike[str]) -> Path | None:
     """The folder that `model` names, or None if it is a hub name."""
     path = Path(os.path.expanduser(model))
     if str(model) and os.path.isdir(path):  # noqa: PTH112 (Path's own raises for an overlong name)
+        if (path / "adapter_config.json").is_file() and missing_files(path):
+            raise ModelError(
+                f"{model} holds a LoRA adapter, and not a whole checkpoint; merge it into its base model "
+                "(with PEFT: merge_and_unload), save that with the base's other files, and give that folder"
+            )
         return path.resolve()
     with suppress(HFValidationError):
         validate_repo_id(model)  # type: ignore[arg-type]

@@ -1,33 +1,35 @@
 """FastTTS: text of any length to the speakers, a file, an array or a stream of chunks."""
 
 import os
-import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from typing_extensions import Unpack
 
 from fast_tts._patch.loading import load_model
-from fast_tts.audio import SAMPLE_RATE, Samples
+from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.clips import Clip
 from fast_tts.audio.files import Destination
 from fast_tts.checkpoint import BASE, VOICE_DESIGN
 from fast_tts.errors import GenerationError, InputError
-from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, EngineOptions, check_number
+from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, EngineOptions
+from fast_tts.output.dispatcher import Dispatcher
 from fast_tts.output.files import OutputFiles
 from fast_tts.output.playback import Playback
 from fast_tts.output.resume import ResumeFile
 from fast_tts.pipeline.aio import async_chunks
-from fast_tts.pipeline.batch import BatchProducer
-from fast_tts.pipeline.producer import Producer
-from fast_tts.pipeline.request import SynthesisRequest, Text, make_synthesis_request
-from fast_tts.pipeline.stats import Stats
-from fast_tts.pipeline.word_by_word import WordByWordProducer
+from fast_tts.pipeline.request import (
+    SpeechOptions,
+    SynthesisRequest,
+    Text,
+    VoiceAndTextOptions,
+    make_synthesis_request,
+)
 from fast_tts.results import Backend, Chunk, Result
-from fast_tts.text.checks import check_speakable
+from fast_tts.text.checks import check_speakable, check_string
 from fast_tts.text.languages import AUTO
 from fast_tts.text.sentences import load_rules
 from fast_tts.voices.samples import sample_text
@@ -40,12 +42,41 @@ FilePath = str | os.PathLike[str]
 
 
 class FastTTS:
-    """Loads a checkpoint, by hub name or from a folder, and keeps it ready to speak.
+    """Loads a checkpoint, and keeps it ready to speak. Threads may share one instance.
 
-    `device` is where the model runs; `device_id` is the audio output, by index or by name.
+    Each method that speaks takes a string, or an iterable of pieces such as an LLM's tokens, and these
+    keyword options. docs/api.md lists the sampling options too, such as `seed` and `temperature`.
 
-    The text is a string, or an iterable of its pieces. Every method that speaks takes the keyword options
-    of `make_synthesis_request` and of `GenerationOptions`. Threads may share one instance.
+    - `language`: a name or a code. It is automatic by default.
+    - `speaker`, or `voice`: a preset's or saved voice's name. `voice` also takes a `Voice` or its file.
+    - `instruct`: a style (1.7B CustomVoice), or a description of the voice (VoiceDesign).
+    - `ref_audio`, `ref_text`: a clip to clone, and its words (Base).
+    - `speed`: from 0.25 to 4. `max_chars`: the longest segment. `skip_guards`: guards to turn off.
+    - `stall_sec`, `word_by_word`: when to start speaking a text that arrives in pieces.
+
+    Args:
+        model_path: A Hugging Face name, a folder, or "demo".
+        device: Where the model runs: "auto", "cuda", "cuda:N", "mps" or "cpu".
+        speaker: The voice of calls that name none.
+        device_id: The audio output, by index or by name.
+        dtype: "auto", "bfloat16" or "float32".
+        max_streams: How many texts or segments run in one batch. The default is 4, or fewer on a small GPU.
+        max_seq_len: The room for one segment's prompt and frames together.
+        backend: How a GPU runs the model: "auto", "fused", "graphs" or "eager".
+        quantize: "int8" is faster on a CPU, and changes the speech slightly.
+        threads: The number of CPU threads.
+
+    Attributes:
+        backend: The one that runs, after any fallback.
+
+    Raises:
+        InputError: An argument is not valid.
+        ModelError: The checkpoint cannot be found, downloaded or loaded.
+        CompatibilityError: An installed package has an unsupported version.
+
+    Example:
+        >>> with FastTTS() as tts:
+        ...     tts.generate_and_play("Hello!", speaker="Ryan")
     """
 
     def __init__(
@@ -56,69 +87,133 @@ class FastTTS:
         device_id: int | str | None = None,
         *,
         dtype: str = "auto",
-        max_streams: int | None = None,
+        max_streams: int | None = EngineOptions.max_streams,
         max_seq_len: int = EngineOptions.max_seq_len,
-        backend: str = "auto",
-        quantize: str | None = None,
-        threads: int | None = None,
+        backend: str = EngineOptions.backend,
+        quantize: str | None = EngineOptions.quantize,
+        threads: int | None = EngineOptions.threads,
     ) -> None:
         engine = EngineOptions(max_streams, max_seq_len, backend, quantize, threads)
-        self._speaker, self._device_id = speaker, device_id
-        self._running: weakref.WeakSet[Producer | Playback] = weakref.WeakSet()
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(load_rules)
             model = load_model(model_path, device, dtype, engine)
         from fast_tts._patch.session import Session  # Late, because it imports torch.
 
-        self._session: Session | None = Session(model)
-        self.info = self._session.info
-        self.backend: Backend = self._session.prepare(engine)
+        session = Session(model)
+        self._speaker, self.info = speaker, session.info
+        self.backend: Backend = session.prepare(engine)
+        # For this package's own command. It may change in any release.
+        self.dispatcher = Dispatcher(session, self.backend, device_id)
 
     @property
     def session(self) -> "Session":
         """The runtime, for this package's own server and doctor. It may change in any release."""
-        if self._session is None:
-            raise InputError("this FastTTS is closed")
-        return self._session
+        return self.dispatcher.session
 
-    def stream(self, text: Text, **options: Any) -> Generator[Chunk, None, None]:
-        """Check the arguments, and return chunks as they are made. Closing the iterator stops the model."""
-        return self._producer(self._request(text, options)).chunks()
+    def stream(self, text: Text, **options: Unpack[SpeechOptions]) -> Generator[Chunk, None, None]:
+        """Return the speech as chunks, each as soon as it is made. Closing the generator stops the model.
 
-    def astream(self, text: Text | AsyncIterable[str | None], **options: Any) -> AsyncGenerator[Chunk, None]:
-        """As `stream`, for asyncio. The text may be an async iterable too."""
-        return async_chunks(self._producer(self._request(text, options, allow_async=True)))
+        Args:
+            text: A string, or an iterable of its pieces.
+            **options: See `FastTTS`.
 
-    def speak(self, text: Text, *, min_start_sec: float = 0.0, **options: Any) -> Playback:
-        """Start to speak, and return at once."""
-        playback = self._playback(text, min_start_sec, options)
+        Raises:
+            InputError: The text or an option is not valid. For a string, this call raises it at once.
+            GenerationError: While iterating, if the model fails.
+
+        Example:
+            >>> for chunk in tts.stream("Hello!"):
+            ...     send(chunk.audio)
+        """
+        return self.dispatcher.producer(self._request(text, options)).chunks()
+
+    def astream(
+        self, text: Text | AsyncIterable[str | None], **options: Unpack[SpeechOptions]
+    ) -> AsyncGenerator[Chunk, None]:
+        """`stream` for asyncio. It raises the same errors.
+
+        Args:
+            text: A string, or an iterable or async iterable of its pieces.
+            **options: See `FastTTS`.
+
+        Example:
+            >>> async for chunk in tts.astream(llm_tokens()):
+            ...     await send(chunk.audio)
+        """
+        return async_chunks(self.dispatcher.producer(self._request(text, options, allow_async=True)))
+
+    def speak(self, text: Text, *, min_start_sec: float = 0.0, **options: Unpack[SpeechOptions]) -> Playback:
+        """Start playing, and return at once.
+
+        Args:
+            text: A string, or an iterable of its pieces.
+            min_start_sec: The least audio to buffer before playback starts.
+            **options: See `FastTTS`.
+
+        Raises:
+            InputError: The text or an option is not valid.
+            AudioDeviceError: The audio output cannot be opened.
+
+        Example:
+            >>> playback = tts.speak("A long answer.")
+            >>> playback.cancel()
+        """
+        playback = self.dispatcher.playback(self._request(text, options), min_start_sec)
         playback._start()
         return playback
 
     def generate_and_play(
         self,
         text: Text,
-        *,
+        language: str | None = None,
         save_wav: Destination | None = None,
+        chunk_size: int | None = None,
         min_start_sec: float = 0.0,
+        *,
         subtitles: FilePath | None = None,
         on_chunk: Callable[[Chunk], None] | None = None,
-        **options: Any,
+        **options: Unpack[VoiceAndTextOptions],
     ) -> Result:
-        """Speak, and return when all has been heard. `save_wav` is written even with no audio output."""
-        with closing(OutputFiles(save_wav, subtitles)) as files:
-            playback = self._playback(text, min_start_sec, options)
-            result = playback._play(_each(files.write, on_chunk), has_file=save_wav is not None)
-        if result.cancelled:
-            raise GenerationError("FastTTS was closed while it was speaking")
-        return result
+        """Play the text, and return when all of it has been heard.
 
-    def synthesize(self, text: Text, **options: Any) -> Result:
-        """Generate the whole text into `result.audio`."""
-        pieces: list[Samples] = []
-        stats = Stats(self.backend, self._producer(self._request(text, options), batch=True))
-        stats.drain(lambda chunk: pieces.append(chunk.audio))
-        return replace(stats.result(), audio=np.concatenate(pieces))
+        Args:
+            text: A string, or an iterable of its pieces.
+            language: A name or a code. It is automatic by default.
+            save_wav: A file to write too, as for `save`. It is written even with no audio output.
+            chunk_size: The most frames in a chunk. A frame is 80 ms.
+            min_start_sec: The least audio to buffer before playback starts.
+            subtitles: An .srt or .vtt file to write.
+            on_chunk: Called with each chunk, in order.
+            **options: See `FastTTS`.
+
+        Raises:
+            InputError: The text or an option is not valid.
+            AudioDeviceError: There is no usable audio output, and no `save_wav`.
+            OutputError: A file cannot be written.
+            GenerationError: The model failed, or `close` was called.
+
+        Example:
+            >>> tts.generate_and_play("Hello", "English", "hello.wav")
+        """
+        with closing(OutputFiles(save_wav, subtitles)) as files:
+            request = self._request(text, {**options, "language": language, "chunk_size": chunk_size})
+            return self.dispatcher.play(request, min_start_sec, files, on_chunk)
+
+    def synthesize(self, text: Text, **options: Unpack[SpeechOptions]) -> Result:
+        """Generate the whole text into `result.audio`. Several segments run at a time.
+
+        Args:
+            text: A string, or an iterable of its pieces.
+            **options: See `FastTTS`.
+
+        Raises:
+            InputError: The text or an option is not valid.
+            GenerationError: The model failed, or `close` was called.
+
+        Example:
+            >>> samples = tts.synthesize("Hello!").audio
+        """
+        return self.dispatcher.synthesize(self._request(text, options))
 
     def save(
         self,
@@ -128,49 +223,71 @@ class FastTTS:
         subtitles: FilePath | None = None,
         resume: bool = False,
         on_chunk: Callable[[Chunk], None] | None = None,
-        **options: Any,
+        **options: Unpack[SpeechOptions],
     ) -> Result:
-        """Write wav, flac, ogg or mp3, as the name says, or WAV to an open binary file.
+        """Write the speech to a file.
 
-        With `resume`, progress is kept beside the file until it is finished, and taken up if it is there.
+        Args:
+            text: A string, or an iterable of its pieces.
+            path: A name that ends in .wav, .flac, .ogg or .mp3. An open binary file gets WAV.
+            subtitles: An .srt or .vtt file to write.
+            resume: Keep the progress in `path` + ".resume", and continue from that file if it exists.
+            on_chunk: Called with each chunk, in order.
+            **options: See `FastTTS`.
+
+        Raises:
+            InputError: The text or an option is not valid, or differs from the run to resume.
+            OutputError: A file cannot be written.
+            GenerationError: The model failed, or `close` was called.
+
+        Example:
+            >>> tts.save(read_document("book.epub"), "book.mp3", resume=True)
         """
         with ExitStack() as cleanup:
             files = cleanup.enter_context(closing(OutputFiles(path, subtitles)))
             request, resume_file = self._request(text, options), None
-            is_path = isinstance(path, str | os.PathLike)
             if resume:
                 if not (isinstance(path, str | os.PathLike) and isinstance(text, str)):
                     raise InputError("resume needs the whole text as one string, and the path of a file")
                 resume_file = cleanup.enter_context(closing(ResumeFile(path, self.info, request)))
-            # An open file may be a pipe to a listener.
-            producer = self._producer(request, is_path, resume_file.segments if resume_file else 0)
-            stats = Stats(self.backend, producer)
-            for chunk in resume_file.replay() if resume_file else ():
-                _each(stats.count, files.write, on_chunk)(chunk)
-            try:
-                stats.drain(_each(resume_file.write if resume_file else None, files.write, on_chunk))
-            except (KeyboardInterrupt, GenerationError):
-                for chunk in producer.unfinished() if isinstance(producer, BatchProducer) else ():
-                    files.write(chunk)
-                    if resume_file:
-                        resume_file.is_needed = True
-                raise
-            if resume_file:
-                files.close()
-                resume_file.close(finished=True)
-            return stats.result()
+            return self.dispatcher.save(request, files, resume_file, on_chunk)
 
     def clone_voice(self, audio: FilePath | Clip, transcript: str | None = None) -> Voice:
-        """A voice from a clip, and its exact words if you have them. It needs a Base checkpoint."""
+        """Make a voice from a recording. It needs a Base checkpoint.
+
+        Args:
+            audio: A file, or `(samples, sample_rate)`, of 0.25 to 120 s.
+            transcript: The exact words of the recording. Without them, only the timbre is cloned.
+
+        Raises:
+            InputError: The recording cannot be used, or the checkpoint cannot clone.
+
+        Example:
+            >>> me = tts.clone_voice("me.wav", "What I said in the clip.")
+            >>> tts.save("Hello!", "hello.wav", voice=me)
+        """
         self.info.require(BASE)
         voice = make_clone(self.info.published_name(BASE), audio, transcript)
         self.session.prompt_options(voice, None, AUTO)  # Encodes the clip now, so that speech need not wait.
         return voice
 
-    def design_voice(self, description: str, *, freeze: bool = False, **options: Any) -> Voice:
-        """A voice from a description. It needs a VoiceDesign checkpoint, and is drawn anew for each segment.
+    def design_voice(
+        self, description: str, *, freeze: bool = False, **options: Unpack[SpeechOptions]
+    ) -> Voice:
+        """Make a voice from a description. It needs a VoiceDesign checkpoint.
 
-        With `freeze`, one draw is recorded with these options and becomes a clone, for a Base checkpoint.
+        Args:
+            description: How the voice sounds.
+            freeze: Record one sample, and return it as a clone for a Base checkpoint. Without this, the
+                voice changes a little from segment to segment.
+            **options: For that sample, such as `language` and `seed`. See `FastTTS`.
+
+        Raises:
+            InputError: The description is empty, or the checkpoint cannot design.
+            GenerationError: The model did not finish the sample.
+
+        Example:
+            >>> narrator = tts.design_voice("A deep, calm voice.", freeze=True)
         """
         self.info.require(VOICE_DESIGN)
         check_speakable(description, "description")
@@ -178,17 +295,27 @@ class FastTTS:
         if not freeze:
             return voice
         text = sample_text(self.info.language(options.get("language")))
-        result = self.synthesize(text, voice=voice, **options)
+        result = self.dispatcher.synthesize(self._request(text, {**options, "voice": voice}))
         if result.audio is None or not set(result.finish_reasons) <= {"stop", "max_new_tokens"}:
             raise GenerationError("the model did not finish the voice's sample; try another seed")
         clone = make_clone(self.info.published_name(BASE), (result.audio, SAMPLE_RATE), text)
         return replace(clone, description=description)
 
+    def count_tokens(self, text: str) -> int:
+        """Return the number of the model's text tokens in `text`.
+
+        Raises:
+            InputError: `text` is not a string.
+
+        Example:
+            >>> tts.count_tokens("Hello world")
+            2
+        """
+        return self.session.prompts.count_tokens(check_string("text", text))
+
     def close(self) -> None:
-        """Stop whatever is being generated or played, and let go of the model."""
-        self._session = None
-        for running in sorted(self._running, key=lambda running: isinstance(running, Producer)):
-            running.cancel()
+        """Stop all generation and playback, and free the model. Leaving a `with` block does the same."""
+        self.dispatcher.close()
 
     def __enter__(self) -> "FastTTS":
         return self
@@ -201,30 +328,7 @@ class FastTTS:
     ) -> SynthesisRequest:
         if not allow_async and isinstance(text, AsyncIterable) and not isinstance(text, Iterable):
             raise InputError("text must be one string, or an iterable of them; for an async one, use astream")
-        return make_synthesis_request(self.session.info, self._speaker, text, **options)
-
-    def _producer(self, request: SynthesisRequest, batch: bool = False, first_index: int = 0) -> Producer:
-        kind = BatchProducer if batch else WordByWordProducer if request.word_by_word else Producer
-        producer = kind(self.session, request, first_index)
-        self._running.add(producer)
-        return producer
-
-    def _playback(self, text: Text, min_start_sec: float, options: dict[str, Any]) -> Playback:
-        check_number("min_start_sec", min_start_sec, float, 0)
-        request = self._request(text, options)
-        playback = Playback(
-            self._producer(request), self._device_id, self.backend, min_start_sec, request.speed
-        )
-        self._running.add(playback)
-        return playback
-
-
-def _each(*receivers: Callable[[Chunk], None] | None) -> Callable[[Chunk], None]:
-    def deliver(chunk: Chunk) -> None:
-        for receiver in filter(None, receivers):
-            receiver(chunk)
-
-    return deliver
+        return make_synthesis_request(self.session.info, self._speaker, text, options)
 
 
 FastTTSv14 = FastTTS

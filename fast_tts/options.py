@@ -1,10 +1,11 @@
 """Options and their defaults, declared once for the patched methods, FastTTS and the command line."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypedDict
 
 from fast_tts.errors import InputError
 
@@ -27,6 +28,10 @@ def check_number(name: str, value: object, kind: type, low: float, high: float =
         noun = "a whole number" if kind is int else "a number"
         span = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
         raise InputError(f"{name} must be {noun} {span}, not {value!r}")
+
+
+def did_you_mean(name: str, known: Collection[str]) -> str | None:
+    return next((f"did you mean {match}?" for match in get_close_matches(name.lower(), known, 1)), None)
 
 
 def _option(kind: type, help: str, low: float = 0, high: float = math.inf, default: Any = None) -> Any:
@@ -62,12 +67,38 @@ class GenerationOptions:
                 raise InputError(f"{option.name} must be True or False, not {value!r}")
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> "GenerationOptions":
-        known = [option.name for option in fields(cls)]
+    def from_keywords(cls, keywords: Mapping[str, Any], others: Collection[str] = ()) -> "GenerationOptions":
+        """`others` are the names that the caller handles itself. Any further name is an error."""
+        own = StreamOptions.__annotations__
         for name in keywords:
-            if name not in known:
-                raise InputError(f"unknown option {name!r}; the generation options are {', '.join(known)}")
-        return cls(**{name: value for name, value in keywords.items() if value is not None})
+            if name not in own and name not in others:
+                known = sorted({*own, *others})
+                advice = did_you_mean(name, known) or f"the options are {', '.join(known)}"
+                raise InputError(f"unknown option {name!r}; {advice}")
+        return cls(**{name: value for name, value in keywords.items() if name in own and value is not None})
+
+
+class SamplingOptions(TypedDict, total=False):
+    """The fields of `GenerationOptions` as keywords, except `chunk_size`. `None` means the default."""
+
+    seed: int | None
+    max_new_tokens: int | None
+    min_new_tokens: int | None
+    do_sample: bool | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    repetition_penalty: float | None
+    subtalker_dosample: bool | None
+    subtalker_temperature: float | None
+    subtalker_top_k: int | None
+    subtalker_top_p: float | None
+
+
+class StreamOptions(SamplingOptions, total=False):
+    """The keyword options of the patched methods."""
+
+    chunk_size: int | None
 
 
 @dataclass(frozen=True)

@@ -21,16 +21,44 @@ Backend = Literal["fused", "graphs", "eager"]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Chunk:
-    """A piece of speech. Chunks play back to back."""
+    """A piece of speech. Play the chunks one after another, with nothing between them.
+
+    Attributes:
+        audio: Mono float32 samples, from -1 to 1.
+        sample_rate: 24,000.
+        segment: The text that this chunk is a part of. It is empty for a pause.
+        timing: Frame counts and times, as the patched methods give them. They restart with each segment.
+
+    Example:
+        >>> for chunk in tts.stream("Hello. [pause] Goodbye."):
+        ...     if chunk.is_final:
+        ...         print(chunk.segment, chunk.finish_reason)
+    """
 
     audio: Samples = field(repr=False)
     sample_rate: int
-    segment: str  # The text that this is a part of. A pause has none.
-    timing: dict[str, Any]  # As the patched methods give it; it starts again with each segment.
+    segment: str
+    timing: dict[str, Any]
 
     @property
     def duration(self) -> float:
+        """The length in seconds."""
         return len(self.audio) / self.sample_rate
+
+    @property
+    def is_pause(self) -> bool:
+        """Whether this is the silence of a `[pause]` tag."""
+        return not self.segment
+
+    @property
+    def is_final(self) -> bool:
+        """Whether this is the last chunk of its segment. More segments may follow."""
+        return self.timing["is_final"]
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        """Why the segment ended, or None before its last chunk. "stop" is the normal end."""
+        return self.timing.get("finish_reason")
 
 
 def pause_chunk(seconds: float) -> Chunk:
@@ -41,17 +69,34 @@ def pause_chunk(seconds: float) -> Chunk:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
-    """How a whole text went. Times are in seconds."""
+    """What happened to a whole text.
 
-    audio: Samples | None = field(repr=False)  # Only `synthesize` keeps it.
+    Attributes:
+        audio: All the samples, from `FastTTS.synthesize`. The other methods give None.
+        sample_rate: 24,000.
+        duration: Seconds of audio.
+        time_to_first_audio: Seconds from the call to the first chunk. Playback may start later.
+        speed: A multiple of real time. Waiting for the listener does not count.
+        underruns: The number of gaps in playback inside a segment.
+        backend: How the model ran: "fused", "graphs" or "eager".
+        finish_reasons: Why each segment ended.
+        guards: The segment's index and the guard's name, for each guard that acted.
+        cancelled: Whether `Playback.cancel` ended the speech early.
+
+    Example:
+        >>> result = tts.synthesize("Hello!")
+        >>> print(result.duration, result.complete)
+    """
+
+    audio: Samples | None = field(repr=False)
     sample_rate: int
     duration: float
     time_to_first_audio: float
-    speed: float  # A multiple of real time, not counting waits for the listener.
+    speed: float
     underruns: int
     backend: Backend
-    finish_reasons: tuple[FinishReason, ...]  # One for each segment.
-    guards: tuple[tuple[int, str], ...] = ()  # Each that fired, after the index of its segment.
+    finish_reasons: tuple[FinishReason, ...]
+    guards: tuple[tuple[int, str], ...] = ()
     cancelled: bool = False
 
     @property

@@ -39,6 +39,12 @@ def test_the_benchmark_runs_both_engines_on_the_same_work(capsys, one_process):
     assert "| qwen-tts (eager) | 5 |" in capsys.readouterr().out
 
 
+def test_the_benchmark_of_a_list(capsys, one_process):
+    bench_sdpa.main([*TINY, "--frames", "2", "--runs", "1", "--list", "3", "--json"])
+    rows = json.loads(capsys.readouterr().out)["engines"]
+    assert {name: row["frames"] for name, row in rows.items()} == {"fast_tts": 6, "qwen-tts": 6}
+
+
 def test_the_benchmark_of_lengths(capsys, one_process):
     bench_sdpa.main([*TINY, "--frames", "2", "--lengths"])
     table = capsys.readouterr().out

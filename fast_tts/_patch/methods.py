@@ -1,12 +1,11 @@
-"""The methods that are added to `Qwen3TTSModel`.
-
-Each checks its arguments at once and returns a lazy iterator of `(audio, sample_rate, timing)`.
-Their keyword options are those of `fast_tts.options.GenerationOptions`.
-"""
+"""The methods that are added to `Qwen3TTSModel`."""
 
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from typing_extensions import Unpack
 
 from fast_tts._patch.model.prompt import PromptOptions
 from fast_tts._patch.reference import encode_clip, read_clone_prompt
@@ -15,7 +14,7 @@ from fast_tts._patch.session import Session
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN
-from fast_tts.options import EngineOptions, GenerationOptions
+from fast_tts.options import EngineOptions, GenerationOptions, StreamOptions
 from fast_tts.results import Backend
 from fast_tts.text.checks import check_speakable
 from fast_tts.voices.choice import usable_instruction
@@ -41,18 +40,39 @@ class AudioStream:
         self._handle.close()
 
 
+def read_together(streams: Sequence[AudioStream]) -> list[list[tuple[Samples, int, dict[str, Any]]]]:
+    """Run them all at once, as a batch, and return each one's chunks."""
+    try:
+        for stream in streams:
+            stream._handle.prefetch(sys.maxsize)
+        return [list(stream) for stream in streams]
+    finally:
+        for stream in streams:
+            stream.close()
+
+
 def prepare_streaming(
     self: Any,
     *,
-    max_streams: int | None = None,
+    max_streams: int | None = EngineOptions.max_streams,
     max_seq_len: int = EngineOptions.max_seq_len,
-    backend: str = "auto",
-    quantize: str | None = None,
-    threads: int | None = None,
+    backend: str = EngineOptions.backend,
+    quantize: str | None = EngineOptions.quantize,
+    threads: int | None = EngineOptions.threads,
 ) -> Backend:
-    """Allocate the decoding state and capture the graphs now, rather than on the first request.
+    """Allocate the decoding state and capture the graphs now, so that the first request need not wait.
 
-    Returns the path that will run.
+    The arguments are those of `fast_tts.FastTTS`. Changing them ends the running streams with an error.
+
+    Returns:
+        The backend that will run: "fused", "graphs" or "eager".
+
+    Raises:
+        InputError: An argument is not valid.
+        ModelError: The model cannot stream, or the device has too little memory.
+
+    Example:
+        >>> model.prepare_streaming(max_streams=16)
     """
     return Session(self).prepare(EngineOptions(max_streams, max_seq_len, backend, quantize, threads))
 
@@ -60,13 +80,30 @@ def prepare_streaming(
 def generate_custom_voice_streaming(
     self: Any,
     text: str,
-    speaker: str,
+    speaker: str | None = None,
     language: str | None = None,
     instruct: str | None = None,
     non_streaming_mode: bool | None = None,
-    **options: Any,
+    **options: Unpack[StreamOptions],
 ) -> AudioStream:
-    """Stream `text` in a preset speaker's voice."""
+    """Stream `text` in a preset speaker's voice, as `(audio, sample_rate, timing)`.
+
+    Args:
+        text: It is spoken as one utterance, without normalising or splitting.
+        speaker: It may be left out if the checkpoint has only one.
+        language: A name or a code. It is automatic by default.
+        instruct: A style. Only the 1.7B follows it.
+        non_streaming_mode: False gives the model one text token in each frame, and not all of them first.
+        **options: `chunk_size`, `seed`, and qwen-tts's sampling options. See docs/api.md.
+
+    Raises:
+        InputError: At once, if an argument is not valid.
+        GenerationError: While iterating, if the model fails.
+
+    Example:
+        >>> for audio, sample_rate, timing in model.generate_custom_voice_streaming("Hello", "Ryan"):
+        ...     send(audio)
+    """
     session, language, checked = _check(self, CUSTOM_VOICE, text, language, options)
     voice = session.info.speaker(speaker), usable_instruction(session.info, instruct)
     prompt = PromptOptions(language, non_streaming_mode in (None, True), *voice)
@@ -82,12 +119,31 @@ def generate_voice_clone_streaming(
     x_vector_only_mode: bool = False,
     voice_clone_prompt: Any = None,
     non_streaming_mode: bool | None = None,
-    **options: Any,
+    *,
+    xvec_only: bool = False,
+    append_silence: bool = False,
+    **options: Unpack[StreamOptions],
 ) -> AudioStream:
-    """Stream `text` in the voice of a clip: a file, or `(samples, sample_rate)`."""
+    """Stream `text` in the voice of a clip. The rest is as for `generate_custom_voice_streaming`.
+
+    Args:
+        ref_audio: A file, or `(samples, sample_rate)`.
+        ref_text: The words of the clip.
+        x_vector_only_mode: Clone only the timbre. That needs no `ref_text`.
+        voice_clone_prompt: What `create_voice_clone_prompt` returned, instead of the three above.
+        non_streaming_mode: True gives the model all of the text first.
+        xvec_only: faster-qwen3-tts's name for `x_vector_only_mode`.
+        append_silence: Add 0.5 s of silence to a clip that has a `ref_text`, so that its last sound does
+            not continue into the speech.
+
+    Example:
+        >>> chunks = model.generate_voice_clone_streaming("Hello", ref_audio="me.wav", ref_text="Good day.")
+    """
     session, language, checked = _check(self, BASE, text, language, options)
     if voice_clone_prompt is None:
-        voice_clone_prompt = encode_clip(self, ref_audio, ref_text, x_vector_only_mode)
+        voice_clone_prompt = encode_clip(
+            self, ref_audio, ref_text, x_vector_only_mode or xvec_only, append_silence
+        )
     reference = read_clone_prompt(self, voice_clone_prompt, ref_text)
     prompt = PromptOptions(language, bool(non_streaming_mode), reference=reference)
     return AudioStream(session.open(text, prompt, checked))
@@ -99,9 +155,16 @@ def generate_voice_design_streaming(
     instruct: str,
     language: str | None = None,
     non_streaming_mode: bool | None = None,
-    **options: Any,
+    **options: Unpack[StreamOptions],
 ) -> AudioStream:
-    """Stream `text` in the voice that `instruct` describes."""
+    """Stream `text` in a described voice. The rest is as for `generate_custom_voice_streaming`.
+
+    Args:
+        instruct: How the voice sounds.
+
+    Example:
+        >>> chunks = model.generate_voice_design_streaming("Hello", "A deep, calm voice.")
+    """
     session, language, checked = _check(self, VOICE_DESIGN, text, language, options)
     description = usable_instruction(session.info, instruct)
     prompt = PromptOptions(language, non_streaming_mode in (None, True), instruct=description)

@@ -31,7 +31,7 @@ def encode_clip(
     ref_audio: str | os.PathLike[str] | Clip | None,
     ref_text: str | None,
     embedding_only: bool,
-    silence_after_sec: float = 0,
+    append_silence: bool = False,
     is_cancelled: Callable[[], bool] = lambda: False,
 ) -> Any:
     """Make a `voice_clone_prompt`. qwen-tts is given mono samples, so it never fetches a URL."""
@@ -40,7 +40,8 @@ def encode_clip(
     if not embedding_only:
         _check_transcript(ref_text)
     samples, rate = load_clip(ref_audio)
-    samples = np.pad(samples, (0, round(silence_after_sec * rate)))
+    if append_silence and not embedding_only:
+        samples = np.pad(samples, (0, round(_SILENCE_AFTER_CLIP_SEC * rate)))
     # By content, since a path can be recorded over. Encoding takes longer than all else before first audio.
     key = hashlib.blake2b(samples.tobytes()).digest(), rate, ref_text, bool(embedding_only)
     if prompt := _cached(model, key):
@@ -55,9 +56,7 @@ def encode_clip(
 
 
 def encode_voice(model: Any, voice: Voice, is_cancelled: Callable[[], bool] = lambda: False) -> Any:
-    embedding_only = voice.transcript is None
-    silence = 0 if embedding_only else _SILENCE_AFTER_CLIP_SEC
-    return encode_clip(model, voice.clip, voice.transcript, embedding_only, silence, is_cancelled)
+    return encode_clip(model, voice.clip, voice.transcript, voice.transcript is None, True, is_cancelled)
 
 
 def _cached(model: Any, key: object) -> Any:

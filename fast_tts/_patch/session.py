@@ -76,6 +76,11 @@ class Session:
         options.check_device(self.device_type)
         return self.loop(options).backend
 
+    def prepare_unless_ready(self, most_streams: int) -> None:
+        """Keep earlier options, or else take as many slots as fit, up to `most_streams`."""
+        if self._shared.loop is None:
+            self.prepare(_with_slots_that_fit(self.model.model, self.options, most_streams))
+
     def use_later(self, options: EngineOptions) -> None:
         """As `prepare`, but the next request does the work."""
         self._shared.options = options
@@ -135,10 +140,18 @@ class Session:
 
 
 def _start_loop(stock: Any, options: EngineOptions) -> StepLoop:
-    shapes, weight = Shapes.of_model(stock), stock.talker.codec_head.weight
+    options, weight = _with_slots_that_fit(stock, options, options.slots), stock.talker.codec_head.weight
+    return StepLoop(
+        stock, options, selftest.choose_plan(Shapes.of_model(stock), weight.device, weight.dtype, options)
+    )
+
+
+def _with_slots_that_fit(stock: Any, options: EngineOptions, most: int) -> EngineOptions:
+    """A number that the user gave is kept. On a CPU, a slot takes memory only when it is used."""
+    weight = stock.talker.codec_head.weight
     if weight.is_cuda and options.max_streams is None:
-        slots = streams_that_fit(
-            shapes, weight.device, weight.dtype, options.max_seq_len, options.slots, is_loaded=True
+        shapes = Shapes.of_model(stock)
+        most = streams_that_fit(
+            shapes, weight.device, weight.dtype, options.max_seq_len, most, is_loaded=True
         )
-        options = replace(options, max_streams=slots)
-    return StepLoop(stock, options, selftest.choose_plan(shapes, weight.device, weight.dtype, options))
+    return replace(options, max_streams=options.max_streams or most)

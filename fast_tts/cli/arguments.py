@@ -1,6 +1,8 @@
 """The command line's flags."""
 
 import argparse
+import logging
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any, NoReturn
@@ -17,14 +19,38 @@ from fast_tts.options import (
     GUARDS,
     EngineOptions,
     GenerationOptions,
+    did_you_mean,
 )
 from fast_tts.server.settings import API_KEY_VARIABLE, Settings
+
+logger = logging.getLogger(__name__)
 
 _COMMANDS = ("doctor", "serve", "voices")
 
 
+class _StoreOnce(argparse.Action):
+    """Keeps the last value of a repeated flag, as argparse does, but warns."""
+
+    _is_set = False
+
+    def __call__(self, _parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if flag and self._is_set:
+            logger.warning("%s was given more than once; using the last value", flag)
+        self._is_set = True
+        setattr(namespace, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    """Raises `InputError` instead of exiting."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.register("action", None, _StoreOnce)
+
     def error(self, message: str) -> NoReturn:
+        unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
+        if guess := unknown and did_you_mean(unknown[1], list(self._option_string_actions)):
+            raise InputError(f"{message}; {guess}")
         raise InputError(f"{message}; see {self.prog} --help")
 
 
@@ -221,7 +247,12 @@ def _add_model(parser: argparse.ArgumentParser, with_backend: bool = True) -> No
         help="of the weights; auto is bfloat16 where that is faster",
     )
     if with_backend:
-        add("--backend", default="auto", choices=BACKENDS, help="on a GPU; auto is the fastest that works")
+        add(
+            "--backend",
+            default=EngineOptions.backend,
+            choices=BACKENDS,
+            help="on a GPU; auto is the fastest that works",
+        )
         add("--quantize", choices=["int8"], help="faster on a CPU, with slightly different speech")
         add("--threads", type=int, metavar="N", help="CPU threads (default: one for each core)")
     add(

@@ -11,7 +11,7 @@ def print_speakers(model: str) -> None:
     info = read_info(model)
     info.require(CUSTOM_VOICE)
     for speaker in info.speakers:
-        print(speaker.title())
+        print(speaker.title() if speaker.islower() else speaker)
 
 
 def print_outputs(file: TextIO) -> None:

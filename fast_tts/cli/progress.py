@@ -24,7 +24,7 @@ def progress_bar(text: str) -> Iterator[Callable[[Chunk], None]]:
     ):
 
         def advance(chunk: Chunk) -> None:
-            letters = len(letters_of(chunk.segment)) if chunk.timing["is_final"] else 0
+            letters = len(letters_of(chunk.segment)) if chunk.is_final else 0
             if chunk.timing.get("resumed") and not bar.disable:  # Or it would count towards the pace.
                 bar.initial += letters
             bar.update(letters)

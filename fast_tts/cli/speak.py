@@ -4,15 +4,14 @@ import argparse
 import logging
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from itertools import count
 from pathlib import Path
 
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.devices import choose_format, list_outputs
 from fast_tts.audio.files import Destination, check_path
-from fast_tts.checkpoint import CheckpointInfo, read_info
+from fast_tts.checkpoint import read_info
 from fast_tts.cli.arguments import engine_options, speech_options
 from fast_tts.cli.lists import print_outputs
 from fast_tts.cli.progress import progress_bar
@@ -41,49 +40,59 @@ def run(arguments: argparse.Namespace) -> int:
         _print_segments(text, arguments)
         return 0
     check_number("min_start_sec", arguments.min_start_sec, float, 0)
-    engine_options(arguments)
     output, model = _check_output(arguments.output), choose_model(arguments)
-    OutputFiles(None, arguments.subtitles)
     info = read_info(model)
-    with _quietly():
-        request = make_synthesis_request(info, DEFAULT_SPEAKER, text, **options)
-    resume = _check_resume(arguments, output, info, request)
-
-    device, play = arguments.device, output is None or arguments.play
-    if play:
-        try:
-            device = _ask_for_device() if device is None else device
-            choose_format(device, SAMPLE_RATE)
-        except AudioDeviceError as error:
-            if output is None and device is not None:
-                raise
-            play, output = False, output or _new_file()
-            logger.warning("writing %s without playing it: %s", _name(output), error)
-
+    request = make_synthesis_request(info, DEFAULT_SPEAKER, text, options)
+    resumable = _resumable_output(arguments, output, request)
+    play, device, output = _choose_playback(arguments, output)
     is_long = not isinstance(text, str) or len(text) > _SHORT_TEXT
-    streams = None if is_long and isinstance(output, Path) and not play else 1
-    with FastTTS(
-        model, arguments.torch_device, device_id=device, **engine_options(arguments, streams)
-    ) as tts:
+    engine = engine_options(arguments, None if is_long and isinstance(output, Path) and not play else 1)
+
+    with ExitStack() as stack:
+
+        def open_resume_file(path: Path) -> ResumeFile:
+            return stack.enter_context(closing(ResumeFile(path, info, request)))
+
+        files = stack.enter_context(closing(OutputFiles(output, arguments.subtitles)))
+        # One that exists is checked before the model loads. A new one is made only when speech starts.
+        resume = open_resume_file(resumable) if resumable and resume_path(resumable).exists() else None
+        tts = stack.enter_context(FastTTS(model, arguments.torch_device, device_id=device, **engine))
+        resume = resume or (open_resume_file(resumable) if resumable else None)
         with progress_bar(text) if arguments.file and isinstance(text, str) else nullcontext() as on_chunk:
-            options |= {"subtitles": arguments.subtitles, "on_chunk": on_chunk}
-            if play or output is None:
-                result = tts.generate_and_play(
-                    text, save_wav=output, min_start_sec=arguments.min_start_sec, **options
-                )
-            else:
-                try:
-                    result = tts.save(text, output, resume=resume, **options)
-                except KeyboardInterrupt:
-                    if resume and resume_path(str(output)).exists():
-                        logger.warning("interrupted; run the same command with --resume to go on")
-                    raise
+            try:
+                if play:
+                    result = tts.dispatcher.play(request, arguments.min_start_sec, files, on_chunk)
+                else:
+                    result = tts.dispatcher.save(request, files, resume, on_chunk)
+            except KeyboardInterrupt:
+                if resume and (resume.segments or resume.is_needed):
+                    logger.warning("interrupted; to continue, run the same command with --resume")
+                raise
         if result.speed < 1 and tts.session.device_type == "cpu" and not arguments.quantize:
             logger.warning(
                 "slower than real time; --quantize int8 is faster, and changes the speech slightly"
             )
     print(_summary(result, output), file=sys.stderr)
     return 0 if set(result.finish_reasons) <= {"stop", "max_new_tokens"} else _CUT_OFF
+
+
+def _choose_playback(
+    arguments: argparse.Namespace, output: Destination | None
+) -> tuple[bool, int | str | None, Destination | None]:
+    """Whether to play, on which audio output, and the file. With no audio output, a file is written."""
+    device = arguments.device
+    if output is not None and not arguments.play:
+        return False, device, output
+    try:
+        device = _ask_for_device() if device is None else device
+        choose_format(device, SAMPLE_RATE)
+    except AudioDeviceError as error:
+        if output is None and device is not None:
+            raise
+        output = output or _new_file()
+        logger.warning("writing %s without playing it: %s", _name(output), error)
+        return False, device, output
+    return True, device, output
 
 
 def _print_segments(text: Text, arguments: argparse.Namespace) -> None:
@@ -96,39 +105,24 @@ def _print_segments(text: Text, arguments: argparse.Namespace) -> None:
             print(item.text)
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Around a trial of what will be done again, with the same warnings."""
-    package = logging.getLogger("fast_tts")
-    level = package.level
-    package.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        package.setLevel(level)
-
-
-def _check_resume(
-    arguments: argparse.Namespace, output: Destination | None, info: CheckpointInfo, request: SynthesisRequest
-) -> bool:
-    """Whether to keep a journal. A document always has one, since nobody plans to be interrupted."""
+def _resumable_output(
+    arguments: argparse.Namespace, output: Destination | None, request: SynthesisRequest
+) -> Path | None:
+    """The output, if it gets a resume file. A document always does, since nobody plans to be interrupted."""
     if not isinstance(output, Path) or arguments.play:
         if arguments.resume:
             raise InputError("--resume needs a file as --output, and no --play")
-        return False
+        return None
     resume_file = resume_path(output)
-    if resume_file.exists():
-        if not arguments.resume:
-            raise InputError(
-                f"{output} is unfinished; go on with --resume, or delete {resume_file} to start again"
-            )
-        ResumeFile(output, info, request).close()
-    elif arguments.resume and output.exists():
+    if resume_file.exists() and not arguments.resume:
         raise InputError(
-            f"there is nothing to resume: {output} has no {resume_file.name}; "
-            "leave out --resume to replace it"
+            f"{output} is unfinished; continue with --resume, or delete {resume_file} to start again"
         )
-    return bool(arguments.resume or (arguments.file and request.pieces is None))
+    if arguments.resume and output.exists() and not resume_file.exists():
+        raise InputError(
+            f"there is nothing to resume: {output} has no {resume_file.name}; leave out --resume to replace it"
+        )
+    return output if arguments.resume or (arguments.file and request.pieces is None) else None
 
 
 def _check_output(name: str | None) -> Destination | None:

@@ -14,6 +14,7 @@ from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
 from fast_tts.doctor import speech
 from fast_tts.doctor.report import Finding, attempt, judge
 from fast_tts.engine import FastTTS
+from fast_tts.options import DEFAULT_SPEAKER
 from fast_tts.pipeline.request import make_synthesis_request
 from fast_tts.results import Chunk
 from fast_tts.text.normalize import TextNormalizer
@@ -48,7 +49,7 @@ class ModelChecks:
         self._text = info.text_rules.example if text is None else text
         self._spoken_text = TextNormalizer.spoken_text(self._text)
         # The text as one utterance too, since some faults set in only after some seconds.
-        self._request = make_synthesis_request(info, tts._speaker, " ".join(self._text.split()), **voice)
+        self._request = make_synthesis_request(info, DEFAULT_SPEAKER, " ".join(self._text.split()), voice)
         self._utterance = next(
             (s.utterance for s in iter(self._request.segmenter.take, None) if isinstance(s, Segment)), ""
         )
@@ -121,4 +122,4 @@ class ModelChecks:
         stream = self._tts.stream(self._text, seed=0, skip_guards="all", **self._voice)
         chunks, first_audio = [next(stream)], time.perf_counter() - started
         chunks += stream
-        return [chunk for chunk in chunks if chunk.segment], first_audio, time.perf_counter() - started
+        return [chunk for chunk in chunks if not chunk.is_pause], first_audio, time.perf_counter() - started

@@ -101,7 +101,7 @@ def check_audio(chunks: Sequence[Chunk]) -> Finding:
 
 def check_segments(chunks: Sequence[Chunk], text: str) -> Finding:
     segments = _segments(chunks)
-    reasons = [segment[-1].timing.get("finish_reason") for segment in segments]
+    reasons = [segment[-1].finish_reason for segment in segments]
     if None in reasons or words_of(" ".join(segment[0].segment for segment in segments)) != words_of(text):
         return Finding("fail", "a segment was dropped, repeated or moved", _OUR_FAULT)
     stopped = reasons.count("stop")

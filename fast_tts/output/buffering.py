@@ -1,9 +1,9 @@
-"""When to let audio through to the player: as early as possible without a gap inside a segment."""
+"""Chooses the player's preroll: as short as possible, with no underrun inside a segment."""
 
 import logging
+import math
 import time
 
-from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.options import DEFAULT_PREROLL_SEC
 from fast_tts.player import StreamingAudioPlayer
 from fast_tts.results import Chunk
@@ -20,46 +20,39 @@ _LENGTH_MARGIN = 1.5  # Guessing a length high costs a wait, and guessing low a 
 
 
 class PlaybackBuffer:
-    """Holds chunks back for a player that has no preroll of its own."""
+    """Gives chunks to a player, each with the preroll that the speed of generation calls for."""
 
     def __init__(self, player: StreamingAudioPlayer, min_start_sec: float, tempo: float = 1.0) -> None:
-        self._tempo = tempo
-        self._player = player
-        self._min_start_sec = min_start_sec
-        self._held: list[Samples] = []
-        self._started = self._flowing = self._warned = False
+        self._player, self._min_start_sec, self._tempo = player, min_start_sec, tempo
+        self._warned = False
         self._audio_sec = self._work_sec = self._segment_sec = 0.0
         self.underruns = 0
 
+    @property
+    def _started(self) -> bool:
+        return self._player._queue.released > 0
+
     def add(self, chunk: Chunk) -> None:
-        if not chunk.segment:  # A pause cost no work, so it says nothing of the speed.
-            self._held.append(chunk.audio)
-            if len(self._held) == 1 and self._started:
-                self._release()
+        if chunk.is_pause:  # It cannot start playback, since it says nothing about the speed.
+            plays_now = self._started and not self._player._queue.is_holding
+            self._player._add(chunk.audio, 0 if plays_now else math.inf)
             return
-        if chunk.timing["chunk_index"] == 0:  # A wait between segments is a pause, not a gap.
-            self._flowing, self._segment_sec = False, 0.0
-        elif self._flowing and self._player.buffered_seconds() == 0:
-            self._flowing = False
-            self.underruns += 1
-        self._held.append(chunk.audio)
+        starts_segment = chunk.timing["chunk_index"] == 0  # A wait before it is not an underrun.
+        self._segment_sec = chunk.duration + (0 if starts_segment else self._segment_sec)
         self._audio_sec += chunk.duration
-        self._segment_sec += chunk.duration
         self._work_sec += chunk.timing["decode_ms"] / 1000
 
         speed = self._audio_sec / max(self._work_sec, 1e-6)
         if speed < 1 and self._audio_sec >= _SECONDS_TO_JUDGE and not self._warned:
             self._warned = True
             logger.warning("generation is slower than real time (%.2fx), so playback waits to buffer", speed)
-        buffered = self._player.buffered_seconds() + sum(map(len, self._held)) / SAMPLE_RATE
-        if self._flowing or buffered >= self._seconds_needed(chunk, speed):
-            self._release()
-        while self._player.buffered_seconds() > _MOST_BUFFERED_SEC:
+        self.underruns += self._player._add(chunk.audio, self._seconds_needed(chunk, speed), starts_segment)
+        while self._player._queue.playable_sec > _MOST_BUFFERED_SEC and not self._player.is_finished():
+            self._player._check_device()
             time.sleep(0.05)
 
     def finish(self) -> None:
         """Play all that is left, and wait until it has been heard."""
-        self._release()
         self._player.add_chunk(None)
         self._player.wait()
 
@@ -69,7 +62,7 @@ class PlaybackBuffer:
             return least
         if not self._started:
             least = max(least, DEFAULT_PREROLL_SEC)
-        if chunk.timing["is_final"]:
+        if chunk.is_final:
             return least
         cost = 1 / (_SPEED_MARGIN * speed)  # Seconds of work for a second of audio.
         to_come = max(
@@ -78,9 +71,3 @@ class PlaybackBuffer:
         )
         # Enough to last until the next chunk, and to cover all that generation will fall behind.
         return max(least, 2 * chunk.duration * cost + max(0, to_come * (cost - 1)))
-
-    def _release(self) -> None:
-        for audio in self._held:
-            self._player.add_chunk(audio)
-        self._held.clear()
-        self._started = self._flowing = True

@@ -1,4 +1,4 @@
-"""Speech on its way to files: the audio, its subtitles, and the journal that lets a run be resumed."""
+"""Writes chunks to an audio file and to its subtitles."""
 
 import os
 from contextlib import ExitStack
@@ -12,6 +12,7 @@ class OutputFiles:
     """Checks its destinations at once, and leaves files that are there alone until audio arrives."""
 
     def __init__(self, audio: Destination | None, subtitles: str | os.PathLike[str] | None) -> None:
+        self.has_audio, self.has_path = audio is not None, isinstance(audio, str | os.PathLike)
         self._audio = None if audio is None else AudioFile(audio)
         self._subtitles = None if subtitles is None else Subtitles(subtitles)
 

@@ -1,4 +1,4 @@
-"""Speech on its way to the speakers, which any thread can cut short."""
+"""Plays a producer's chunks. Any thread can cancel it."""
 
 import logging
 import threading
@@ -36,7 +36,13 @@ class _Span:
 
 
 class Playback:
-    """What `FastTTS.speak` returns."""
+    """Speech that is playing. `FastTTS.speak` returns it.
+
+    Example:
+        >>> playback = tts.speak(llm_tokens())
+        >>> playback.cancel()  # The user has started to talk.
+        >>> history.append(playback.spoken_text)
+    """
 
     def __init__(
         self,
@@ -47,7 +53,7 @@ class Playback:
         speed: float,
     ) -> None:
         self._producer: Producer = producer
-        self._player = StreamingAudioPlayer(device_id=device_id, preroll_sec=0)
+        self._player = StreamingAudioPlayer(device_id=device_id)
         self._buffer = PlaybackBuffer(self._player, min_start_sec, speed)
         self._stats, self._speed = Stats(backend, producer), speed
         self._spans: list[_Span] = []
@@ -58,13 +64,22 @@ class Playback:
         self._error: Exception | None = None
 
     def cancel(self) -> None:
-        """Fall silent and stop generating. Any thread may call it, at any time."""
+        """Stop the sound and the generation. Any thread may call this, at any time."""
         self._cancelled = self._cancelled or not self.done
         self._stop_audio()
         self._producer.cancel()
 
     def wait(self, timeout: float | None = None) -> Result | None:
-        """Block until all is heard, or it is cancelled. None if `timeout` seconds pass first."""
+        """Block until all has been heard, or until it is cancelled.
+
+        Args:
+            timeout: Return None after so many seconds.
+
+        Raises:
+            GenerationError: The model failed.
+            AudioDeviceError: The audio output stopped working.
+            Exception: Whatever the source of the text raised.
+        """
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while not self._ended.wait(max(0, min(_POLL_SECONDS, deadline - time.monotonic()))):
             if time.monotonic() >= deadline:
@@ -75,11 +90,12 @@ class Playback:
 
     @property
     def done(self) -> bool:
+        """Whether the speech has ended, for any reason."""
         return self._ended.is_set()
 
     @property
     def spoken_text(self) -> str:
-        """The segments that have been heard so far. Where the last was cut is estimated, to a word."""
+        """The text that has been heard so far. Inside a segment, this is an estimate in whole words."""
         heard = self._player._heard_seconds() if self._heard_at_end is None else self._heard_at_end
         parts = [self._heard_of(span, heard - span.start) for span in list(self._spans)]
         return _JOIN_WITHOUT_SPACE.sub("", "\n".join(filter(None, parts))).replace("\n", " ")
@@ -93,7 +109,7 @@ class Playback:
         return span.text[: max(ends, default=0)]
 
     def _start(self) -> None:
-        """Play on a thread of its own. The output opens here, so that the caller hears of its failure."""
+        """Play on a thread of its own. The output opens here, so that a failure raises in the caller."""
         self._player.start()
 
         def play() -> None:
@@ -152,7 +168,7 @@ class Playback:
         span.text, span.length, span.is_whole = (
             chunk.segment,
             span.length + chunk.duration,
-            chunk.timing["is_final"],
+            chunk.is_final,
         )
 
     def _stop_audio(self) -> None:

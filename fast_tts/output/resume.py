@@ -72,15 +72,15 @@ class ResumeFile:
 
     def write(self, chunk: Chunk) -> None:
         """A pause is kept with the segment after it, since a resumed run begins right after the last word."""
-        if not chunk.segment:
+        if chunk.is_pause:
             self._pause_samples += len(chunk.audio)
             return
         self._pieces.append(chunk)
-        if not chunk.timing["is_final"]:
+        if not chunk.is_final:
             return
         pcm, flac = to_pcm(np.concatenate([piece.audio for piece in self._pieces])), io.BytesIO()
         soundfile.write(flac, pcm, SAMPLE_RATE, format="FLAC")
-        ending = chunk.timing["finish_reason"], " ".join(chunk.timing["guards"])
+        ending = chunk.finish_reason, " ".join(chunk.timing["guards"])
         row = self.segments, chunk.segment, self._pause_samples, *ending, flac.getvalue()
         with self._errors(), self._database:
             self._database.executemany("INSERT OR IGNORE INTO settings VALUES (?, ?)", self._settings.items())

@@ -27,7 +27,7 @@ class Subtitles:
         if chunk.timing["chunk_index"] == 0:
             self._start = self._samples
         self._samples += len(chunk.audio)
-        if not chunk.timing["is_final"]:
+        if not chunk.is_final:
             return
         self._cues += 1
         text = (

@@ -10,6 +10,8 @@ from fast_tts.results import Backend, Chunk, FinishReason, Result
 
 
 class Stats:
+    """Reads a producer's chunks, and counts them."""
+
     def __init__(self, backend: Backend, producer: Producer) -> None:
         self._backend, self._producer = backend, producer
         self._started = time.perf_counter()
@@ -23,7 +25,7 @@ class Stats:
         with closing(self._producer.chunks()) as chunks:
             for chunk in chunks:
                 self._first_audio_at = self._first_audio_at or time.perf_counter()
-                self._made_samples += len(chunk.audio) if chunk.segment else 0
+                self._made_samples += 0 if chunk.is_pause else len(chunk.audio)
                 self._work_ms += chunk.timing["prefill_ms"] + chunk.timing["decode_ms"]
                 self.count(chunk)
                 deliver(chunk)
@@ -31,9 +33,9 @@ class Stats:
     def count(self, chunk: Chunk) -> None:
         """On its own, for a chunk that an earlier run made."""
         self._samples += len(chunk.audio)
-        if chunk.timing["is_final"]:
+        if reason := chunk.finish_reason:
             self._guards += ((len(self._finish_reasons), guard) for guard in chunk.timing["guards"])
-            self._finish_reasons.append(chunk.timing["finish_reason"])
+            self._finish_reasons.append(reason)
 
     def result(self) -> Result:
         now = time.perf_counter()

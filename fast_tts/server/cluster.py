@@ -25,7 +25,17 @@ _DRAIN_SEC = 300
 
 
 def build(arguments: Mapping[str, Any]) -> serve.Application:
-    """`replicas` is by default one for each GPU. The other arguments are the flags of `fast-tts serve`."""
+    """Return the server as a Ray Serve application.
+
+    Args:
+        arguments: The flags of `fast-tts serve`, and `replicas`. By default, each GPU gets one replica.
+
+    Raises:
+        InputError: An argument is unknown or not valid.
+
+    Example:
+        >>> serve.run(build({"model": "demo", "replicas": 2}))
+    """
     given = {name.replace("-", "_"): value for name, value in arguments.items()}
     replicas = TypeAdapter(int | None).validate_python(given.pop("replicas", None))
     known = [setting.name for setting in fields(Settings)]

@@ -72,7 +72,7 @@ class SpeechResponse(Response):
         await self._write_audio(await encoder.finish())
         speech.check_whole()
         if self._as_events:
-            tokens = service.count_tokens(request.input)
+            tokens = service.tts.count_tokens(request.input)
             usage = {
                 "input_tokens": tokens,
                 "output_tokens": speech.frames,

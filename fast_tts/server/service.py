@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import fields
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from fast_tts.audio import SAMPLE_RATE
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, read_info
 from fast_tts.engine import FastTTS
 from fast_tts.errors import InputError
+from fast_tts.options import EngineOptions
 from fast_tts.server.errors import CANCELLED, APIError, bad_value, param_errors, to_api_error
 from fast_tts.server.garbage import collect_periodically
 from fast_tts.server.limits import InputLimits
@@ -63,7 +64,8 @@ class Service:
         self.streams = settings.max_streams or streams_for(
             settings.model, device, dtype, settings.max_seq_len, most
         )
-        engine = asdict(settings.engine(self.streams))
+        engine = {option.name: getattr(settings, option.name) for option in fields(EngineOptions)}
+        engine["max_streams"] = self.streams
         self.tts = FastTTS(settings.model, str(device), dtype=settings.dtype, **engine)
         self._warm_up()
         self.metrics.slots.set(self.streams)
@@ -132,9 +134,6 @@ class Service:
     def speak(self, text: str | AsyncIterable[str], options: dict[str, Any]) -> Speech:
         with param_errors("input"):
             return Speech(self.tts.astream(text, **options), self.metrics)
-
-    def count_tokens(self, text: str) -> int:
-        return self.tts.session.prompts.count_tokens(text)
 
     def _warm_up(self) -> None:
         """A first utterance pays for lazy imports, and a first clip for librosa's compiler."""

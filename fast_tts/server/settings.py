@@ -10,15 +10,12 @@ API_KEY_VARIABLE = "FAST_TTS_API_KEY"
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(EngineOptions):
+    """With no `max_streams`, a server takes as many as fit the memory."""
+
     model: str = DEFAULT_MODEL
     torch_device: str = "auto"
     dtype: str = "auto"
-    backend: str = "auto"
-    quantize: str | None = None
-    threads: int | None = None
-    max_seq_len: int = EngineOptions.max_seq_len
-    max_streams: int | None = None  # By default, as many as fit the memory.
     speaker: str | None = None
     language: str | None = None
 
@@ -31,7 +28,7 @@ class Settings:
     timeout_sec: float = 60
 
     def __post_init__(self) -> None:
-        self.engine(self.max_streams)
+        super().__post_init__()
         check_number("max_text_chars", self.max_text_chars, int, 1)
         check_number("max_upload_mb", self.max_upload_mb, float, 0.01)
         check_number("max_queue", self.max_queue, int, 0)
@@ -46,6 +43,3 @@ class Settings:
     @property
     def max_upload_bytes(self) -> int:
         return round(self.max_upload_mb * 1e6)
-
-    def engine(self, streams: int | None) -> EngineOptions:
-        return EngineOptions(streams, self.max_seq_len, self.backend, self.quantize, self.threads)

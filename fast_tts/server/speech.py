@@ -33,7 +33,7 @@ class Speech:
             self._metrics.underruns.inc()
         self._metrics.audio.inc(chunk.duration)
         self.frames += chunk.timing["chunk_steps"]
-        if reason := chunk.timing.get("finish_reason"):
+        if reason := chunk.finish_reason:
             self.finish_reasons.append(reason)
             self._metrics.segments.labels(reason).inc()
         return chunk

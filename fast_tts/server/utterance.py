@@ -89,9 +89,9 @@ class Utterance:
             async for chunk in speech:
                 encoder = self._encoder or await self._start_sentence(chunk)
                 await self._send_audio(await encoder.encode(chunk.audio))
-                if chunk.timing["is_final"] or not chunk.segment:
+                if chunk.is_final or chunk.is_pause:
                     await self._send_audio(await encoder.finish())
-                    await self._end_sentence(chunk.timing.get("finish_reason", "stop"))
+                    await self._end_sentence(chunk.finish_reason or "stop")
         speech.check_whole()
 
     async def _start_sentence(self, chunk: Chunk) -> AsyncEncoder:

@@ -29,10 +29,20 @@ def make_checkpoint(
     seed: int = 0,
     stops: bool = True,
 ) -> Path:
-    """Write a checkpoint that stock qwen-tts loads, into a new or empty folder.
+    """Write a checkpoint of random weights that qwen-tts can load, and return its folder.
 
-    `kind` is "custom_voice", "base" or "voice_design"; `size` is "tiny", "tiny-wide", "0.6B" or "1.7B".
-    The talker stops at random, or with `stops=False` never.
+    Args:
+        folder: A new or empty folder.
+        kind: "custom_voice", "base" or "voice_design".
+        size: "tiny", "tiny-wide", "0.6B" or "1.7B".
+        seed: For the weights.
+        stops: Whether the talker sometimes samples the stop token, or never does.
+
+    Raises:
+        InputError: The folder is not empty, or `kind` or `size` is unknown.
+
+    Example:
+        >>> tts = FastTTS(make_checkpoint("tiny-checkpoint"))
     """
     folder = Path(folder)
     if kind not in configs.KINDS or size not in configs.SIZES:

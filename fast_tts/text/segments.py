@@ -39,10 +39,22 @@ class Segment(NamedTuple):
 
 
 def split_segments(text: str, max_chars: int = DEFAULT_MAX_CHARS, language: str | None = None) -> list[str]:
-    """Split text into segments of at most `max_chars` characters.
+    """Return the segments that `FastTTS` would speak.
 
     Whole sentences are packed together, since pitch and mood can jump between segments. A paragraph
-    ends a segment. Pieces with nothing to say are left out.
+    ends a segment. Pieces with no letter or digit are left out.
+
+    Args:
+        text: Plain text or Markdown.
+        max_chars: The longest segment.
+        language: A name or a code, for its abbreviations. It is detected by default.
+
+    Raises:
+        InputError: An argument is not valid.
+
+    Example:
+        >>> split_segments("Dr. Lee is here. Come in.", max_chars=20)
+        ['Dr. Lee is here.', 'Come in.']
     """
     return [item.text for item in Segmenter(max_chars, language).of(text) if isinstance(item, Segment)]
 

@@ -6,6 +6,7 @@ import os
 from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo
 from fast_tts.errors import InputError
+from fast_tts.options import DEFAULT_SPEAKER
 from fast_tts.text.checks import check_string
 from fast_tts.voices import library
 from fast_tts.voices.voice import SUFFIX, Voice, make_clone
@@ -55,8 +56,9 @@ def choose_voice(
                 if info.kind == BASE
                 else "a description of the voice (instruct)"
             )
+            is_fine_tune = len(info.speakers) == 1
             info.require(CUSTOM_VOICE, otherwise=f"give it {missing}" if chosen is None else "")
-            return info.speaker(name, also=library.names)
+            return info.speaker(None if chosen is None and name == DEFAULT_SPEAKER and is_fine_tune else name)
         chosen = saved
     info.require(BASE if chosen.clip else VOICE_DESIGN, example=chosen.checkpoint)
     return chosen

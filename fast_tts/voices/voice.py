@@ -25,15 +25,33 @@ _SLOWEST, _FASTEST, _LEEWAY_SEC = 3, 4, 3  # Times the usual pace, and seconds o
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Voice:
-    """From `FastTTS.clone_voice`, `FastTTS.design_voice` or `Voice.load`."""
+    """A cloned or designed voice, from `FastTTS.clone_voice`, `FastTTS.design_voice` or `Voice.load`.
 
-    checkpoint: str  # One that can speak with it. Any of the same kind can.
-    clip: Clip | None = field(default=None, repr=False)  # A clone's.
+    Attributes:
+        checkpoint: One that can speak with this voice. Any checkpoint of the same kind can.
+        clip: A clone's recording, as `(samples, sample_rate)`.
+        transcript: The words of that recording.
+        description: What a designed voice was made from.
+
+    Example:
+        >>> tts.clone_voice("me.wav").save("me.safetensors")
+        >>> tts.save("Hello!", "hello.wav", voice=Voice.load("me.safetensors"))
+    """
+
+    checkpoint: str
+    clip: Clip | None = field(default=None, repr=False)
     transcript: str | None = None
     description: str | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.safetensors` file. A clone's holds its recording."""
+        """Write the voice to a file. A clone's file contains its recording.
+
+        Args:
+            path: A name that ends in `.safetensors`.
+
+        Raises:
+            OutputError: The file cannot be written.
+        """
         file = Path(os.path.expanduser(path))
         if file.suffix.lower() != SUFFIX:
             raise OutputError(f"cannot write {file}: a voice's name must end in {SUFFIX}")
@@ -60,6 +78,14 @@ class Voice:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Voice":
+        """Read a voice that `save` wrote.
+
+        Args:
+            path: The `.safetensors` file.
+
+        Raises:
+            InputError: The file is missing or damaged, is not a voice, or is from a newer fast_tts.
+        """
         file = Path(os.path.expanduser(path))
         try:
             if file.stat().st_size > _LARGEST_FILE:

@@ -1,44 +1,41 @@
-"""The pacer on a simulated clock."""
+"""The choice of preroll, on a simulated clock."""
 
 import numpy as np
 import pytest
 
-from fast_tts import Chunk
+from fast_tts import Chunk, StreamingAudioPlayer
 from fast_tts.output.buffering import PlaybackBuffer
 from tests.support.speech import FRAME
 
 
-class SimulatedPlayer:
+class SimulatedPlayer(StreamingAudioPlayer):
+    """The real player's queue, with a callback that runs on a simulated clock."""
+
     def __init__(self):
-        self.now = self.busy_until = self.played = 0.0
-        self.starts = []  # Each time that sound begins after silence.
+        super().__init__()
+        self.now, self.starts = 0.0, []  # Each time that sound begins after silence.
 
-    def add_chunk(self, audio):
-        if audio is not None:
-            if self.now > self.busy_until:
-                self.starts.append(self.now)
-            self.busy_until = max(self.now, self.busy_until) + len(audio) / 24_000
-            self.played += len(audio) / 24_000
-
-    def buffered_seconds(self):
-        return max(0, self.busy_until - self.now)
+    def sleep(self, seconds):
+        queue = self._queue
+        if queue.playable_sec and (queue.silence_since or not queue.taken):
+            self.starts.append(self.now)
+        queue.fill(np.zeros((round(seconds * 24_000), 1), np.float32))
+        self.now += seconds
 
     def wait(self):
-        self.now = self.busy_until
+        self.sleep(self.buffered_seconds())
 
 
 def simulate(monkeypatch, speed_at, segment="x" * 160, frames=120, segments=1, min_start_sec=0):
     player = SimulatedPlayer()
     buffer = PlaybackBuffer(player, min_start_sec)
-    monkeypatch.setattr(
-        "fast_tts.output.buffering.time.sleep", lambda seconds: setattr(player, "now", player.now + seconds)
-    )
+    monkeypatch.setattr("fast_tts.output.buffering.time.sleep", player.sleep)
     for _ in range(segments):
         made = index = 0
         while made < frames:
             size = min(2**index, 8, frames - made)
             seconds = 0.08 * size / speed_at(made)
-            player.now += seconds
+            player.sleep(seconds)
             made += size
             timing = {"chunk_index": index, "decode_ms": 1000 * seconds, "is_final": made == frames}
             buffer.add(
@@ -47,7 +44,7 @@ def simulate(monkeypatch, speed_at, segment="x" * 160, frames=120, segments=1, m
             assert player.buffered_seconds() <= 30
             index += 1
     buffer.finish()
-    assert player.played == pytest.approx(0.08 * frames * segments)
+    assert player._queue.taken / 24_000 == pytest.approx(0.08 * frames * segments)
     return player.starts, buffer.underruns
 
 

@@ -24,7 +24,18 @@ _ENDS_IN_PAUSE = regex.compile(rf"(?r){PAUSE.pattern}\Z")
 
 
 def read_document(path: str | os.PathLike[str], encoding: str | None = None) -> str:
-    """Read plain text, Markdown, HTML or EPUB, as the name says. `encoding` is UTF-8 by default."""
+    """Return a document's text for speaking, with `[pause]` tags at its paragraphs and headings.
+
+    Args:
+        path: Markdown, HTML or EPUB, by the end of its name. Any other file is plain text.
+        encoding: UTF-8 by default. It is never guessed.
+
+    Raises:
+        InputError: The file cannot be read or decoded, is too large, or has nothing to say.
+
+    Example:
+        >>> tts.save(read_document("book.epub"), "book.mp3")
+    """
     file = Path(os.path.expanduser(path))
     kind = file.suffix.lower()
     if kind in _NOT_TEXT:
