@@ -1,4 +1,4 @@
-"""Time fast_tts beside stock qwen-tts, and beside faster-qwen3-tts where it can run, in one run."""
+"""Time fast_tts beside qwen-tts, and beside faster-qwen3-tts where it can run, in one run."""
 
 import argparse
 import json
@@ -33,12 +33,16 @@ _SHORT = "Hello, how can I help you?"
 
 
 class Engine(NamedTuple):
+    """A loaded model, for timing."""
+
     backend: str
     speak: Speak
     prepare_s: float = 0.0  # Ours only: allocating, compiling and capturing.
 
 
 class Clients(NamedTuple):
+    """A load test that is ready to run."""
+
     backend: str
     run: Callable[[int, int], dict[str, float]]  # Takes the number of clients, and of requests for each.
 
@@ -69,7 +73,7 @@ def load_qwen_tts(folder: Path, arguments: argparse.Namespace) -> Any:
     return qwen_tts_model(folder, device, choose_dtype(arguments.dtype, device))
 
 
-def load_stock(folder: Path, arguments: argparse.Namespace) -> Engine:
+def load_baseline(folder: Path, arguments: argparse.Namespace) -> Engine:
     model = load_qwen_tts(folder, arguments)
     return Engine(
         "eager",
@@ -274,7 +278,7 @@ def engines_for(device: torch.device) -> dict[str, Loader]:
     elif device.type == "cpu":
         engines["fast_tts --quantize int8"] = partial(load_ours, quantize="int8")
         engines["fast_tts --dtype float32"] = partial(load_ours, dtype="float32")
-    return engines | {"qwen-tts": load_stock}
+    return engines | {"qwen-tts": load_baseline}
 
 
 def compare_engines(folder: Path, device: torch.device, arguments: argparse.Namespace) -> dict[str, Any]:
@@ -340,14 +344,14 @@ def print_streams(report: dict[str, Any]) -> None:
 
 
 def print_table(report: dict[str, Any]) -> None:
-    print("\n| Engine | Frames | First audio | A frame | Real time | Peak memory | Against stock |")
+    print("\n| Engine | Frames | First audio | A frame | Real time | Peak memory | Against qwen-tts |")
     print("| --- " * 7 + "|")
     for name, row in report["engines"].items():
-        against_stock = f"{row['against_stock']:.2f}x" if "against_stock" in row else ""
+        speedup = f"{row['against_stock']:.2f}x" if "against_stock" in row else ""
         print(
             f"| {name} ({row['backend']}) | {row['frames']:.0f} | {row['first_audio_ms']:,.0f} ms "
             f"| {row['frame_ms']:.1f} ms | {row['real_time']:.2f}x | {row['peak_memory_gb']:.2f} GB "
-            f"| {against_stock} |"
+            f"| {speedup} |"
         )
 
 

@@ -1,4 +1,4 @@
-"""What fast_tts relies on in qwen-tts and its neighbours, checked before any weights load."""
+"""Checks the installed versions, and the parts of qwen-tts that we use, before any weights load."""
 
 import io
 import logging
@@ -26,7 +26,7 @@ _LAYER = """input_layernorm.weight post_attention_layernorm.weight mlp.gate_proj
 _QWEN_LAYER = f"{_LAYER} self_attn.q_norm.weight self_attn.k_norm.weight"
 _TRANSFORMER_CONFIG = """num_attention_heads num_key_value_heads num_hidden_layers rms_norm_eps rope_theta
     hidden_size hidden_act attention_bias"""
-# Each path from the skeleton, with the attributes that we read beneath it.
+# Each path in `_meta_objects()`, with the attributes that we read under it.
 _RELIED_ON = {
     "wrapper": "from_pretrained create_voice_clone_prompt _merge_generate_kwargs",
     "item": "ref_code ref_spk_embedding x_vector_only_mode icl_mode ref_text",
@@ -77,9 +77,9 @@ def check() -> None:
     """Refuse an installation that would fail later, or speak wrongly. qwen-tts must be imported."""
     check_versions()
     try:
-        skeleton = _skeleton()
+        objects = _meta_objects()
         for owner, names in _RELIED_ON.items():
-            attrgetter(*(f"{owner}.{name}" for name in names.split()))(skeleton)
+            attrgetter(*(f"{owner}.{name}" for name in names.split()))(objects)
     except (ImportError, AttributeError, TypeError, KeyError) as error:
         message = f"qwen-tts is not as fast_tts expects ({first_line(error)}); run: {_REINSTALL_QWEN_TTS}"
         raise CompatibilityError(message) from error
@@ -133,8 +133,8 @@ def _stderr_closed() -> Iterator[None]:
             os.close(saved)
 
 
-def _skeleton() -> Any:
-    """qwen-tts's own objects, one layer deep and without memory."""
+def _meta_objects() -> Any:
+    """qwen-tts's own objects, with one layer, on the meta device."""
     from types import SimpleNamespace
 
     import torch

@@ -190,7 +190,7 @@ def _hub(name: str, otherwise: str) -> Iterator[None]:
     except RepositoryNotFoundError as error:
         raise ModelError(f"{name} is neither a folder nor a public model on Hugging Face") from error
     except (OSError, ValueError) as error:
-        # The hub reports every failed request as a cache miss, with the real cause beneath it.
+        # The hub reports every failed request as a cache miss, with the real error as its cause.
         cause = error.__cause__ or error
         status = getattr(getattr(cause, "response", None), "status_code", None)
         reason = f"HTTP {status}" if status else getattr(cause, "strerror", None) or "no connection"

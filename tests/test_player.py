@@ -50,7 +50,7 @@ def test_a_device_that_takes_only_48_khz_stereo(speakers, monkeypatch):
     np.testing.assert_allclose(sound_of(heard()), soxr.resample(audio, 24_000, 48_000), atol=1e-6)
 
 
-def test_playback_waits_for_the_preroll_at_first_and_after_running_dry(player):
+def test_playback_waits_for_the_preroll_at_first_and_after_an_underrun(player):
     player.start()
     for _ in range(2):
         player.add_chunk(clip(0.2)[0])

@@ -33,7 +33,7 @@ VOICES = {
 }
 
 
-def examine(tts, sentences):
+def run_checks(tts, sentences):
     """Asserts every check but the words, in each of the checkpoint's voices by turns. Returns the mean WER.
 
     The words count only in the mean, because so small a Whisper stumbles in some languages.
@@ -52,14 +52,14 @@ def examine(tts, sentences):
 @pytest.mark.timeout(3600)
 def test_a_published_checkpoint(hear):
     with online(), FastTTS(PUBLISHED) as tts:
-        assert examine(tts, SENTENCES) <= 0.25
+        assert run_checks(tts, SENTENCES) <= 0.25
 
 
 def test_the_demo_voice_and_its_twin_pass(hear, demo, base_twin):
     sentences = [("en", "Good evening, world."), ("en", "Seven, five, nine.")]
-    assert examine(demo, sentences[:1]) == examine(FastTTS(base_twin, "cpu"), sentences) == 0
+    assert run_checks(demo, sentences[:1]) == run_checks(FastTTS(base_twin, "cpu"), sentences) == 0
 
 
 @pytest.mark.parametrize(("kind", "first"), [("custom_voice", 8), ("base", 6), ("voice_design", 2)])
 def test_synthetic_checkpoints_pass_all_but_the_words(hear, checkpoint, kind, first):
-    assert examine(FastTTS(checkpoint(kind, stops=True), "cpu"), SENTENCES[first : first + 2]) > 0.5
+    assert run_checks(FastTTS(checkpoint(kind, stops=True), "cpu"), SENTENCES[first : first + 2]) > 0.5

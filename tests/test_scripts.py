@@ -31,9 +31,9 @@ def test_on_a_gpu_the_benchmark_times_each_backend():
 def test_the_benchmark_runs_both_engines_on_the_same_work(capsys, one_process):
     bench_sdpa.main([*TINY, "--runs", "1", "--json"])
     report = json.loads(capsys.readouterr().out)
-    ours, stock = report["engines"]["fast_tts"], report["engines"]["qwen-tts"]
-    assert (report["conditions"]["model"], ours["frames"], stock["frames"]) == ("synthetic tiny", 5, 5)
-    assert stock["our_speedup"] == stock["frame_ms"] / ours["frame_ms"]
+    ours, original = report["engines"]["fast_tts"], report["engines"]["qwen-tts"]
+    assert (report["conditions"]["model"], ours["frames"], original["frames"]) == ("synthetic tiny", 5, 5)
+    assert original["our_speedup"] == original["frame_ms"] / ours["frame_ms"]
     assert ours["first_audio_ms"] < 5 * ours["frame_ms"]
     bench_sdpa.print_table(report)
     assert "| qwen-tts (eager) | 5 |" in capsys.readouterr().out

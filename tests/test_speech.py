@@ -15,7 +15,7 @@ from fast_tts.text.words import words_of
 from tests.support.sound_card import sound_of
 from tests.support.speech import eventually
 
-# Three segments, none of which training drew.
+# Three segments, none of which was in the training data.
 TEXT = """Hello world, good morning, welcome, please stop.
 
 Seven three nine five zero eight six.

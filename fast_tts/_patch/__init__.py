@@ -39,7 +39,7 @@ def accelerate(model: Model) -> Model:
     their return value. A list of texts runs as a batch. Other models are not changed.
 
     Args:
-        model: A `qwen_tts.Qwen3TTSModel`. To choose the engine's settings, call its `prepare_streaming` first.
+        model: A `qwen_tts.Qwen3TTSModel`. To change the engine's settings, call `prepare_streaming` first.
 
     Returns:
         The same model.
@@ -66,7 +66,7 @@ def patch_on_import() -> None:
 def _on_import(qwen_tts: ModuleType) -> None:
     from fast_tts import _compat
 
-    # Stock's own methods must keep working, so the import only warns; the streaming methods will raise.
+    # qwen-tts's own methods must keep working, so the import only warns. The streaming methods will raise.
     try:
         _compat.check()
     except CompatibilityError as error:

@@ -108,7 +108,7 @@ def choose_dtype(name: object, device: "torch.device") -> "torch.dtype":
 
 
 def _restore_qwen_pattern(tokenizer: Any) -> None:
-    """From a folder, stock's `fix_mistral_regex=True` swaps in Mistral's way of splitting words."""
+    """From a folder, qwen-tts's `fix_mistral_regex=True` swaps in Mistral's way of splitting words."""
     from tokenizers import Regex, pre_tokenizers
     from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 

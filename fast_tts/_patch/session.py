@@ -87,14 +87,14 @@ class Session:
 
     def loop(self, options: EngineOptions | None = None) -> StepLoop:
         """The running step loop. It is started again if the options differ, or the weights have moved."""
-        shared, stock = self._shared, self.model.model
+        shared, qwen_model = self._shared, self.model.model
         if shared.loop and shared.process != os.getpid():  # Neither the loop's thread nor torch's survive.
             raise ModelError("the model was prepared before this process forked; load it after the fork")
         with shared.lock:
-            options, weights_at = options or shared.options, stock.talker.codec_head.weight.data_ptr()
+            options, weights_at = options or shared.options, qwen_model.talker.codec_head.weight.data_ptr()
             if shared.loop is None or shared.started_with != (options, weights_at):
                 shared.close()
-                shared.loop = _start_loop(stock, options)
+                shared.loop = _start_loop(qwen_model, options)
                 shared.options, shared.started_with = options, (options, weights_at)
                 shared.process = os.getpid()
             return shared.loop
@@ -139,18 +139,23 @@ class Session:
         return Handle(self.loop(), request, extend, self.model)
 
 
-def _start_loop(stock: Any, options: EngineOptions) -> StepLoop:
-    options, weight = _with_slots_that_fit(stock, options, options.slots), stock.talker.codec_head.weight
+def _start_loop(qwen_model: Any, options: EngineOptions) -> StepLoop:
+    options, weight = (
+        _with_slots_that_fit(qwen_model, options, options.slots),
+        qwen_model.talker.codec_head.weight,
+    )
     return StepLoop(
-        stock, options, selftest.choose_plan(Shapes.of_model(stock), weight.device, weight.dtype, options)
+        qwen_model,
+        options,
+        selftest.choose_plan(Shapes.of_model(qwen_model), weight.device, weight.dtype, options),
     )
 
 
-def _with_slots_that_fit(stock: Any, options: EngineOptions, most: int) -> EngineOptions:
+def _with_slots_that_fit(qwen_model: Any, options: EngineOptions, most: int) -> EngineOptions:
     """A number that the user gave is kept. On a CPU, a slot takes memory only when it is used."""
-    weight = stock.talker.codec_head.weight
+    weight = qwen_model.talker.codec_head.weight
     if weight.is_cuda and options.max_streams is None:
-        shapes = Shapes.of_model(stock)
+        shapes = Shapes.of_model(qwen_model)
         most = streams_that_fit(
             shapes, weight.device, weight.dtype, options.max_seq_len, most, is_loaded=True
         )

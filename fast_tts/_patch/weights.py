@@ -28,26 +28,28 @@ def load_on_gpu(folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
 
 
 @torch.no_grad()
-def move_to_gpu(stock: Any, device: torch.device, dtype: torch.dtype) -> None:
+def move_to_gpu(qwen_model: Any, device: torch.device, dtype: torch.dtype) -> None:
     """Move only what streaming computes with. Hooks keep qwen-tts's own methods working.
 
     The text embedding (0.6 GB in bfloat16) stays on the host, because a request reads only a few of its
     rows. So does qwen-tts's decoder, because the runner has its own, and the encoder unless it can clone.
     """
-    talker, codec = stock.talker, stock.speech_tokenizer
+    talker, codec = qwen_model.talker, qwen_model.speech_tokenizer
     text_embedding, talker.model.text_embedding = talker.model.text_embedding, None
     for layer in (*talker.model.layers, *talker.code_predictor.model.layers):
         # Joined at once. Joining them all later would leave gaps in the card's memory.
         for linears in shared_input_layers(layer.to(device, dtype)):
             joined_weight(linears)
-    for weight in stock.to(device).parameters():  # Not the buffers: RoPE's frequencies must stay float32.
+    for weight in qwen_model.to(
+        device
+    ).parameters():  # Not the buffers: RoPE's frequencies must stay float32.
         weight.data = weight.data.to(dtype)
 
     talker.model.text_embedding = text_embedding
     text_embedding.register_forward_hook(lambda _module, _ids, rows: rows.to(device, dtype))
     for on_host in (text_embedding, codec.model.float().decoder):
         on_host.register_forward_pre_hook(lambda _module, inputs: inputs[0].cpu())
-    if stock.speaker_encoder is not None:
+    if qwen_model.speaker_encoder is not None:
         codec.model.encoder.to(device)
         codec.device = device
 
@@ -65,19 +67,19 @@ def load_on_cpu(folder: Path, dtype: torch.dtype | None, threads: int | None) ->
     return on_temporary_thread(load)
 
 
-def _widen_if_faster(stock: Any) -> None:
-    talker = stock.talker
-    unmodified_codecs.add(stock.speech_tokenizer.model.float())
+def _widen_if_faster(qwen_model: Any) -> None:
+    talker = qwen_model.talker
+    unmodified_codecs.add(qwen_model.speech_tokenizer.model.float())
     if not (
         talker.dtype == torch.bfloat16 and compiled_kernels_work(torch.bfloat16) and _bfloat16_is_fast(talker)
     ):
-        stock.float()
-    elif stock.speaker_encoder is not None:
-        # Stock would round the encoder's input to the talker's dtype.
+        qwen_model.float()
+    elif qwen_model.speaker_encoder is not None:
+        # qwen-tts would round the encoder's input to the talker's dtype.
         encoder = SimpleNamespace(
-            speaker_encoder=stock.speaker_encoder.float(), device="cpu", dtype=torch.float32
+            speaker_encoder=qwen_model.speaker_encoder.float(), device="cpu", dtype=torch.float32
         )
-        stock.extract_speaker_embedding = partial(type(stock).extract_speaker_embedding, encoder)
+        qwen_model.extract_speaker_embedding = partial(type(qwen_model).extract_speaker_embedding, encoder)
 
 
 def _bfloat16_is_fast(talker: Any) -> bool:

@@ -7,12 +7,16 @@ from fast_tts.errors import AudioDeviceError, first_line
 
 
 class Output(NamedTuple):
+    """A device that can play."""
+
     number: int
     name: str
     is_default: bool
 
 
 class OutputFormat(NamedTuple):
+    """Settings that an output accepts."""
+
     device: int
     sample_rate: int
     channels: int
@@ -43,7 +47,7 @@ def list_outputs() -> list[Output]:
 
 
 def choose_format(device_id: int | str | None, sample_rate: int) -> OutputFormat:
-    """The nearest thing to mono at `sample_rate` that an output takes."""
+    """Mono at `sample_rate` if the output accepts it, or else the nearest format."""
     sounddevice, output = portaudio(), _find_output(device_id)
     own = sounddevice.query_devices(output.number)
     for rate in (sample_rate, int(own["default_samplerate"]), 48_000):
@@ -58,7 +62,7 @@ def _find_output(device_id: int | str | None) -> Output:
     outputs = list_outputs()
     if not outputs:
         raise AudioDeviceError("there is no audio output")
-    # Windows lists each device once for every host API, so a name may well fit several: the first will do.
+    # Windows lists each device once for every host API, so a name may match several. The first is used.
     outputs.sort(key=lambda output: not output.is_default)
     wanted = "" if device_id is None else str(device_id).strip().casefold()
     if wanted.isdecimal():

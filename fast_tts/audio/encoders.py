@@ -21,13 +21,15 @@ MEDIA_TYPES: dict[Format, str] = {
 
 
 class _Recipe(NamedTuple):
+    """FFmpeg's settings for one format."""
+
     container: str
     container_options: dict[str, str]
     codec: str
     codec_options: dict[str, str]
 
 
-# Each is set to give bytes for the first 80 ms. Left alone, Ogg would wait for two seconds.
+# Each is set to give bytes for the first 80 ms. By default, Ogg would wait for two seconds.
 _RECIPES = {
     "mp3": _Recipe("mp3", {"id3v2_version": "0"}, "libmp3lame", {"b": "96000", "reservoir": "0"}),
     "opus": _Recipe("ogg", {"page_duration": "20000"}, "libopus", {"b": "64000"}),
@@ -37,6 +39,8 @@ _RECIPES = {
 
 
 class Encoder(Protocol):
+    """Encodes one response."""
+
     is_slow: bool  # Too slow for an event loop.
 
     def encode(self, audio: Samples) -> bytes: ...
@@ -49,6 +53,8 @@ def encoder_for(kind: Format) -> Encoder:
 
 
 class _Plain:
+    """16-bit samples, after a header."""
+
     is_slow = False
 
     def __init__(self, header: bytes) -> None:
@@ -78,13 +84,15 @@ class _Pipe:
 
 
 class _Compressed:
+    """Encodes with FFmpeg."""
+
     is_slow = True
 
     def __init__(self, recipe: _Recipe) -> None:
         self._pipe = _Pipe()
         options = {"flush_packets": "1", **recipe.container_options}
         self._container = av.open(self._pipe, "w", recipe.container, container_options=options)
-        # Left open to the garbage collector, it would write to a pipe that is half freed, and crash.
+        # If the garbage collector closed it, it would write to a pipe that is half freed, and crash.
         self._close = weakref.finalize(self, self._container.close)
         self._stream: Any = self._container.add_stream(
             recipe.codec, SAMPLE_RATE, options=recipe.codec_options, layout="mono"
@@ -94,11 +102,8 @@ class _Compressed:
     def encode(self, audio: Samples) -> bytes:
         if len(audio):
             frame = av.AudioFrame.from_ndarray(to_pcm(audio)[None], format="s16", layout="mono")
-            frame.sample_rate, frame.time_base, frame.pts = (
-                SAMPLE_RATE,
-                Fraction(1, SAMPLE_RATE),
-                self._samples,
-            )
+            frame.sample_rate, frame.time_base = SAMPLE_RATE, Fraction(1, SAMPLE_RATE)
+            frame.pts = self._samples
             self._samples += len(audio)
             self._container.mux(self._stream.encode(frame))
         return self._pipe.take()

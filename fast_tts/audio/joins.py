@@ -1,4 +1,4 @@
-"""Joining segments without a click. Each is decoded alone, so its ends need not meet its neighbours'."""
+"""Joining segments without a click. Each is decoded alone, so the waveform may jump between two."""
 
 import numpy as np
 

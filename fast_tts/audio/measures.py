@@ -21,7 +21,7 @@ def snr_db(reference: Samples, audio: Samples) -> float:
 def harmonic_to_noise_db(audio: Samples) -> float | None:
     """The mean of 10 log10(r / (1 - r)), r being the normalised autocorrelation's peak at 80 to 400 Hz.
 
-    It is taken over 30 ms frames at half overlap, less the quiet ones. None if all are quiet.
+    It is taken over 30 ms frames at half overlap, without the quiet ones. None if all are quiet.
     """
     if len(audio) < _HNR_FRAME:
         return None

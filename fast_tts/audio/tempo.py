@@ -31,6 +31,8 @@ def _pyav() -> Any:
 
 
 class Tempo:
+    """FFmpeg's atempo filter, for one segment."""
+
     def __init__(self, speed: float) -> None:
         self._av = av = _pyav()
         self._graph = graph = av.filter.Graph()

@@ -20,7 +20,7 @@ _FAILED, _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Names may be in any script.
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may be in any language.
     warnings = logging.StreamHandler()
     warnings.setFormatter(logging.Formatter("fast-tts: warning: %(message)s"))
     logger = logging.getLogger("fast_tts")

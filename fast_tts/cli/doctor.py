@@ -17,8 +17,8 @@ from fast_tts.options import EngineOptions
 
 def run(arguments: argparse.Namespace) -> int:
     findings, stdout = {}, sys.stdout
-    with redirect_stdout(sys.stderr):  # Stock code prints, and here it runs.
-        for name, finding in _examine(arguments):
+    with redirect_stdout(sys.stderr):  # qwen-tts's own code runs here, and it prints.
+        for name, finding in _run_checks(arguments):
             findings[name] = finding
             if not arguments.json:
                 advice = f"\n{'':17}-> {finding.advice}" if finding.advice else ""
@@ -32,8 +32,8 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-def _examine(arguments: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
-    """Stops after a failure that the later checks cannot do without."""
+def _run_checks(arguments: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
+    """Stops after a failed check that the later ones depend on."""
     yield "outputs", attempt(lambda: setup.check_outputs(arguments.device))
     yield "versions", (finding := attempt(setup.check_versions))
     if finding.status == "fail":

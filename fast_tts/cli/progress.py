@@ -16,7 +16,7 @@ from fast_tts.text.normalize import PAUSE
 @contextmanager
 def progress_bar(text: str) -> Iterator[Callable[[Chunk], None]]:
     """It counts letters, which needs no segments in advance."""
-    layout = "{percentage:3.0f}% |{bar}| {elapsed} gone, {remaining} left"
+    layout = "{percentage:3.0f}% |{bar}| {elapsed} elapsed, {remaining} left"
     total = len(letters_of(PAUSE.sub("", text)))
     with (
         tqdm(total=total, bar_format=layout, file=sys.stderr, disable=None, smoothing=0, leave=False) as bar,
@@ -25,7 +25,7 @@ def progress_bar(text: str) -> Iterator[Callable[[Chunk], None]]:
 
         def advance(chunk: Chunk) -> None:
             letters = len(letters_of(chunk.segment)) if chunk.is_final else 0
-            if chunk.timing.get("resumed") and not bar.disable:  # Or it would count towards the pace.
+            if chunk.timing.get("resumed") and not bar.disable:  # Or it would count towards the speed.
                 bar.initial += letters
             bar.update(letters)
 

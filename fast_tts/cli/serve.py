@@ -65,11 +65,11 @@ def run(arguments: argparse.Namespace) -> int:
                 lambda: not server_thread.has_websockets or time.monotonic() > deadline or len(signals) > 1
             )
         finally:
-            was_broken_off = service.in_flight > 0 and len(signals) > 1
+            was_aborted = service.in_flight > 0 and len(signals) > 1
             server_thread.stop(at_once=len(signals) != 1)
     if not signals:
         raise FastTTSError("the HTTP server stopped by itself; its log is above")
-    return 128 + signals[-1] if was_broken_off else 0
+    return 128 + signals[-1] if was_aborted else 0
 
 
 def _say(message: str) -> None:

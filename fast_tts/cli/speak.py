@@ -108,7 +108,7 @@ def _print_segments(text: Text, arguments: argparse.Namespace) -> None:
 def _resumable_output(
     arguments: argparse.Namespace, output: Destination | None, request: SynthesisRequest
 ) -> Path | None:
-    """The output, if it gets a resume file. A document always does, since nobody plans to be interrupted."""
+    """The output, if it gets a resume file. A document always gets one."""
     if not isinstance(output, Path) or arguments.play:
         if arguments.resume:
             raise InputError("--resume needs a file as --output, and no --play")
@@ -120,7 +120,8 @@ def _resumable_output(
         )
     if arguments.resume and output.exists() and not resume_file.exists():
         raise InputError(
-            f"there is nothing to resume: {output} has no {resume_file.name}; leave out --resume to replace it"
+            f"there is nothing to resume: {output} has no {resume_file.name}; "
+            "leave out --resume to replace it"
         )
     return output if arguments.resume or (arguments.file and request.pieces is None) else None
 

@@ -30,7 +30,7 @@ def read_text(arguments: argparse.Namespace) -> Text:
         raise InputError('no text to speak; try: fast-tts --text "Hello world"')
 
     # The unbuffered file gives what has come, and holds no lock that would abort Python's exit.
-    stdin = _Arriving(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), arguments.encoding)
+    stdin = _StdinReader(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), arguments.encoding)
     deadline = None if arguments.resume else time.monotonic() + _WHOLE_WITHIN_SEC
     early, size = [], 0
     with suppress(Empty):
@@ -42,7 +42,9 @@ def read_text(arguments: argparse.Namespace) -> Text:
     return chain(early, stdin.pieces())
 
 
-class _Arriving:
+class _StdinReader:
+    """Reads on a thread, so that waiting for text can have a deadline."""
+
     def __init__(self, file: Any, encoding: str | None) -> None:
         self._encoding, self._decoder = encoding, decoder_for(encoding)
         self._queue: Queue[bytes | OSError] = Queue(_QUEUED_READS)

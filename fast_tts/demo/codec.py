@@ -30,14 +30,17 @@ def frame_codes() -> Tensor:
 
 
 def write_codec(path: Path) -> None:
-    """Write the weights for the `config.json` that lies beside `path`."""
+    """Write the weights for the `config.json` in the same folder as `path`."""
     from qwen_tts.core import Qwen3TTSTokenizerV2Config, Qwen3TTSTokenizerV2Model
 
     config = Qwen3TTSTokenizerV2Config(**json.loads(path.with_name("config.json").read_bytes()))
     with torch.random.fork_rng([]):  # The initialisers must not use up the caller's random numbers.
         codec = Qwen3TTSTokenizerV2Model(config)
     with torch.no_grad():
-        for name, tensor in codec.state_dict().items():  # The encoder stays so, and hears only frame 0.
+        for (
+            name,
+            tensor,
+        ) in codec.state_dict().items():  # The encoder stays so, and encodes everything as frame 0.
             tensor.fill_(_FLAT_SNAKE if name.endswith(".beta") else float(name.endswith("cluster_usage")))
         _select_frames(codec.decoder)
         _play_frames(codec.decoder)

@@ -22,7 +22,7 @@ from fast_tts.text.segments import Segment
 from fast_tts.voices.voice import Voice
 
 _DESCRIPTION = "A calm, clear adult voice."
-_FRAMES_AGAINST_STOCK = 12  # Stock is slow.
+_FRAMES_COMPARED = 12  # qwen-tts is slow.
 _FRAMES_TIMED = 32
 _WHY = {
     "fused": "its kernels match the plain ones, and were captured",
@@ -48,7 +48,7 @@ class ModelChecks:
         self._tts, self._voice = tts, voice
         self._text = info.text_rules.example if text is None else text
         self._spoken_text = TextNormalizer.spoken_text(self._text)
-        # The text as one utterance too, since some faults set in only after some seconds.
+        # The text as one utterance too, since some faults start only after some seconds.
         self._request = make_synthesis_request(info, DEFAULT_SPEAKER, " ".join(self._text.split()), voice)
         self._utterance = next(
             (s.utterance for s in iter(self._request.segmenter.take, None) if isinstance(s, Segment)), ""
@@ -101,7 +101,7 @@ class ModelChecks:
         return judge(None not in times.values(), summary, _SLOWER_PATH, "warn", frame_ms=times)
 
     def _codes(self) -> Finding:
-        agreement = self._inspector.agreement(self._utterance, _FRAMES_AGAINST_STOCK)
+        agreement = self._inspector.agreement(self._utterance, _FRAMES_COMPARED)
         return speech.check_codes(*agreement, "int8" if self._inspector.quantized else self._inspector.dtype)
 
     def _words(self) -> Finding:

@@ -11,6 +11,8 @@ Status = Literal["ok", "warn", "fail"]
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check."""
+
     status: Status
     summary: str
     advice: str = ""

@@ -1,4 +1,4 @@
-"""Judging what a model said. The lines are cautious: they were not tried on the published weights."""
+"""Checks of what a model said. The thresholds are cautious: they were not tried on the published weights."""
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -25,11 +25,11 @@ _NOISE_HNR_DB = -7.0  # White noise measures about -10.
 _MOST_HNR_LOSS_DB, _MOST_HNR_DECAY_DB = 1.0, 3.0
 _MOST_LIKENESS_LOSS, _MOST_LIKENESS_DECAY = 0.01, 0.15
 _MOST_WORD_ERRORS = 0.25
-_STRETCH = 2 * SAMPLE_RATE  # The "first seconds" and the "last seconds".
+_END_SAMPLES = 2 * SAMPLE_RATE  # The "first seconds" and the "last seconds".
 
 
 def check_codes(codes: int, same: float, shortfall: float, dtype: str) -> Finding:
-    whose = "the unquantised model's" if dtype == "int8" else "stock's"
+    whose = "the unquantised model's" if dtype == "int8" else "qwen-tts's"
     summary = f"{same:.1%} of {codes} codes are {whose} first choice; mean shortfall {shortfall:.4f}"
     advice = "int8 harms this checkpoint; leave out --quantize" if dtype == "int8" else _OUR_FAULT
     passed = shortfall <= _MOST_SHORTFALL[dtype]
@@ -46,22 +46,22 @@ def check_codec(streamed: Samples, one_pass: Samples) -> Finding:
 
 def check_harmonics(streamed: Samples, one_pass: Samples) -> Finding:
     starts = range(0, max(1, len(streamed) - SAMPLE_RATE // 2), SAMPLE_RATE)
-    ours, stocks = (
+    ours, theirs = (
         [harmonic_to_noise_db(audio[start : start + SAMPLE_RATE]) for start in starts]
         for audio in (streamed, one_pass)
     )
-    by_second = ("/".join("-" if db is None else f"{db:.1f}" for db in series) for series in (ours, stocks))
-    summary = "harmonic-to-noise ratio by second {} dB; stock's decode {}".format(*by_second)
-    values: dict[str, Any] = {"hnr_db": ours, "stock_hnr_db": stocks}
-    for our, stock in zip(ours, stocks, strict=True):
-        if stock is not None and (our is None or our < stock - _MOST_HNR_LOSS_DB):
+    by_second = ("/".join("-" if db is None else f"{db:.1f}" for db in series) for series in (ours, theirs))
+    summary = "harmonic-to-noise ratio by second {} dB; qwen-tts's decode {}".format(*by_second)
+    values: dict[str, Any] = {"hnr_db": ours, "stock_hnr_db": theirs}
+    for our, their in zip(ours, theirs, strict=True):
+        if their is not None and (our is None or our < their - _MOST_HNR_LOSS_DB):
             return Finding("fail", summary, _OUR_FAULT, values)
 
-    # A deep voice is under the published line from its start, so only crossing that line counts.
-    first, rest = harmonic_to_noise_db(streamed[:_STRETCH]), harmonic_to_noise_db(streamed[_STRETCH:])
-    is_long = len(streamed) >= 2 * _STRETCH
+    # A deep voice is below the published threshold from its start, so only crossing it counts.
+    first, rest = harmonic_to_noise_db(streamed[:_END_SAMPLES]), harmonic_to_noise_db(streamed[_END_SAMPLES:])
+    is_long = len(streamed) >= 2 * _END_SAMPLES
     if is_long and first is not None and rest is not None and rest < _CLEAN_HNR_DB <= first:
-        advice = f"the voice gets rougher after its first seconds, in stock's decode too; {_MODEL_FAULT}"
+        advice = f"the voice gets rougher after its first seconds, in qwen-tts's decode too; {_MODEL_FAULT}"
         return Finding("fail" if first - rest > _MOST_HNR_DECAY_DB else "warn", summary, advice, values)
     whole = harmonic_to_noise_db(streamed)
     has_pitch = whole is not None and whole > _NOISE_HNR_DB
@@ -69,13 +69,13 @@ def check_harmonics(streamed: Samples, one_pass: Samples) -> Finding:
 
 
 def check_likeness(likeness: Callable[[Samples], float], streamed: Samples, one_pass: Samples) -> Finding:
-    """No cosine is known to mean "the same voice", so ours is held against stock's and its own start."""
-    ends = (slice(_STRETCH), slice(-_STRETCH, None))
-    (first, last), stocks = ([likeness(audio[end]) for end in ends] for audio in (streamed, one_pass))
-    summary = f"cosine to the reference {first:.3f} at first and {last:.3f} at last; stock's decode "
-    summary += "{:.3f} and {:.3f}".format(*stocks)
-    values = {"first": first, "last": last, "stock_first": stocks[0], "stock_last": stocks[1]}
-    if not max(stocks[0] - first, stocks[1] - last) <= _MOST_LIKENESS_LOSS:
+    """No cosine is known to mean "the same voice", so compare with qwen-tts's and with the start."""
+    ends = (slice(_END_SAMPLES), slice(-_END_SAMPLES, None))
+    (first, last), theirs = ([likeness(audio[end]) for end in ends] for audio in (streamed, one_pass))
+    summary = f"cosine to the reference {first:.3f} at first and {last:.3f} at last; qwen-tts's decode "
+    summary += "{:.3f} and {:.3f}".format(*theirs)
+    values = {"first": first, "last": last, "stock_first": theirs[0], "stock_last": theirs[1]}
+    if not max(theirs[0] - first, theirs[1] - last) <= _MOST_LIKENESS_LOSS:
         return Finding("fail", summary, _OUR_FAULT, values)
     if first - last > _MOST_LIKENESS_DECAY:
         return Finding("warn", summary, f"the voice drifts from its reference; {_MODEL_FAULT}", values)

@@ -16,11 +16,11 @@ _CLEARLY_FASTER = 3.0
 _SPEED_MARGIN = 0.9
 _SECONDS_TO_JUDGE = 0.5
 _MOST_BUFFERED_SEC = 30.0
-_LENGTH_MARGIN = 1.5  # Guessing a length high costs a wait, and guessing low a gap.
+_LENGTH_MARGIN = 1.5  # An estimate that is too long causes a wait. One that is too short causes a gap.
 
 
 class PlaybackBuffer:
-    """Gives chunks to a player, each with the preroll that the speed of generation calls for."""
+    """Gives chunks to a player, each with the preroll that the speed of generation needs."""
 
     def __init__(self, player: StreamingAudioPlayer, min_start_sec: float, tempo: float = 1.0) -> None:
         self._player, self._min_start_sec, self._tempo = player, min_start_sec, tempo

@@ -27,7 +27,7 @@ _JOIN_WITHOUT_SPACE = regex.compile(rf"(?<=[{UNSPACED}，。！？、；：”�
 
 @dataclass
 class _Span:
-    """Where a segment lies in the audio, in seconds."""
+    """Where a segment is in the audio, in seconds."""
 
     start: float
     text: str = ""

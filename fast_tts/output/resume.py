@@ -1,6 +1,6 @@
 """The resume file: every finished segment's text and audio, in SQLite, whose commits survive a kill.
 
-An encoder cannot take up a file where another left off, so a resumed run writes the output anew from here.
+An encoder cannot continue another one's file, so a resumed run writes the whole output again from here.
 """
 
 import hashlib
@@ -42,7 +42,7 @@ def resume_path(output: str | os.PathLike[str]) -> Path:
 
 
 class ResumeFile:
-    """Opening one moves the script past what it holds."""
+    """Opening one makes the request skip the segments that it holds."""
 
     def __init__(
         self, output: str | os.PathLike[str], info: CheckpointInfo, request: SynthesisRequest

@@ -17,6 +17,8 @@ _SRT_MARKUP = regex.compile(r"(?<=[<{])|(?<=--)(?=>)")
 
 
 class Subtitles:
+    """Writes a cue when its segment ends."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = check_path(path, SUFFIXES)
         self._is_vtt = self._path.suffix.lower() == ".vtt"

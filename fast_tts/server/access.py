@@ -1,4 +1,4 @@
-"""Who may ask: the API key, and no page of another site."""
+"""Access control: the API key, the host name, and cross-origin requests."""
 
 import hmac
 import ipaddress
@@ -24,6 +24,8 @@ def has_key(headers: Headers, settings: Settings) -> bool:
 
 
 class Access:
+    """ASGI middleware that refuses a request before any route sees it."""
+
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app, self._settings = app, settings
         self._listed = {_name_of(host) for host in settings.allow_host}
@@ -40,7 +42,7 @@ class Access:
     def _refusal(self, scope: Scope) -> APIError | None:
         headers, settings = Headers(scope=scope), self._settings
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
-        # A site can point a name of its own at this address, and is then its own origin. It has no key.
+        # DNS rebinding: a site can point its own name at this address. It would not have the key.
         if settings.api_key is None and not self._is_ours(_name_of(headers.get("host", "localhost"))):
             return APIError(
                 403, "unknown_host", "this host name is not the server's; list it with --allow-host"

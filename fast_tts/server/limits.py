@@ -7,6 +7,8 @@ _MOST_PAUSE_SEC = 600  # Ten characters can ask for a minute of audio.
 
 
 class InputLimits:
+    """Counts the characters and the pauses of one text."""
+
     def __init__(self, param: str, most_characters: int) -> None:
         self._param, self._most_characters = param, most_characters
         self._characters, self._pause_sec = 0, 0.0

@@ -16,6 +16,8 @@ def _id_of(voice: Any) -> Any:
 
 
 class _Message(BaseModel):
+    """Treats a null as a missing field."""
+
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, fields: Any) -> Any:
@@ -23,7 +25,7 @@ class _Message(BaseModel):
 
 
 class SpeechParams(_Message):
-    """How to speak. As it stands, it is a WebSocket's `session.config`."""
+    """How to speak. This is also a WebSocket's `session.config`."""
 
     voice: Annotated[Name, BeforeValidator(_id_of)] = ""
     instructions: str = ""
@@ -39,14 +41,20 @@ class SpeechParams(_Message):
 
 
 class SpeechRequest(SpeechParams):
+    """The body of `POST /v1/audio/speech`."""
+
     input: str
     response_format: Format = "mp3"
     stream_format: Literal["audio", "sse"] = "audio"
 
 
 class Envelope(_Message):
+    """The part that every WebSocket message has."""
+
     type: Literal["session.config", "input.text", "input.done", "input.cancel", "session.close"]
 
 
 class TextPiece(_Message):
+    """An `input.text` message."""
+
     text: str

@@ -78,7 +78,7 @@ class Service:
 
     @contextmanager
     def admit(self, was_accepted: bool = False) -> Iterator[None]:
-        """Around all of a request, which it counts. Whatever goes wrong inside leaves as a `APIError`."""
+        """Counts a request while this block runs. Any error inside is raised as an `APIError`."""
         outcome = "cancelled"
         self.in_flight += 1  # Before the state is read, so that draining either sees it or refuses it.
         try:
@@ -110,7 +110,7 @@ class Service:
             language = self.info.language(params.language or self.settings.language)
         with param_errors("task_type"):
             self.info.require(_KINDS[params.task_type or self.task_type])
-        if params.ref_audio:  # OpenAI's clients must send a voice too, so that is passed over.
+        if params.ref_audio:  # OpenAI's clients must send a voice too, so that is ignored.
             transcript = None if params.x_vector_only_mode else params.ref_text.strip() or None
             with param_errors("ref_text"):
                 transcript = transcript and check_speakable(transcript, "transcript")

@@ -49,6 +49,8 @@ class Speech:
 
 
 class AsyncEncoder:
+    """Runs a slow encoder on a thread."""
+
     def __init__(self, kind: Format) -> None:
         self._encoder = encoder_for(kind)
 

@@ -15,7 +15,7 @@ from fast_tts.server.app import create_app
 from fast_tts.server.errors import StreamAborted
 from fast_tts.server.service import Service
 
-# Left alone, the system takes megabytes, and minutes would be spoken to a client that is not reading.
+# The default is megabytes, so minutes of audio would be made for a client that is not reading.
 _SEND_BUFFER = 65536
 _CLOSING_SEC = 5
 # A WebSocket's close frame waits behind its audio. Closing the socket sooner would reset it, and lose that.
@@ -33,6 +33,8 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 class ServerThread:
+    """Starts serving when it is created."""
+
     def __init__(self, service: Service, bound: socket.socket) -> None:
         settings = service.settings
         config = uvicorn.Config(
@@ -41,7 +43,7 @@ class ServerThread:
             ws=with_write_timeout(WebSocketsSansIOProtocol, settings.timeout_sec),
             ws_max_size=settings.max_upload_bytes,
             ws_per_message_deflate=False,
-            # A pong waits behind unread audio, and a client that reads at the pace of speech has plenty.
+            # A pong waits behind unread audio, and a client that reads in real time has plenty.
             ws_ping_timeout=None,
             timeout_graceful_shutdown=_CLOSING_SEC,
             lifespan="off",
@@ -73,6 +75,8 @@ def with_write_timeout(protocol: Any, seconds: float) -> Any:
     """uvicorn would wait for ever on a client that has stopped reading, even to close its connection."""
 
     class TimeoutProtocol(protocol):  # type: ignore[misc]
+        """Aborts the connection when writing has been paused for too long."""
+
         _deadline: asyncio.TimerHandle | None = None
 
         def connection_made(self, transport: asyncio.Transport) -> None:
@@ -106,5 +110,5 @@ def with_write_timeout(protocol: Any, seconds: float) -> Any:
 def _without_traceback(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, StreamAborted):
-        record.msg, record.args, record.exc_info = "a response was broken off: %s", (str(error),), None
+        record.msg, record.args, record.exc_info = "a response was aborted: %s", (str(error),), None
     return not isinstance(error, asyncio.CancelledError)

@@ -12,6 +12,8 @@ from fast_tts.voices.voice import Voice
 
 
 class _Alias(NamedTuple):
+    """What one of OpenAI's voice names means on a CustomVoice and on a VoiceDesign checkpoint."""
+
     preset: str
     description: str
 

@@ -19,11 +19,13 @@ from fast_tts.server.utterance import Utterance, error_event, text_frame
 _MOST_UTTERANCES = 32  # that one connection may have unfinished
 _CLOSE_CODES = {413: 1009, 429: 1013, 500: 1011, 503: 1013}  # Or else 1008.
 _RESTARTING = 1012
-_IDLE_TIMEOUTS = 10  # A conversation may rest for longer than an utterance may.
+_IDLE_TIMEOUTS = 10  # A connection may be idle for longer between utterances than inside one.
 _POLL_SECONDS = 0.25
 
 
 class Session:
+    """One connection."""
+
     def __init__(self, service: Service, socket: WebSocket) -> None:
         self._service, self._socket = service, socket
         self._params: tuple[Format, dict[str, Any]] | None = None
@@ -43,7 +45,7 @@ class Session:
             if service.sockets > service.capacity:
                 raise APIError(429, "queue_full", f"the server has {service.capacity} WebSockets open")
             await first_of(self._listen(), self._speak_each(), self._fail_when_unneeded())
-        except Exception as error:  # To go on would be to speak another text, or in another voice.
+        except Exception as error:  # Continuing could speak the wrong text, or use the wrong voice.
             api_error = to_api_error(error)
             await self._send(text_frame(error_event(api_error)))
             code = _RESTARTING if api_error.code == "draining" else _CLOSE_CODES.get(api_error.status, 1008)
@@ -112,7 +114,7 @@ class Session:
         raise APIError(408, "idle", f"nothing was sent for {seconds:g} s")
 
     async def _send(self, message: Message) -> None:
-        """A client that has left is the listener's to notice."""
+        """If the client has left, `_listen` notices it."""
         if self._socket.application_state == self._socket.client_state == WebSocketState.CONNECTED:
             with suppress(WebSocketDisconnect):
                 await self._socket.send(message)

@@ -59,7 +59,7 @@ def make_checkpoint(
 
 
 def start_model(folder: Path, config: dict[str, Any], generation: dict[str, Any]) -> Any:
-    """Write a model's configs, and return the stock module whose weights are still to be saved."""
+    """Write a model's configs, and return qwen-tts's module whose weights are still to be saved."""
     from qwen_tts.core.models import Qwen3TTSConfig, Qwen3TTSForConditionalGeneration
 
     _write_json(folder / "config.json", config)
@@ -76,7 +76,7 @@ def _start_codec(folder: Path, config: dict[str, Any]) -> Any:
     _write_json(folder / "config.json", config)
     extractor = {"feature_extractor_type": "EncodecFeatureExtractor", "sampling_rate": SAMPLE_RATE}
     _write_json(folder / "preprocessor_config.json", extractor)
-    with torch.random.fork_rng([]):  # Stock's initialisers must not use up the caller's random numbers.
+    with torch.random.fork_rng([]):  # qwen-tts's initialisers must not use up the caller's random numbers.
         return Qwen3TTSTokenizerV2Model(Qwen3TTSTokenizerV2Config(**config)).eval()
 
 

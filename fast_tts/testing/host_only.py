@@ -12,10 +12,12 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
+from fast_tts._patch import selftest
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.model.codec import MAX_FRAMES
 from fast_tts._patch.runtime import graphs, loop, runner
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts._patch.runtime.warmup import Plan
 from fast_tts.results import Backend
 
 _LEVEL = 0.25  # Loud enough for the silence guard.
@@ -26,6 +28,8 @@ def instant_graphs() -> Iterator[None]:
     """Models that are prepared inside this block get the empty graphs."""
     with (
         patch.object(graphs, "can_capture", lambda device: True),
+        patch.object(selftest, "why_it_cannot_run", lambda *_: "there is no card"),
+        patch.object(selftest, "choose_plan", lambda *_: Plan("graphs")),
         patch.object(runner, "kernels_for", lambda *_: Kernels()),
         patch.object(loop, "warm_up", _install),
     ):

@@ -16,7 +16,7 @@ def is_speakable(text: str) -> bool:
 
 
 def letters_of(text: str) -> str:
-    """Its letters and digits: what stays the same however it is cut and tidied."""
+    """Its letters and digits: they stay the same when it is split or normalised."""
     return _UNSPEAKABLE.sub("", text)
 
 

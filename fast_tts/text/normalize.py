@@ -52,6 +52,8 @@ _CHARACTER_CLASSES = [
 
 
 class Pause(NamedTuple):
+    """A `[pause]` tag."""
+
     seconds: float
 
 
@@ -74,7 +76,7 @@ class TextNormalizer:
 
     def __init__(self) -> None:
         self._held = self._open_escape = ""
-        self._before = "\n"  # The last character that was tidied, as it was written.
+        self._before = "\n"  # The last character that was normalised, as it was written.
         self._in_own_line = False
 
     def add(self, piece: str) -> Iterator[str | Pause]:
@@ -109,7 +111,7 @@ class TextNormalizer:
         return self._normalize(text)
 
     def _normalize(self, text: str) -> Iterator[str | Pause]:
-        # A stand-in for the character before lets the patterns look back, and is cut off again.
+        # A placeholder for the previous character lets the patterns look back, and is cut off again.
         before = next((c for pattern, c in _CHARACTER_CLASSES if pattern.match(self._before)), ".")
         self._before = text[-1:] or self._before
         text = self._end_own_lines(before, _LINE_END.sub("\n", text))

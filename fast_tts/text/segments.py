@@ -1,4 +1,4 @@
-"""Text to segments, as they are asked for: the pieces that the model speaks in one breath."""
+"""Splits text into segments. The model speaks each one as a separate utterance."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -29,6 +29,8 @@ _SPACES = regex.compile(r"\s{2,}")
 
 
 class Segment(NamedTuple):
+    """Normalised text, for one utterance."""
+
     text: str
     ends_sentence: bool = True
     is_last: bool = False
@@ -60,13 +62,12 @@ def split_segments(text: str, max_chars: int = DEFAULT_MAX_CHARS, language: str 
 
 
 class Segmenter:
+    """Takes text in pieces, and normalises only as much as the next segment needs."""
+
     def __init__(self, max_chars: int, language: str | None, rules: TextRules | None = None) -> None:
         check_number("max_chars", max_chars, int, 1)
-        self._max_chars, self._language, self._rules = (
-            max_chars,
-            language_name(language),
-            rules or TextRules(),
-        )
+        self._max_chars, self._language = max_chars, language_name(language)
+        self._rules = rules or TextRules()
         self._normalizer = TextNormalizer()
         self._raw: deque[str] = deque()
         self._normalized: deque[str | Pause] = deque()
@@ -90,7 +91,7 @@ class Segmenter:
 
     def close(self) -> None:
         self.closed = True
-        self._raw.append("")  # Its turn flushes the tidier.
+        self._raw.append("")  # An empty piece flushes the normaliser.
 
     def of(self, text: str) -> Iterator[Segment | Pause]:
         self.add(check_string("text", text))
@@ -102,8 +103,8 @@ class Segmenter:
     ) -> Segment | Pause | None:
         """The next item, or None until more text comes.
 
-        When `buffer_low`, whole sentences will do, however few. When `stalled` too, whole words will.
-        When `given_up` on as well, all that has come is taken.
+        If `buffer_low`, one whole sentence is enough. If `stalled` too, one whole word is enough.
+        If `given_up` too, all that has arrived is taken.
         """
         if given_up and not self._raw:
             self._normalized += self._normalizer.flush()
@@ -124,7 +125,7 @@ class Segmenter:
                 return Segment(text.strip(), ends_sentence, self.exhausted)
 
     def skip(self, spoken: Iterable[str]) -> bool:
-        """Pass over segments that were spoken before, however they were cut. False if the text differs."""
+        """Skip segments that were spoken before, however they were cut. False if the text differs."""
         letters, done = "".join(map(letters_of, spoken)), 0
         while done < len(letters):
             if (item := self.take()) is None:
@@ -152,11 +153,11 @@ class Segmenter:
         return self._text[: self._stable_chars] if is_speakable(self._text[: self._stable_chars]) else ""
 
     def commit_prefix(self) -> None:
-        """Forget what was promised: it has been spoken."""
+        """Drop the stable prefix, because it has been spoken."""
         self._text, self._stable_chars = self._text[self._stable_chars :].lstrip(), 0
 
     def _fill(self, stalled: bool) -> bool:
-        """Tidy enough to decide on. Returns whether nothing can follow `_text` without a pause."""
+        """Normalise enough text to choose a cut. Returns whether nothing can follow `_text` without a pause."""
         while len(self._text) <= self._max_chars + LOOKAHEAD:
             if self._normalized:
                 part = self._normalized[0]

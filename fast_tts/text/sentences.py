@@ -1,4 +1,4 @@
-"""Sentence boundaries. Each is judged by the text before and the word after, so later text moves none."""
+"""Sentence boundaries. Each depends on the text before it and the next word, and on no later text."""
 
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -22,9 +22,8 @@ _NEXT_WORD = regex.compile(
 )
 _LAST_LETTER = regex.compile(r"(?r)(?P<ru>\p{Cyrillic})|(?P<ko>\p{Hangul})|\p{L}")
 _QUOTED_BY = regex.compile(r"(?<=[\p{Pe}\p{Pf}])[とっ]")  # Japanese: 「…。」と言った
-_NUMBERING = regex.compile(
-    r"(?r)(?:(?:\A|\n)\d{1,2}|\d{4}\. \d{1,2}(?:\. \d{1,2})?)\.\Z"
-)  # A list, or a date.
+# A list item's number, or a date.
+_NUMBERING = regex.compile(r"(?r)(?:(?:\A|\n)\d{1,2}|\d{4}\. \d{1,2}(?:\. \d{1,2})?)\.\Z")
 _NUMBER, _CONTINUES_NUMBER = regex.compile(r"(?r)\d\.\Z"), regex.compile(r" \d{1,2}\.")
 _ELLIPSIS_OR_QUOTE = regex.compile(rf"(?r)(?:\.\.|[!?…{CLOSERS}])\Z")
 # No ordinal follows a label such as "Nr.", and no name follows a Russian unit, such as a year's.

@@ -65,7 +65,7 @@ def choose_voice(
 
 
 def usable_instruction(info: CheckpointInfo, instruct: str | None) -> str | None:
-    """The instruction, or None where there is none or stock would drop it without a word."""
+    """The instruction, or None if there is none or qwen-tts would silently ignore it."""
     if instruct is None or not check_string("instruct", instruct).strip():
         return None
     if info.follows_instructions:

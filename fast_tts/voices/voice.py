@@ -20,7 +20,7 @@ SUFFIX = ".safetensors"
 _FORMAT, _VERSION = "fast_tts.voice", 1
 _LARGEST_FILE = 200_000_000
 _QUIETEST_PEAK = 0.001
-_SLOWEST, _FASTEST, _LEEWAY_SEC = 3, 4, 3  # Times the usual pace, and seconds on top.
+_SLOWEST, _FASTEST, _LEEWAY_SEC = 3, 4, 3  # Times the usual speed, plus or minus these seconds.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

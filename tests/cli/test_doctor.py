@@ -48,7 +48,7 @@ def test_no_output_only_warns_unless_one_was_asked_for(doctor, no_speakers):
     assert doctor("--model", "./nowhere", "--device", "3")["outputs"]["status"] == "fail"
 
 
-def test_what_cannot_load_ends_the_examination(doctor, monkeypatch, tmp_path):
+def test_what_cannot_load_ends_the_checks(doctor, monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     checks = doctor()
     assert having("fail", checks) == list(checks)[-1:] == ["model"]

@@ -123,7 +123,7 @@ def test_only_the_part_still_to_come_may_change(tts, made_codes):
     assert result.duration == soundfile.info("a.wav").duration == pytest.approx(0.3 + 6 * 0.08)
 
 
-def test_a_version_1_journal_is_resumed(demo):
+def test_a_version_1_resume_file_is_resumed(demo):
     shutil.copy(Path(__file__).parents[1] / "stored" / "journal-1.resume", "a.wav.resume")
     result = demo.save("[pause 0.5s] Yes. [pause 0.25s] Stop.", "a.wav", resume=True, seed=0)
     expected = np.concatenate([np.zeros(12_000), RECORDINGS["yes"], np.zeros(6000), RECORDINGS["stop"]])
@@ -131,7 +131,7 @@ def test_a_version_1_journal_is_resumed(demo):
     assert result.finish_reasons == ("stop", "stop")
 
 
-def test_a_journal_that_cannot_be_used_is_left_as_it_is(tts):
+def test_a_resume_file_that_cannot_be_used_is_left_as_it_is(tts):
     with closing(sqlite3.connect("a.wav.resume")) as other:
         other.execute("PRAGMA user_version = 2")
         with pytest.raises(InputError, match="newer fast_tts"):

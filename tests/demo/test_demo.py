@@ -23,11 +23,11 @@ def test_any_sequence_of_its_words(demo):
 
 
 @pytest.mark.parametrize("non_streaming_mode", [True, False])
-def test_through_unmodified_stock_code_and_through_ours(demo, non_streaming_mode):
-    stock = type(demo.session.model).from_pretrained(str(demo_folder()))
+def test_through_unmodified_qwen_tts_code_and_through_ours(demo, non_streaming_mode):
+    original = type(demo.session.model).from_pretrained(str(demo_folder()))
     arguments = ("Hello world, 4 2.", "Ryan", "English", None, non_streaming_mode)
-    assert_says(stock.generate_custom_voice(*arguments)[0][0], "hello world four two")
-    assert_says(joined(stock.generate_custom_voice_streaming(*arguments)), "hello world four two")
+    assert_says(original.generate_custom_voice(*arguments)[0][0], "hello world four two")
+    assert_says(joined(original.generate_custom_voice_streaming(*arguments)), "hello world four two")
 
 
 @pytest.mark.parametrize("non_streaming_mode", [True, False])

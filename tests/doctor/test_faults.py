@@ -137,7 +137,7 @@ def test_the_harmonic_to_noise_ratio():
         (tone(5, 9), "warn"),
     ],
 )
-def test_a_voice_that_degrades_in_stocks_decode_too(audio, status):
+def test_a_voice_that_degrades_in_the_qwen_tts_decode_too(audio, status):
     assert speech.check_harmonics(audio, audio).status == status
 
 

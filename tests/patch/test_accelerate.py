@@ -137,5 +137,5 @@ def test_only_that_model_changes_a_subclass_keeps_its_methods_and_nothing_leaks(
         assert alive() is None
     finally:
         gc.enable()
-    with pytest.raises(InputError, match="needs a qwen_tts.Qwen3TTSModel, not str"):
+    with pytest.raises(InputError, match="Qwen3TTSModel, not str"):
         accelerate("demo")

@@ -1,4 +1,4 @@
-"""Which path runs, and how one that fails yields to the next. Plain kernels stand in for the fused ones."""
+"""Which path runs, and how one that fails falls back to the next. Plain kernels replace the fused ones."""
 
 import re
 import sys

@@ -23,7 +23,7 @@ from fast_tts._patch.session import Session
 from fast_tts.cli import main
 from fast_tts.options import EngineOptions
 from fast_tts.testing import make_checkpoint
-from tests.support.speech import GREEDY, TEXT, clip, joined, one_pass, snr_db, speak, stock_codes
+from tests.support.speech import GREEDY, TEXT, clip, joined, one_pass, qwen_tts_codes, snr_db, speak
 
 OUTLIER = 130_000
 
@@ -34,7 +34,7 @@ def runner_of(model):
 
 @pytest.mark.parametrize("rows", [1, 2, 5, 65])
 @pytest.mark.parametrize(("quantize", "tolerance"), [(False, 1e-5), (True, 0.015)])
-def test_products_with_bfloat16_and_int8_weights(rows, quantize, tolerance):
+def test_matmuls_with_bfloat16_and_int8_weights(rows, quantize, tolerance):
     torch.manual_seed(0)
     kernels, x, scale = CompiledKernels(quantize), torch.randn(rows, 142), torch.randn(142)
     weights = [torch.randn(outputs, 142).bfloat16() for outputs in (35, 1, 6)]
@@ -48,7 +48,7 @@ def test_products_with_bfloat16_and_int8_weights(rows, quantize, tolerance):
 @pytest.mark.parametrize(
     ("dtype", "quantize"), [(torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, True)]
 )
-def test_a_rows_product_is_the_same_bits_in_any_batch(inputs, dtype, quantize):
+def test_a_rows_matmul_is_the_same_bits_in_any_batch(inputs, dtype, quantize):
     torch.manual_seed(0)
     kernels, x = CompiledKernels(quantize), torch.randn(11, inputs)
     for outputs in range(1, 10):
@@ -81,7 +81,7 @@ def test_the_default_reads_bfloat16_in_place_and_gives_float32s_codes(
 ):
     model, exact = load_model(checkpoint(size=size), "cpu"), shared_model(size=size)
     audio = joined(speak(model, frames=12, **GREEDY))
-    expected = stock_codes(exact, "generate_custom_voice", TEXT, "Sohee", max_new_tokens=13, **GREEDY)
+    expected = qwen_tts_codes(exact, "generate_custom_voice", TEXT, "Sohee", max_new_tokens=13, **GREEDY)
     assert made_codes[-1].equal(expected)
     assert snr_db(one_pass(exact, expected), audio) > 80
 
@@ -112,9 +112,9 @@ def test_the_codecs_file_is_let_go_once_it_is_read(checkpoint, monkeypatch, tmp_
         return Path("/proc/self/maps").read_text().count(str(folder / "speech_tokenizer"))
 
     model = load_model(folder, "cpu")
-    stocks_own = mappings()
+    baseline = mappings()
     model.prepare_streaming()
-    assert 0 < mappings() <= stocks_own
+    assert 0 < mappings() <= baseline
 
 
 def test_a_float32_checkpoint_is_not_rounded(tmp_path):
@@ -181,11 +181,11 @@ def test_fed_the_same_codes_int8_logits_keep_a_cosine_of_0_999(checkpoint, monke
     model = load_model(checkpoint(size=size), "cpu")
     if outliers:
         plant_outliers(model)
-    assert cpu.compiled_kernels_work(torch.bfloat16, quantize=True)  # Now, since its trial draws too.
+    assert cpu.compiled_kernels_work(torch.bfloat16, quantize=True)  # Now, since its trial samples too.
     exact, quantised, peaks = [], [], []
     sample, add_linear = CompiledKernels.sample, CompiledKernels.add_linear_
 
-    def draw_the_exact_code(kernels, logits, *rest, **options):
+    def sample_the_exact_code(kernels, logits, *rest, **options):
         notes = quantised if kernels.quantizes else exact
         notes.append(logits.clone())
         return sample(kernels, exact[len(notes) - 1], *rest, **options)
@@ -194,7 +194,7 @@ def test_fed_the_same_codes_int8_logits_keep_a_cosine_of_0_999(checkpoint, monke
         peaks.append(x.abs().max())
         add_linear(kernels, residual, x, weight)
 
-    monkeypatch.setattr(CompiledKernels, "sample", draw_the_exact_code)
+    monkeypatch.setattr(CompiledKernels, "sample", sample_the_exact_code)
     monkeypatch.setattr(CompiledKernels, "add_linear_", note_the_peak)
     for quantize in (None, "int8"):
         model.prepare_streaming(quantize=quantize)

@@ -13,14 +13,14 @@ from fast_tts._patch.runtime import graphs
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.session import Session
 from fast_tts.options import EngineOptions
-from tests.support.speech import GREEDY, TEXT, clip, joined, one_pass, snr_db, speak, stock_codes
+from tests.support.speech import GREEDY, TEXT, clip, joined, one_pass, qwen_tts_codes, snr_db, speak
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(autouse=True)
 def without_tf32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # Or stock's decoder is no oracle.
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # Or qwen-tts's decoder is no oracle.
 
 
 @pytest.fixture(params=["graphs", "fused"])
@@ -40,12 +40,12 @@ def on_gpu(request):
         ("voice_design", "tiny-wide", "generate_voice_design", {"instruct": "A deep voice."}),
     ],
 )
-def test_graphs_give_stocks_codes_and_the_one_pass_audio(
+def test_graphs_give_the_qwen_tts_codes_and_the_one_pass_audio(
     on_gpu, checkpoint, made_codes, kind, size, method, voice
 ):
     model, options = on_gpu(checkpoint(kind, size)), voice | GREEDY | {"max_new_tokens": 140}
     audio = joined(getattr(model, f"{method}_streaming")(TEXT, **options))
-    assert made_codes[-1].equal(stock_codes(model, method, TEXT, **options))
+    assert made_codes[-1].equal(qwen_tts_codes(model, method, TEXT, **options))
     assert snr_db(one_pass(model, made_codes[-1]), audio) > 80
 
 
@@ -54,7 +54,7 @@ def test_a_clone(on_gpu, checkpoint, made_codes):
     prompt = model.create_voice_clone_prompt(clip(3), "Hello world")
     options = GREEDY | {"voice_clone_prompt": prompt, "max_new_tokens": 20}
     audio = joined(model.generate_voice_clone_streaming(TEXT, **options))
-    assert made_codes[-1].equal(stock_codes(model, "generate_voice_clone", TEXT, **options))
+    assert made_codes[-1].equal(qwen_tts_codes(model, "generate_voice_clone", TEXT, **options))
     assert snr_db(one_pass(model, made_codes[-1], prompt[0].ref_code), audio) > 80
 
 
@@ -92,7 +92,7 @@ def test_a_failed_capture_leaves_the_gpu_usable(checkpoint, model, monkeypatch, 
     assert snr_db(joined(speak(model, seed=1)), joined(speak(fallen_back, seed=1))) > 80
     assert caplog.text.count("CUDA graphs failed") == 1
     torch.cuda.empty_cache()
-    assert len(stock_codes(fallen_back, "generate_custom_voice", TEXT, "Sohee", max_new_tokens=3)) == 2
+    assert len(qwen_tts_codes(fallen_back, "generate_custom_voice", TEXT, "Sohee", max_new_tokens=3)) == 2
 
 
 def test_the_second_gpu(on_gpu, checkpoint, model):

@@ -24,7 +24,17 @@ from fast_tts._patch.runtime.warmup import probe_request
 from fast_tts._patch.session import Session
 from fast_tts.options import EngineOptions, GenerationOptions
 from tests.support.replay import NotCapturable, RecordedGraph, pretend_cuda
-from tests.support.speech import GREEDY, TEXT, clip, eventually, is_paused, joined, snr_db, speak, stock_codes
+from tests.support.speech import (
+    GREEDY,
+    TEXT,
+    clip,
+    eventually,
+    is_paused,
+    joined,
+    qwen_tts_codes,
+    snr_db,
+    speak,
+)
 
 
 def test_replays_equal_the_eager_step_request_after_request(captured, shared_model):
@@ -181,14 +191,14 @@ def test_frames_that_were_queued_past_the_stop_token_are_dropped_and_the_codec_n
     assert max(highest) < 2048
 
 
-def test_stock_is_unchanged_and_no_layer_is_held_twice(captured, model):
+def test_qwen_tts_is_unchanged_and_no_layer_is_held_twice(captured, model):
     streaming = captured()
     arguments = ("generate_custom_voice", TEXT, "Sohee")
-    expected = stock_codes(model, *arguments, max_new_tokens=5, **GREEDY)
-    assert stock_codes(streaming, *arguments, max_new_tokens=5, **GREEDY).equal(expected)
+    expected = qwen_tts_codes(model, *arguments, max_new_tokens=5, **GREEDY)
+    assert qwen_tts_codes(streaming, *arguments, max_new_tokens=5, **GREEDY).equal(expected)
     (qkv,) = Session(streaming).loop().runner.talker.transformer.layers[0].qkv
-    stock_weight = streaming.model.talker.model.layers[0].self_attn.v_proj.weight
-    assert stock_weight.untyped_storage().data_ptr() == qkv.untyped_storage().data_ptr()
+    their_weight = streaming.model.talker.model.layers[0].self_attn.v_proj.weight
+    assert their_weight.untyped_storage().data_ptr() == qkv.untyped_storage().data_ptr()
 
 
 def test_a_model_loaded_in_inference_mode_is_captured(captured, model):
@@ -270,15 +280,15 @@ def test_every_step_stays_on_a_second_gpu(shared_model, dtype, monkeypatch):
     reference = Reference(np.zeros(72), np.zeros((30, 16), np.int64), "Hello world")
     prompt = Session(model).prompts.build(TEXT, "auto", False, reference=reference)
     request = RequestBuilder(GenerationOptions(seed=0), model._merge_generate_kwargs(), 256).build(prompt)
-    stock = copy.deepcopy(model.model, {id(model.model.supported_speakers): []})
+    original = copy.deepcopy(model.model, {id(model.model.supported_speakers): []})
 
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
-        for root, its_dtype in ((stock, dtype), (stock.speech_tokenizer.model, torch.float32)):
+        for root, its_dtype in ((original, dtype), (original.speech_tokenizer.model, torch.float32)):
             for module in root.modules():
                 for name, weight in list(module.named_parameters(recurse=False)):
                     fake = torch.empty(weight.shape, dtype=its_dtype, device=device)
                     setattr(module, name, torch.nn.Parameter(fake, requires_grad=False))
-        runner = Runner(stock, EngineOptions(2, 256))
+        runner = Runner(original, EngineOptions(2, 256))
         runner.admit(1, request)
         runner.advance([1], 2)  # A fake tensor has no values, so a host sync would raise.
         runner.start_decode({1: 2})

@@ -96,6 +96,6 @@ def test_a_full_size_vocabulary_is_tokenised_with_qwens_own_pattern(checkpoint, 
     write_tokenizer(folder, PUBLISHED_VOCABULARY)
     expected = Qwen2Tokenizer(folder / "vocab.json", folder / "merges.txt").encode(text)
     model = load_model(folder, "cpu")
-    stock = type(model).from_pretrained(str(folder))
-    assert stock.processor.tokenizer.encode(text) != expected, "stock no longer swaps the pattern"
+    original = type(model).from_pretrained(str(folder))
+    assert original.processor.tokenizer.encode(text) != expected, "qwen-tts no longer swaps the pattern"
     assert Session(model).prompts.build(text, "auto", False).text_ids[-1:] == expected

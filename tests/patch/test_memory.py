@@ -19,7 +19,7 @@ from fast_tts._patch.session import Session
 from fast_tts.options import EngineOptions
 from fast_tts.testing.configs import synthetic_configs
 from tests.support.replay import pretend_cuda
-from tests.support.speech import GREEDY, TEXT, clip, joined, snr_db, stock_codes
+from tests.support.speech import GREEDY, TEXT, clip, joined, qwen_tts_codes, snr_db
 
 CARD = torch.device("meta")
 GIB = 2**30
@@ -122,6 +122,8 @@ def test_a_model_loaded_for_a_gpu_speaks_the_same_and_qwen_tts_still_works_on_it
     method = "generate_voice_clone" if kind == "base" else "generate_custom_voice"
     voice = {"ref_audio": clip(1), "ref_text": "Hello world"} if kind == "base" else {"speaker": "Ryan"}
     options = voice | GREEDY | {"max_new_tokens": 5}
-    assert stock_codes(model, method, TEXT, **options).equal(stock_codes(expected, method, TEXT, **options))
+    assert qwen_tts_codes(model, method, TEXT, **options).equal(
+        qwen_tts_codes(expected, method, TEXT, **options)
+    )
     audio = [joined(getattr(each, f"{method}_streaming")(TEXT, **options)) for each in (expected, model)]
     assert snr_db(*audio) > 80

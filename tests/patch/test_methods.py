@@ -63,7 +63,7 @@ def test_a_prompt_around_the_size_of_the_cache_is_refused(own_model, room):
     assert len(joined(speak(own_model, "Hello", frames=2))) == 2 * FRAME
 
 
-def test_speech_may_fill_the_cache_to_its_last_place(own_model, model, caplog):
+def test_speech_may_fill_the_cache_to_its_last_position(own_model, model, caplog):
     own_model.prepare_streaming(
         max_seq_len=len(Session(model).prompts.build(TEXT, "auto", True, "sohee")) + 20
     )

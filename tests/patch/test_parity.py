@@ -1,4 +1,4 @@
-"""Greedy and in float32: stock's codes, and the audio of one whole codec pass over them."""
+"""Greedy and in float32: qwen-tts's codes, and the audio of one whole codec pass over them."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ import torch
 
 from fast_tts._patch.loading import load_model
 from fast_tts._patch.model.codec import Codec
-from tests.support.speech import FRAME, GREEDY, TEXT, clip, joined, one_pass, snr_db, speak, stock_codes
+from tests.support.speech import FRAME, GREEDY, TEXT, clip, joined, one_pass, qwen_tts_codes, snr_db, speak
 
 LAYOUTS = pytest.mark.parametrize("non_streaming_mode", [None, True, False])
 
@@ -17,7 +17,7 @@ def assert_parity(made_codes):
     def check(model, method, *arguments, frames=14, reference=None, **options):
         given = {name: value for name, value in options.items() if value is not None}
         options = GREEDY | {"max_new_tokens": frames + 1} | given
-        expected = stock_codes(model, method, *arguments, **options)
+        expected = qwen_tts_codes(model, method, *arguments, **options)
         chunks = list(getattr(model, f"{method}_streaming")(*arguments, **options))
         assert made_codes[-1].equal(expected)
         assert snr_db(one_pass(model, expected, reference), joined(chunks)) > 80
@@ -102,7 +102,7 @@ def test_a_strong_repetition_penalty(assert_parity, model):
     assert len(encouraged[:, 0].unique()) < 11, "the penalty did nothing"
 
 
-def test_stops_where_stock_does(assert_parity, shared_model):
+def test_stops_where_qwen_tts_does(assert_parity, shared_model):
     model = shared_model(stops=True)
     codes, chunks = assert_parity(
         model, "generate_custom_voice", "Hello world", "Sohee", "English", frames=99

@@ -7,7 +7,7 @@ from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.model.sampling import Sampling
 from fast_tts._patch.runtime import runner
 from tests.support.sampling import sampler_with
-from tests.support.speech import GREEDY, TEXT, joined, speak, stock_codes
+from tests.support.speech import GREEDY, TEXT, joined, qwen_tts_codes, speak
 
 CPU = torch.device("cpu")
 ROW = slice(0, 1)
@@ -28,7 +28,7 @@ def sample(logits, sampling, count):
     ("temperature", "top_k", "top_p"),
     [(0.9, 50, 1.0), (1.0, 0, 1.0), (0.5, 5, 1.0), (1.7, 0, 0.6), (1.2, 12, 0.8), (1.0, 999, 0.0)],
 )
-def test_draws_follow_stocks_processors(temperature, top_k, top_p):
+def test_sampling_follows_the_qwen_tts_processors(temperature, top_k, top_p):
     logits = torch.randn(64, generator=torch.Generator().manual_seed(1))
     processors = generation.LogitsProcessorList([generation.TemperatureLogitsWarper(temperature)])
     processors += [generation.TopKLogitsWarper(top_k)] if top_k else []
@@ -48,7 +48,7 @@ def test_ties_at_top_k_are_all_kept_and_greedy_takes_the_first():
     assert sample(logits, Sampling(True, 0.0, 3, 1.0), 50).unique().tolist() == [1]
 
 
-def test_noise_is_independent_across_draws_frames_and_seeds():
+def test_noise_is_independent_across_codes_frames_and_seeds():
     settings = Sampling(True, 1.0, 0, 1.0)
     noise = [sampler_for(settings, 2048, 15, seed).noise(ROW, torch.arange(3)) for seed in (0, 1)]
     rows = torch.cat([values for each in noise for values in each.values])
@@ -56,12 +56,12 @@ def test_noise_is_independent_across_draws_frames_and_seeds():
     assert rows.mean() == pytest.approx(np.euler_gamma, abs=0.02)
 
 
-def test_each_draw_is_from_the_distribution_that_stock_would_use(own_model, made_codes, monkeypatch):
-    """Stock is made to draw our codes, and shows its probabilities for each of them."""
+def test_each_sample_is_from_the_distribution_that_qwen_tts_would_use(own_model, made_codes, monkeypatch):
+    """qwen-tts is made to sample our codes, and shows its probabilities for each of them."""
     options = {"temperature": 0.7, "top_k": 20, "top_p": 0.9, "repetition_penalty": 0.8}
     options |= {"subtalker_temperature": 1.3, "subtalker_top_k": 7, "subtalker_top_p": 0.8}
     monkeypatch.setattr(runner, "kernels_for", lambda *_: Kernels())  # The others are held to these.
-    model, ours, stocks, sample = own_model, [], [], Kernels.gumbel_argmax
+    model, ours, theirs, sample = own_model, [], [], Kernels.gumbel_argmax
 
     def note_ours(kernels, logits, rule, noise):
         # A code wins with overwhelming noise exactly if it was kept.
@@ -77,18 +77,18 @@ def test_each_draw_is_from_the_distribution_that_stock_would_use(own_model, made
         return sampled
 
     def note_stocks(chances, num_samples):
-        stocks.append(chances[0])
-        return ours[len(stocks) - 1][1].clone()
+        theirs.append(chances[0])
+        return ours[len(theirs) - 1][1].clone()
 
     monkeypatch.setattr(Kernels, "gumbel_argmax", note_ours)
     list(speak(model, frames=8, seed=5, **options))
     monkeypatch.setattr(torch, "multinomial", note_stocks)
-    codes = stock_codes(model, "generate_custom_voice", TEXT, "Sohee", max_new_tokens=9, **options)
+    codes = qwen_tts_codes(model, "generate_custom_voice", TEXT, "Sohee", max_new_tokens=9, **options)
 
     assert codes.equal(made_codes[-1])
-    assert len(ours) == len(stocks) == 8 * 16 + 1
-    for (our_chances, _), stock_chances in zip(ours, stocks, strict=True):
-        torch.testing.assert_close(our_chances, stock_chances, atol=1e-4, rtol=0)
+    assert len(ours) == len(theirs) == 8 * 16 + 1
+    for (our_chances, _), their_chances in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(our_chances, their_chances, atol=1e-4, rtol=0)
 
 
 def test_a_seed_repeats_and_new_settings_take_effect(model, made_codes):

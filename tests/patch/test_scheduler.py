@@ -1,7 +1,5 @@
 """Who is served first, on a clock that the test sets; and the codec's batches."""
 
-import json
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -10,6 +8,7 @@ import torch
 
 from fast_tts import FastTTS
 from fast_tts._patch.model.codec import Codec
+from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.runtime import memory
 from fast_tts._patch.runtime.decoder import batches_of
 from fast_tts._patch.runtime.runner import Runner
@@ -38,7 +37,7 @@ def waiting(scheduler, playing_until=0.0, positions=10):
 
 
 def one_playing(clock, frame_sec=0.02):
-    """It has 80 ms in hand, and a short prefill takes 10 ms."""
+    """It has 80 ms buffered, and a short prefill takes 10 ms."""
     scheduler = Scheduler(2, lambda: clock.now)
     scheduler.record_frames(1, frame_sec)
     scheduler.record_prefill(probe_request(64), 0.01)
@@ -48,7 +47,7 @@ def one_playing(clock, frame_sec=0.02):
     return scheduler, playing
 
 
-def test_a_free_slot_goes_to_whoever_is_nearest_to_running_dry(clock):
+def test_a_free_slot_goes_to_whoever_is_nearest_to_an_underrun(clock):
     scheduler = Scheduler(1, lambda: clock.now)
     first, well_ahead, second, soon_dry, dry = (waiting(scheduler, t) for t in (0, 130, 0, 101, 99))
     for expected in (dry, soon_dry, first, second, well_ahead):
@@ -57,7 +56,7 @@ def test_a_free_slot_goes_to_whoever_is_nearest_to_running_dry(clock):
         scheduler.release(job)
 
 
-def test_a_long_prefill_waits_until_those_who_play_have_enough_in_hand(clock):
+def test_a_long_prefill_waits_until_those_who_play_have_enough_buffered(clock):
     scheduler, playing = one_playing(clock)
     long = waiting(scheduler, positions=1280)  # 200 ms
     assert scheduler.admit_next() is None
@@ -78,7 +77,7 @@ def test_a_listener_at_four_times_the_speed_has_a_quarter_as_much_buffered(tts, 
 @pytest.mark.parametrize(
     ("frame_sec", "positions", "playing_until"),
     [(0.02, 10, 0), (0.3, 1280, 0), (0.02, 1280, 100.01)],
-    ids=["it is short", "all run dry anyway", "it is nearer to running dry"],
+    ids=["it is short", "all underrun anyway", "it is nearer to an underrun"],
 )
 def test_a_prefill_does_not_wait_if(clock, frame_sec, positions, playing_until):
     scheduler, _ = one_playing(clock, frame_sec)
@@ -144,7 +143,7 @@ def test_a_listener_keeps_its_slot_from_segment_to_segment(checkpoint, monkeypat
     assert order == [0, 1, 2, 100]
 
 
-def test_a_later_segment_tells_the_scheduler_what_its_listener_has_in_hand(tts, monkeypatch):
+def test_a_later_segment_tells_the_scheduler_what_its_listener_has_buffered(tts, monkeypatch):
     admitted, admit_next = [], Scheduler.admit_next
 
     def note(*arguments):
@@ -192,12 +191,7 @@ def test_streams_beyond_the_codecs_widest_batch(shared_model, captured, monkeypa
     ("device", "free_gb", "streams"),
     [("cuda", 79, 64), ("cuda", 23, 32), ("cuda", 5.7, 4), ("cuda", 1, 1), ("cpu", 20, 8), ("cpu", 5, 2)],
 )
-def test_the_default_number_of_streams_fits_the_memory(tmp_path, monkeypatch, device, free_gb, streams):
-    config = configs.model_config("custom_voice", "0.6B", defaultdict(int, pad=0))
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    (tmp_path / "speech_tokenizer").mkdir()
-    for folder, size in ((tmp_path, 1.81e9), (tmp_path / "speech_tokenizer", 0.68e9)):
-        with (folder / "model.safetensors").open("wb") as file:
-            file.truncate(int(size))  # Sparse.
+def test_the_default_number_of_streams_fits_the_memory(monkeypatch, device, free_gb, streams):
     monkeypatch.setattr(memory, "free_memory", lambda device: free_gb * 1e9)
-    assert memory.streams_that_fit(tmp_path, torch.device(device), torch.bfloat16, 2048) == streams
+    shapes, most = Shapes.of_configs(*configs.synthetic_configs("0.6B")), 64 if device == "cuda" else 8
+    assert memory.streams_that_fit(shapes, torch.device(device), torch.bfloat16, 2048, most, False) == streams

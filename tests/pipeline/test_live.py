@@ -49,7 +49,7 @@ def test_the_first_sentence_is_spoken_while_the_source_is_open_and_later_ones_ar
     typist = Typist(None, "Dr. Vale paid $4.", "75 today.[pause 30s]")
     chunks = tts.stream(typist, stall_sec=60, **SHORT)
     assert next_segment(chunks) == "Dr. Vale paid $4.75 today."
-    assert next(chunks).duration == 30  # So much audio is in hand now.
+    assert next(chunks).duration == 30  # So much audio is buffered now.
     for piece in ("When the rain stopped,", " we walked. ", "It was late. ", "We slept"):
         typist.type(piece)
         time.sleep(0.05)

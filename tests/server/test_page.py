@@ -107,7 +107,7 @@ def test_stop_silences_and_frees_the_slot_and_a_broken_response_says_so(page, se
     page.get_by_role("button", name="Speak").click()
     expect(page.get_by_role("status")).to_have_text("Speaking…")
     monkeypatch.setattr(Runner, "advance", lambda *_: 1 / 0)
-    expect(page.get_by_role("status")).to_have_text("The speech was broken off.")
+    expect(page.get_by_role("status")).to_have_text("The speech was interrupted by an error.")
 
 
 def test_a_key_and_an_uploaded_clip(page, base_twin):

@@ -166,12 +166,12 @@ def test_clients_that_stop_reading_or_sending_are_dropped_in_time(checkpoint):
     with serving(checkpoint(), max_streams=2, timeout_sec=0.5) as impatient:
         with raw_request(impatient, headers="Content-Length: 99") as connection:
             assert connection.recv(12) == b"HTTP/1.1 408"
-        deaf = socket.socket()
-        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        deaf.connect(("127.0.0.1", impatient.port))
+        not_reading = socket.socket()
+        not_reading.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        not_reading.connect(("127.0.0.1", impatient.port))
         with (
             raw_request(impatient, ENDLESS) as connection,
-            impatient.socket(sock=deaf, max_queue=1, close_timeout=0) as opened,
+            impatient.socket(sock=not_reading, max_queue=1, close_timeout=0) as opened,
         ):
             say(opened, "session.config", max_new_tokens=1900)
             say(opened, "input.text", text=ENDLESS["input"])

@@ -1,4 +1,4 @@
-"""Comparing our speech with stock's."""
+"""Comparing our speech with qwen-tts's."""
 
 import time
 from unittest.mock import patch
@@ -27,7 +27,7 @@ def snr_db(reference, audio):
     return measures.snr_db(reference, audio)
 
 
-def stock_codes(model, method, *arguments, **options):
+def qwen_tts_codes(model, method, *arguments, **options):
     generate, found = model.model.generate, []
 
     def note(**inputs):
@@ -42,7 +42,7 @@ def stock_codes(model, method, *arguments, **options):
 
 @torch.inference_mode()
 def one_pass(model, codes, reference=None):
-    """The audio of one whole pass of stock's decoder, less the reference's."""
+    """The audio of one whole pass of qwen-tts's decoder, less the reference's."""
     decoder = model.model.speech_tokenizer.model.decoder
     every_code = codes if reference is None else torch.cat([reference.cpu(), codes])
     return decoder(every_code.T[None].to(decoder.device))[0, 0, -len(codes) * FRAME :].cpu().numpy()

@@ -7,9 +7,9 @@ from fast_tts.testing import configs, make_checkpoint
 
 
 @pytest.mark.parametrize("kind", configs.KINDS)
-def test_stock_loads_every_tensor_and_each_is_random(checkpoint, shared_model, kind):
-    stock = shared_model(kind).model
-    for module, file in ((stock, "."), (stock.speech_tokenizer.model, "speech_tokenizer")):
+def test_qwen_tts_loads_every_tensor_and_each_is_random(checkpoint, shared_model, kind):
+    original = shared_model(kind).model
+    for module, file in ((original, "."), (original.speech_tokenizer.model, "speech_tokenizer")):
         saved, loaded = load_file(checkpoint(kind) / file / "model.safetensors"), module.state_dict()
         assert saved.keys() == loaded.keys()
         assert all(loaded[name].equal(tensor.float()) for name, tensor in saved.items())

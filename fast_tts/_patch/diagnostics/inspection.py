@@ -1,4 +1,4 @@
-"""Evidence for the doctor: our work beside stock's, on the user's own device and weights."""
+"""Compares our output with qwen-tts's for the doctor, on the user's own device and weights."""
 
 import time
 from collections.abc import Iterator
@@ -26,18 +26,22 @@ _GREEDY = {"do_sample": False, "subtalker_dosample": False, "repetition_penalty"
 
 
 class Agreement(NamedTuple):
+    """How qwen-tts scores our greedy codes."""
+
     codes: int
-    same: float  # The share of our codes that are stock's first choice.
+    same: float  # The share of our codes that are qwen-tts's first choice.
     shortfall: float  # How far below that choice ours score on average, in standard deviations of the scores.
 
 
 class Decodes(NamedTuple):
+    """The same codes, decoded in two ways."""
+
     streamed: Samples
-    one_pass: Samples  # Stock's decoder, in float32 on the CPU, over the same codes.
+    one_pass: Samples  # qwen-tts's decoder, in float32 on the CPU.
 
 
 class _InFloat32(TorchFunctionMode):
-    """Stock on bfloat16 weights as if they were float32, widening each only while it is used."""
+    """Runs qwen-tts in float32 on bfloat16 weights. Each is converted only while it is used."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.linear:
@@ -65,7 +69,7 @@ class Inspector:
         self.has_backends = graphs.can_capture(runner.device)
 
     def agreement(self, text: str, frames: int) -> Agreement:
-        """Stock is fed our greedy codes. Left to itself, it would part from us at the first rounded tie."""
+        """qwen-tts is fed our codes. Otherwise one near tie, rounded differently, would change the rest."""
         _, codes = self._speak(text, max_new_tokens=frames + 1, **_GREEDY)
         talker = self._model.model.talker
         codebook_size = talker.code_predictor.config.vocab_size
@@ -97,13 +101,13 @@ class Inspector:
         for item in self._arguments.get("voice_clone_prompt", ()):
             if item.ref_code is not None:
                 codes = torch.cat([item.ref_code.cpu(), codes])
-        # Loaded anew, so that the oracle shares nothing with the codec that it judges.
+        # Loaded again, so that the reference shares nothing with the codec that it checks.
         loaded = self._model.model.speech_tokenizer
         decoder = type(loaded).from_pretrained(loaded.model.name_or_path, dtype=torch.float32).model.decoder
         return Decodes(streamed, decoder(codes.T[None])[0, 0, -len(streamed) :].numpy())
 
     def frame_ms(self, backend: str, text: str, frames: int) -> float | None:
-        """A frame's time with the codec, or None if that backend yields to another."""
+        """A frame's time with the codec, or None if that backend falls back to another."""
         before = self._session.options
         try:
             if self._session.prepare(replace(before, backend=backend)) != backend:

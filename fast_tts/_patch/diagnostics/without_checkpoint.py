@@ -49,7 +49,7 @@ class LaunchCounter(TorchDispatchMode):
         return self._count
 
     def launch(self, *_: Any, **__: Any) -> None:
-        """Stands in for a Triton launch."""
+        """Replaces a Triton launch."""
         self._count += 1
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

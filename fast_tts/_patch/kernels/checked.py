@@ -1,6 +1,6 @@
-"""Kernels that run each operation twice, on the same inputs, to hold new kernels to trusted ones.
+"""Kernels that run each operation twice, on the same inputs, to compare new kernels with trusted ones.
 
-Whole steps cannot be compared in bfloat16: two right implementations part at the first rounded tie.
+Whole steps cannot be compared in bfloat16: two correct ones differ after the first near tie.
 """
 
 from collections.abc import Sequence
@@ -12,12 +12,14 @@ from torch import Tensor
 from fast_tts._patch.kernels.operands import AttentionMetadata, Convolution, ConvState, Sampled, Signal
 from fast_tts._patch.kernels.plain import Kernels
 
-# Of a row's length. They leave room for bfloat16's rounding in attention, and for a user's TF32.
+# Relative to a row's norm. They leave room for bfloat16's rounding in attention, and for a user's TF32.
 _TOLERANCES = {torch.bfloat16: 0.1, torch.float32: 0.005, torch.long: 0.0}
 _TF32_TOLERANCE = 0.02
 
 
 class CheckedKernels(Kernels):
+    """Returns the results of the `tried` kernels, and records where the `trusted` ones differ."""
+
     def __init__(self, tried: Kernels, trusted: Kernels) -> None:
         self._tried, self._trusted = tried, trusted
         self._agreed: dict[str, list[Tensor]] = {}
@@ -36,7 +38,7 @@ class CheckedKernels(Kernels):
         return self._both("norm_gated", x, scale, eps, gate_up)
 
     def add_linear_(self, residual: Tensor, x: Tensor, weight: Tensor) -> None:
-        for got in (torch.zeros_like(residual), residual):  # A large residual would hide a wrong product.
+        for got in (torch.zeros_like(residual), residual):  # A large residual would hide a wrong matmul.
             expected = got.clone()
             self._trusted.add_linear_(expected, x, weight)
             self._tried.add_linear_(got, x, weight)

@@ -14,7 +14,7 @@ UNIFORM_BITS = 23  # With half a step added, float32 holds these exactly, and ne
 
 @dataclass
 class Noise:
-    """The noise of one frame's draws. The tensors are [rows]."""
+    """The noise for sampling one frame's codes. The tensors are [rows]."""
 
     keys: Tensor
     gains: Tensor  # -1, or 0 to take the likeliest code
@@ -24,7 +24,7 @@ class Noise:
 
     @cached_property
     def values(self) -> tuple[Tensor, ...]:
-        """[rows, vocabulary] for each draw. A fused kernel hashes its own instead."""
+        """[rows, vocabulary] for each code. A fused kernel hashes its own instead."""
         count = self.codes_per_step * self.vocabulary
         counters = torch.arange(count, device=self.keys.device).add(self.frames[:, None], alpha=count)
         bits = counters.mul_(INCREMENT).add_(self.keys[:, None])

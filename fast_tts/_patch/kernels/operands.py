@@ -14,7 +14,7 @@ Weight = Any
 
 @dataclass
 class AttentionMetadata:
-    """Where the new tokens of one pass lie. Only the plain kernels need the tensors derived from that."""
+    """Where the new tokens of one pass are. Only the plain kernels need the tensors derived from that."""
 
     rope: Tensor  # [positions, 2 * head_dim]: cos, then sin with its first half negated
     heads: int
@@ -22,7 +22,7 @@ class AttentionMetadata:
     starts: Tensor  # [rows] or [1], the position of each row's first new token
     steps: int
     length: int  # Enough of the cache to cover every running row.
-    window: int | None = None  # With one, the cache is a ring of `length` places.
+    window: int | None = None  # With one, the cache is a ring of `length` positions.
     sees_all: bool = False  # Every row's one token is at `length - 1`, so no mask is needed.
 
     @cached_property
@@ -45,10 +45,8 @@ class AttentionMetadata:
         """[rows, 1, steps * queries for each KV head, length], to add to the scores."""
         if self.sees_all:
             return None
-        positions, cache_positions = (
-            self.positions[:, :, None],
-            torch.arange(self.length, device=self.rope.device),
-        )
+        positions = self.positions[:, :, None]
+        cache_positions = torch.arange(self.length, device=self.rope.device)
         if self.window:
             hidden = (positions - cache_positions) % self.length > positions.clamp(max=self.window - 1)
         else:
@@ -66,7 +64,7 @@ class SamplingRule(NamedTuple):
 
 
 class LogitsConstraints(NamedTuple):
-    """What holds the talker back from some codes."""
+    """The repetition penalty, and the codes that the talker may not sample."""
 
     sampled: Tensor  # [rows, vocabulary], bool
     penalty: Tensor  # [rows, 1], for those
@@ -76,12 +74,16 @@ class LogitsConstraints(NamedTuple):
 
 
 class Sampled(NamedTuple):
+    """The result of sampling one code in each row."""
+
     code: Tensor  # [rows, 1]
     best: Tensor  # [rows, 1], the best score. It is not finite if the logits hold a NaN.
     embedding: Tensor  # [rows, 1, width], with no width if there is no table
 
 
 class Snake(NamedTuple):
+    """The codec's activation: x + gain * sin(frequency * x) ** 2."""
+
     frequency: Tensor
     gain: Tensor
 
@@ -103,7 +105,7 @@ class Convolution(NamedTuple):
 
 
 class ConvState(NamedTuple):
-    """Every convolution's last inputs, and how far this chunk moves them on."""
+    """Every convolution's tail (its last inputs, which the next chunk needs), and this chunk's length."""
 
     memory: Tensor  # [rows, all the tails]
     counts: Tensor  # [rows, 1], how many of the frames are real; the rest is padding
@@ -116,5 +118,7 @@ class ConvState(NamedTuple):
 
 
 class Signal(NamedTuple):
+    """A convolution's output."""
+
     raw: Tensor
     activated: Tensor  # After the convolution's Snake, if it has one.

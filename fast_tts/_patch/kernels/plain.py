@@ -21,12 +21,14 @@ from fast_tts._patch.kernels.operands import (
     Weight,
 )
 
-# Before this, `rms_norm` squares in the input's own dtype, where stock squares in float32.
+# Before this, `rms_norm` squares in the input's own dtype, where qwen-tts squares in float32.
 _NORM_WIDENS = torch.__version__ >= "2.8"
 
 
 class Kernels:
-    # Whether products that share their input should share one weight, and so one launch.
+    """Every operation of a frame. These plain versions are the reference for the faster ones."""
+
+    # Whether matmuls that share their input should share one weight, and so one launch.
     joins_weights = True
     quantizes = False
     uses_tf32 = False  # In the codec's convolutions.
@@ -54,7 +56,7 @@ class Kernels:
         return F.rms_norm(x, x.shape[-1:], scale, eps)
 
     def norm_linear(self, x: Tensor, scale: Tensor, eps: float, weights: Sequence[Weight]) -> Tensor:
-        """The products of the normed `x` with each of `weights`, side by side."""
+        """The matmuls of the normed `x` with each of `weights`, concatenated."""
         normed = self.norm(x, scale, eps)
         outputs = [self.linear(normed, weight) for weight in weights]
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, -1)
@@ -66,7 +68,7 @@ class Kernels:
     def attend(
         self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, metadata: AttentionMetadata
     ) -> Tensor:
-        """q/k norm, RoPE, the cache write and attention. `cache` is [rows, places, 2 * kv_heads, dim]."""
+        """q/k norm, RoPE, the cache write and attention. `cache` is [rows, positions, 2 * kv_heads, dim]."""
         rows, steps, kv_heads, dim = len(cache), metadata.steps, metadata.kv_heads, cache.shape[3]
         cos, sin = metadata.cos_and_sin
         qkv = qkv.view(rows, steps, -1, dim)
@@ -87,7 +89,7 @@ class Kernels:
     def convolve(
         self, x: Tensor, conv: Convolution, conv_state: ConvState, residual: Tensor | None = None
     ) -> Signal:
-        """Convolve the next stretch of a signal, add `residual`, and move the convolution's tail on."""
+        """Convolve the next chunk of a signal, add `residual`, and update the convolution's state."""
         raw = self.unpadded_convolve(self.with_tail(x, conv, conv_state), conv)
         if residual is not None:
             raw.add_(residual)
@@ -120,7 +122,7 @@ class Kernels:
         constraints: LogitsConstraints | None = None,
         table: Tensor | None = None,
     ) -> Sampled:
-        """The frame's `index`th draw from [rows, vocabulary], and the code's row of `table`."""
+        """Sample the frame's `index`th code from [rows, vocabulary], and look it up in `table`."""
         logits = self.constrained(logits, noise.frames, constraints) if constraints else logits
         code, best = self.gumbel_argmax(logits, rule, noise.values[index])
         return Sampled(code, best, best[:, :, None][..., :0] if table is None else F.embedding(code, table))

@@ -53,7 +53,7 @@ class Tuning:
     attention_programs: int = _choice("batch", 512, 256, 1024)
     many_rows: Tile = _choice("prefill", Tile(32, 32, 256, warps=8), Tile(32, 16, 256), Tile(64, 32, 128))
     most_rows: int = _choice("prefill", 128, 32, 512)  # A matmul with more rows uses cuBLAS.
-    # "tf32x3" is three TF32 products on the tensor cores, which keeps float32's precision.
+    # "tf32x3" is three TF32 matmuls on the tensor cores, which keeps float32's precision.
     float32_precision: str = _choice("codec", "tf32x3", "ieee")
 
     @classmethod

@@ -1,1 +1,1 @@
-"""Tensor code only: our own forward pass over the stock weights."""
+"""Tensor code only: our own forward pass over qwen-tts's weights."""

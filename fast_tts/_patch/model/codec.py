@@ -35,34 +35,34 @@ class _Memory(NamedTuple):
 
 
 class Codec:
-    """Reads each slot's `codes` from where it left off.
+    """Reads each slot's `codes` from where the last step ended.
 
-    Few slots end a chunk at the same frame, so a step gathers those into its rows, wherever they lie.
+    Few slots end a chunk at the same frame, so a step gathers those into its rows.
     """
 
-    def __init__(self, stock: Any, kernels: Kernels, codes: Tensor) -> None:
+    def __init__(self, module: Any, kernels: Kernels, codes: Tensor) -> None:
         slots, max_seq_len, groups = codes.shape
         device = codes.device
         self._codes = codes
 
-        first, rest = stock.quantizer.rvq_first, stock.quantizer.rvq_rest
+        first, rest = module.quantizer.rvq_first, module.quantizer.rvq_rest
         books = [layer._codebook for layer in (*first.vq.layers, *rest.vq.layers)]
         self._codebooks = torch.cat(
             [b.embedding_sum / b.cluster_usage.clamp(min=b.epsilon)[:, None] for b in books]
         )
-        self._codebook_starts = torch.arange(groups, device=device) * stock.config.codebook_size
+        self._codebook_starts = torch.arange(groups, device=device) * module.config.codebook_size
         self._codebook_output = torch.cat([first.output_proj.weight, rest.output_proj.weight], 1).flatten(1)
 
         convolutions = Convolutions(kernels, MAX_FRAMES)
-        self._pre_conv = convolutions.causal(stock.pre_conv.conv)
-        self._input, self._output = stock.pre_transformer.input_proj, stock.pre_transformer.output_proj
-        self._transformer = Transformer(stock.pre_transformer, kernels, max_seq_len + MAX_FRAMES)
-        self._vocoder = convolutions.vocoder(stock)
+        self._pre_conv = convolutions.causal(module.pre_conv.conv)
+        self._input, self._output = module.pre_transformer.input_proj, module.pre_transformer.output_proj
+        self._transformer = Transformer(module.pre_transformer, kernels, max_seq_len + MAX_FRAMES)
+        self._vocoder = convolutions.vocoder(module)
         self.samples_per_frame = convolutions.samples_per_frame
         self.lookback_frames = convolutions.lookback_frames
 
         # The cache is a ring, with room for a step's padding beyond the window, in SDPA's blocks of 16.
-        self._window: int = stock.config.sliding_window
+        self._window: int = module.config.sliding_window
         self._ring = -(-(self._window + MAX_FRAMES) // 16) * 16
         # One more row, which stays zero. A slot's first step reads that, so nothing has to be cleared.
         self._zero_row = slots

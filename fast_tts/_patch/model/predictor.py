@@ -14,20 +14,22 @@ from fast_tts._patch.model.transformer import Transformer, joined_weight, plain_
 
 
 class Predictor:
-    def __init__(self, stock_talker: Any, kernels: Kernels, state: FrameState, inputs: InputBuffer) -> None:
-        stock = stock_talker.code_predictor
+    """The predictor's weights, each slot's KV cache and settings, and its step."""
+
+    def __init__(self, talker: Any, kernels: Kernels, state: FrameState, inputs: InputBuffer) -> None:
+        module = talker.code_predictor
         slots, _, groups = state.codes.shape
         self._state = state
-        self._codebook_size: int = stock.config.vocab_size
-        self._transformer = Transformer(stock.model, kernels, groups)
-        self._heads = [kernels.pack(plain_weight(head), exact=True) for head in stock.lm_head]
-        self._first_table: Tensor = stock_talker.model.codec_embedding.weight.detach().to(state.hidden.dtype)
-        self._tables = joined_weight(stock.model.codec_embedding)
+        self._codebook_size: int = module.config.vocab_size
+        self._transformer = Transformer(module.model, kernels, groups)
+        self._heads = [kernels.pack(plain_weight(head), exact=True) for head in module.lm_head]
+        self._first_table: Tensor = talker.model.codec_embedding.weight.detach().to(state.hidden.dtype)
+        self._tables = joined_weight(module.model.codec_embedding)
         device = self._tables.device
         self._table_starts = torch.arange(groups - 1, device=device) * self._codebook_size
 
         # What each pass is fed: the last code's embedding, with the 1.7B's projection folded in.
-        projection = stock.small_to_mtp_projection
+        projection = module.small_to_mtp_projection
         self._projection = None
         if not isinstance(projection, nn.Identity):
             self._projection = plain_weight(projection), projection.bias.detach()

@@ -23,13 +23,13 @@ class Prefill:
     The text embedding table may be on the host. Its rows are then looked up there, and uploaded.
     """
 
-    def __init__(self, stock: Any, kernels: Kernels, talker: Talker, inputs: InputBuffer) -> None:
+    def __init__(self, module: Any, kernels: Kernels, talker: Talker, inputs: InputBuffer) -> None:
         self._talker, self._inputs, self._plain_kernels = talker, inputs, kernels
         _, max_seq_len, width = talker.later_text.shape
-        self._text_table: Tensor = stock.model.text_embedding.weight.detach()
+        self._text_table: Tensor = module.model.text_embedding.weight.detach()
         self._host_table = as_array(self._text_table) if self._text_table.device.type == "cpu" else None
-        self._code_table: Tensor = stock.model.codec_embedding.weight.detach()
-        projection = stock.text_projection
+        self._code_table: Tensor = module.model.codec_embedding.weight.detach()
+        projection = module.text_projection
         self._activation = projection.act_fn
         self._projection = [
             (plain_weight(fc), fc.bias) for fc in (projection.linear_fc1, projection.linear_fc2)
@@ -51,9 +51,9 @@ class Prefill:
         self._scratch_cache = talker.transformer.new_cache(1, self.longest_padded)
 
     @staticmethod
-    def input_bytes(stock: Any, max_seq_len: int) -> int:
-        table = stock.model.text_embedding.weight
-        return (max_seq_len + 1) * (table.shape[1] * table.element_size() + 4) + 4 * stock.config.hidden_size
+    def input_bytes(module: Any, max_seq_len: int) -> int:
+        table = module.model.text_embedding.weight
+        return (max_seq_len + 1) * (table.shape[1] * table.element_size() + 4) + 4 * module.config.hidden_size
 
     def stage(self, slot: int, prompt: Prompt, reference_frames: Tensor | None) -> None:
         """Upload the prompt, together with all other inputs. `reference_frames` are a clone's, embedded."""

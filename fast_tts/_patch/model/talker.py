@@ -19,15 +19,15 @@ _CONTROL_TOKENS = 1024  # The end of the vocabulary. Of these, only the stop tok
 class Talker:
     """The talker's weights, each slot's KV cache and settings, and its step."""
 
-    def __init__(self, stock: Any, kernels: Kernels, state: FrameState, inputs: InputBuffer) -> None:
-        config = stock.config
-        if config.sliding_window or stock.code_predictor.config.sliding_window:
+    def __init__(self, module: Any, kernels: Kernels, state: FrameState, inputs: InputBuffer) -> None:
+        config = module.config
+        if config.sliding_window or module.code_predictor.config.sliding_window:
             raise ModelError("this checkpoint uses sliding-window attention, unlike the published models")
         slots, max_seq_len, _ = state.codes.shape
         self.stop_token: int = config.codec_eos_token_id
         self._state = state
-        self.transformer = Transformer(stock.model, kernels, max_seq_len)
-        self._head = kernels.pack(plain_weight(stock.codec_head), exact=True)
+        self.transformer = Transformer(module.model, kernels, max_seq_len)
+        self._head = kernels.pack(plain_weight(module.codec_head), exact=True)
 
         device = state.hidden.device
         tokens = torch.arange(config.vocab_size, device=device)

@@ -16,6 +16,8 @@ from fast_tts.errors import ModelError
 
 
 class Layer(NamedTuple):
+    """One layer's weights, packed for the kernels."""
+
     attention_norm: Tensor
     qkv: list[Weight]
     qk_scale: Tensor | None  # [heads + kv_heads, head_dim]
@@ -26,18 +28,23 @@ class Layer(NamedTuple):
 
 
 class Transformer:
-    def __init__(self, stock: Any, kernels: Kernels, max_positions: int) -> None:
-        config = stock.config
+    """Layers and RoPE, over the weights of one of qwen-tts's stacks."""
+
+    def __init__(self, module: Any, kernels: Kernels, max_positions: int) -> None:
+        config = module.config
         rope_type = (getattr(config, "rope_scaling", None) or {}).get("rope_type", "default")
         if config.hidden_act != "silu" or config.attention_bias or rope_type != "default":
             raise ModelError("this checkpoint's layers differ from those of the published 12Hz models")
         self.eps: float = config.rms_norm_eps
         self.heads: int = config.num_attention_heads
         self.kv_heads: int = config.num_key_value_heads
-        self.device, self.dtype = stock.norm.weight.device, kernels.activation_dtype(stock.norm.weight.dtype)
-        self.final_norm: Tensor = stock.norm.weight.detach().to(self.dtype)
-        self.layers = [self._pack(layer, kernels) for layer in stock.layers]
-        self.head_dim: int = stock.layers[0].self_attn.o_proj.weight.shape[1] // self.heads
+        self.device, self.dtype = (
+            module.norm.weight.device,
+            kernels.activation_dtype(module.norm.weight.dtype),
+        )
+        self.final_norm: Tensor = module.norm.weight.detach().to(self.dtype)
+        self.layers = [self._pack(layer, kernels) for layer in module.layers]
+        self.head_dim: int = module.layers[0].self_attn.o_proj.weight.shape[1] // self.heads
 
         # The talker's three M-RoPE axes always hold the same position, which makes it plain RoPE.
         exponents = torch.arange(0, self.head_dim, 2, device=self.device).float() / self.head_dim
@@ -72,7 +79,7 @@ class Transformer:
         )
 
     def new_cache(self, slots: int, cache_length: int) -> Tensor:
-        """Zeros, because a masked place is still multiplied by its weight of zero."""
+        """Zeros, because a masked position is still multiplied by its weight of zero."""
         shape = (slots, len(self.layers), cache_length, 2 * self.kv_heads, self.head_dim)
         if self.device.type != "cpu":
             return torch.zeros(shape, dtype=self.dtype, device=self.device)

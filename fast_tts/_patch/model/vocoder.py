@@ -17,7 +17,7 @@ Stage = Callable[[Kernels, Signal, ConvState], Signal]
 
 
 class Convolutions:
-    """Builds stages from stock's layers, in the order of the signal, and lays out their tails."""
+    """Builds stages from qwen-tts's layers, in order, and gives each its part of `ConvState`."""
 
     def __init__(self, kernels: Kernels, most_frames: int) -> None:
         self._kernels, self._most_frames = kernels, most_frames
@@ -27,7 +27,7 @@ class Convolutions:
 
     @property
     def lookback_frames(self) -> int:
-        """Frames older than this no longer show in any tail."""
+        """Frames older than this no longer affect the convolutions' state."""
         return math.ceil(self._lookback)
 
     def causal(self, conv: Any, snake: Any = None) -> Convolution:
@@ -35,12 +35,12 @@ class Convolutions:
             self._convolution(conv.weight.transpose(1, 2), conv.bias, conv.dilation[0], _snake(snake))
         )
 
-    def vocoder(self, stock: Any) -> Callable[[Kernels, Tensor, ConvState], Tensor]:
+    def vocoder(self, module: Any) -> Callable[[Kernels, Tensor, ConvState], Tensor]:
         """Each Snake goes with the convolution before it, which makes every sample once."""
         stages = []
-        for upsampler, block in stock.upsample:
+        for upsampler, block in module.upsample:
             stages += [self._upsampler(upsampler.conv), self._convnext(block)]
-        first, *blocks, last_snake, last = stock.decoder
+        first, *blocks, last_snake, last = module.decoder
         entries = [*(block.block[0] for block in blocks), last_snake]
         stages.append(_alone(self.causal(first.conv, entries[0])))
         for block, exit_snake in zip(blocks, entries[1:], strict=True):
@@ -69,11 +69,11 @@ class Convolutions:
             conv, self.samples_per_frame, self._most_frames * self.samples_per_frame
         )
 
-    def _upsampler(self, stock: Any, snake: Any = None) -> Stage:
+    def _upsampler(self, module: Any, snake: Any = None) -> Stage:
         """A transposed convolution is a plain one whose output channels hold `stride` samples each."""
-        stride = stock.stride[0]
-        weight = stock.weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 2, 0).flatten(0, 1)
-        conv = self._packed(self._convolution(weight, stock.bias.repeat(stride), 1, _snake(snake, stride)))
+        stride = module.stride[0]
+        weight = module.weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 2, 0).flatten(0, 1)
+        conv = self._packed(self._convolution(weight, module.bias.repeat(stride), 1, _snake(snake, stride)))
         self.samples_per_frame *= stride
 
         def upsample(kernels: Kernels, signal: Signal, conv_state: ConvState) -> Signal:
@@ -83,9 +83,9 @@ class Convolutions:
         return upsample
 
     def _convnext(self, block: Any) -> Stage:
-        norm, widen, stock = block.norm, block.pwconv1, block.dwconv.conv
+        norm, widen, module = block.norm, block.pwconv1, block.dwconv.conv
         narrow = block.pwconv2.weight * block.gamma[:, None], block.pwconv2.bias * block.gamma
-        depthwise = self._convolution(stock.weight.permute(1, 2, 0), stock.bias, 1, None)
+        depthwise = self._convolution(module.weight.permute(1, 2, 0), module.bias, 1, None)
 
         def convnext(kernels: Kernels, signal: Signal, conv_state: ConvState) -> Signal:
             windows = kernels.with_tail(signal.raw, depthwise, conv_state).unfold(1, depthwise.reach + 1, 1)
@@ -110,8 +110,8 @@ def _alone(conv: Convolution) -> Stage:
     return lambda kernels, signal, conv_state: kernels.convolve(signal.activated, conv, conv_state)
 
 
-def _snake(stock: Any, repeats: int = 1) -> Snake | None:
-    if stock is None:
+def _snake(module: Any, repeats: int = 1) -> Snake | None:
+    if module is None:
         return None
-    gain = 1 / (stock.beta.exp() + stock.no_div_by_zero)
-    return Snake(stock.alpha.exp().repeat(repeats), gain.repeat(repeats))
+    gain = 1 / (module.beta.exp() + module.no_div_by_zero)
+    return Snake(module.alpha.exp().repeat(repeats), gain.repeat(repeats))

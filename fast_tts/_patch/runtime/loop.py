@@ -25,13 +25,13 @@ class StepLoop:
 
     runner: Runner
 
-    def __init__(self, stock: Any, options: EngineOptions, plan: Plan) -> None:
+    def __init__(self, qwen_model: Any, options: EngineOptions, plan: Plan) -> None:
         self.options = options
         self.scheduler = Scheduler(options.slots)
         self._inbox: SimpleQueue[Stream | None] = SimpleQueue()
         self._closed = False
         ready: Future[Backend] = Future()
-        self._thread = Worker("step", partial(self._main, stock, plan, ready), self.close)
+        self._thread = Worker("step", partial(self._main, qwen_model, plan, ready), self.close)
         self._thread.start()
         try:
             self.backend = ready.result()
@@ -54,12 +54,12 @@ class StepLoop:
         if threading.current_thread() is not self._thread:  # The garbage collector may call from there.
             self._thread.join()
 
-    def _main(self, stock: Any, plan: Plan, ready: Future[Backend]) -> None:
-        device = stock.talker.codec_head.weight.device
+    def _main(self, qwen_model: Any, plan: Plan, ready: Future[Backend]) -> None:
+        device = qwen_model.talker.codec_head.weight.device
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             try:
                 with torch.no_grad():  # Not inference mode: the model's parameters become views of ours.
-                    self.runner = Runner(stock, self.options)
+                    self.runner = Runner(qwen_model, self.options)
                 with torch.inference_mode():
                     ready.set_result(warm_up(self.runner, plan))
             except Exception as error:

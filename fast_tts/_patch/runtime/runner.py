@@ -40,8 +40,8 @@ class PrimedVoice(NamedTuple):
 class Runner:
     """Queues work on the device. Only `decode` and `codes` wait for it."""
 
-    def __init__(self, stock: Any, options: EngineOptions) -> None:
-        talker = stock.talker
+    def __init__(self, qwen_model: Any, options: EngineOptions) -> None:
+        talker = qwen_model.talker
         embeddings, text_table = talker.model.codec_embedding.weight, talker.model.text_embedding.weight
         weights = (w for w in talker.parameters() if not (w is text_table and w.device.type == "cpu"))
         if len({(weight.device, weight.dtype) for weight in weights}) > 1:
@@ -70,7 +70,7 @@ class Runner:
             like,
         )
         self.codec = Codec(
-            float32_decoder(stock.speech_tokenizer.model, self.device), self.kernels, self.state.codes
+            float32_decoder(qwen_model.speech_tokenizer.model, self.device), self.kernels, self.state.codes
         )
         release_freed_memory(self.device)  # The codec's weights as they were read, before the caches.
         self.talker = Talker(talker, self.kernels, self.state, inputs)

@@ -23,9 +23,7 @@ from fast_tts.errors import first_line
 from fast_tts.options import EngineOptions
 
 _TEST_LAYERS = 2
-_TUNING_LAYERS = (
-    5  # The whole predictor. Fewer layers would fit in a card's L2 cache, and favour other tiles.
-)
+_TUNING_LAYERS = 5  # Fewer would fit in a card's L2 cache, and favour other tiles.
 _REPLAYS = 3  # A race between kernels may not show in the first.
 _SHORT_OF_MEMORY = (
     "out of memory",

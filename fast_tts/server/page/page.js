@@ -101,7 +101,7 @@ async function receive(current) {
   const started = performance.now();
   const response = await ask("v1/audio/speech", { method: "POST", body, signal: current.request.signal });
   const reader = response.body.getReader();
-  const read = () => reader.read().catch(() => Promise.reject(new Error("The speech was broken off.")));
+  const read = () => reader.read().catch(() => Promise.reject(new Error("The speech was interrupted by an error.")));
   let oddByte = [];
   for (let piece = await read(); !piece.done && !current.isOver; piece = await read()) {
     const bytes = new Uint8Array(oddByte.length + piece.value.length);

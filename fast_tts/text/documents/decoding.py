@@ -23,13 +23,13 @@ def decode(
     data: bytes, encoding: str | None, name: str, decoder: io.IncrementalNewlineDecoder | None = None
 ) -> str:
     """With a `decoder`, the data is the next piece of a stream, and an empty piece is its end."""
-    mend = "name its encoding with --encoding (such as utf-16, cp1252 or gb18030), or save it as UTF-8"
+    advice = "name its encoding with --encoding (such as utf-16, cp1252 or gb18030), or save it as UTF-8"
     try:
         text = (decoder or decoder_for(encoding)).decode(data, final=not (decoder and data))
     except UnicodeError as error:
-        raise InputError(f"{name} is not {encoding or 'UTF-8'}; {mend}") from error
+        raise InputError(f"{name} is not {encoding or 'UTF-8'}; {advice}") from error
     if "\0" in text:
-        raise InputError(f"{name} holds zero bytes, so it is not {encoding or 'UTF-8'} text; {mend}")
+        raise InputError(f"{name} holds zero bytes, so it is not {encoding or 'UTF-8'} text; {advice}")
     return text.replace("\ufeff", "")
 
 

@@ -30,6 +30,8 @@ _WRAP = regex.compile(r"\s*\n\s*")
 
 
 class Block(NamedTuple):
+    """A paragraph or a heading."""
+
     text: str
     is_heading: bool = False
 
@@ -56,6 +58,8 @@ def html_blocks(text: str) -> list[Block]:
 
 
 class _HtmlReader(HTMLParser):
+    """Collects the visible text."""
+
     def __init__(self) -> None:
         super().__init__()
         self.blocks: list[Block] = []

@@ -13,7 +13,7 @@ from fast_tts._patch.runtime import graphs, runner, warmup
 from fast_tts.options import EngineOptions
 from tests.patch.kernels.conftest import DEVICE
 from tests.support.replay import RecordedGraph, pretend_cuda, recorded
-from tests.support.speech import GREEDY, TEXT, joined, one_pass, snr_db, stock_codes
+from tests.support.speech import GREEDY, TEXT, joined, one_pass, qwen_tts_codes, snr_db
 
 pytestmark = pytest.mark.usefixtures("triton_ready")
 
@@ -28,7 +28,9 @@ interpreted = pytest.mark.skipif(DEVICE == "cuda", reason="test_gpu.py runs thes
 
 @interpreted
 @pytest.mark.slow
-def test_a_checked_captured_greedy_utterance_gives_stocks_codes(captured, made_codes, monkeypatch, caplog):
+def test_a_checked_captured_greedy_utterance_gives_the_qwen_tts_codes(
+    captured, made_codes, monkeypatch, caplog
+):
     from fast_tts._patch.kernels.fused import FusedKernels, launches
 
     kernels = FusedKernels(Tuning(**FEW_PROGRAMS), recorded(launches.launch_now))
@@ -40,7 +42,7 @@ def test_a_checked_captured_greedy_utterance_gives_stocks_codes(captured, made_c
     arguments, options, before = (TEXT, "Ryan"), GREEDY | {"max_new_tokens": 5}, RecordedGraph.replays
     audio = joined(model.generate_custom_voice_streaming(*arguments, **options))
     assert RecordedGraph.replays - before == 1 + 2 * 4 + 3
-    assert made_codes[-1].equal(stock_codes(model, "generate_custom_voice", *arguments, **options))
+    assert made_codes[-1].equal(qwen_tts_codes(model, "generate_custom_voice", *arguments, **options))
     assert snr_db(one_pass(model, made_codes[-1]), audio) > 80
 
 

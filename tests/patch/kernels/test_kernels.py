@@ -48,7 +48,7 @@ def assert_close(got, expected):
 @DTYPES
 @pytest.mark.parametrize("outlier", [1, OUTLIER])
 @pytest.mark.parametrize("rows", [1, 2, 3, 37, 131])
-def test_products(faster, dtype, rows, outlier):
+def test_matmuls(faster, dtype, rows, outlier):
     kernels, inputs, outputs = faster(vector_bytes=8192), 141, 35
     x = padded(rows, 2, inputs, dtype=dtype)[:, 1]  # As the last step of the predictor's first pass.
     x[:, 7] *= outlier
@@ -131,7 +131,7 @@ RULES = [
 ]
 
 
-def draw_with(kernels, logits, rules, constraints=None, table=None):
+def sample_with(kernels, logits, rules, constraints=None, table=None):
     rows, vocabulary = logits.shape
     sampler = sampler_with(rules, 15, vocabulary, DEVICE)
     noise = sampler.noise(slice(None), torch.arange(rows, device=DEVICE) * 1000)
@@ -141,7 +141,7 @@ def draw_with(kernels, logits, rules, constraints=None, table=None):
 @DTYPES
 @pytest.mark.parametrize("constrained", [False, True])
 @pytest.mark.parametrize("values", ["spread", "tied", "negative", "huge"])
-def test_draws_equal_the_plain_ones(faster, dtype, values, constrained):
+def test_sampled_codes_equal_the_plain_ones(faster, dtype, values, constrained):
     rules, vocabulary = RULES * 2, 3072 if values == "spread" else 301
     logits = padded(len(rules), vocabulary, dtype=dtype, spread=2)
     change = {
@@ -167,7 +167,7 @@ def test_draws_equal_the_plain_ones(faster, dtype, values, constrained):
             ),
         )
 
-    got, expected = (draw_with(kernels, logits, rules, constraints, table) for kernels in (faster(), PLAIN))
+    got, expected = (sample_with(kernels, logits, rules, constraints, table) for kernels in (faster(), PLAIN))
     assert got.code.equal(expected.code)
     torch.testing.assert_close(got.best, expected.best)
     assert constrained or got.embedding.equal(expected.embedding)
@@ -176,7 +176,7 @@ def test_draws_equal_the_plain_ones(faster, dtype, values, constrained):
 @pytest.mark.parametrize("rule", [Sampling(True, 1.0, 3, 1.0), Sampling(True, 1.0, 0, 0.8)])
 def test_ties_at_the_threshold(faster, rule):
     logits = torch.tensor([0.0, 1.2, 1.0, 1.2, 1.0, -0.0], device=DEVICE).repeat(40, 1)
-    got, expected = (draw_with(kernels, logits, [rule] * 40).code for kernels in (faster(), PLAIN))
+    got, expected = (sample_with(kernels, logits, [rule] * 40).code for kernels in (faster(), PLAIN))
     assert got.equal(expected)
     assert got.unique().tolist() == [1, 2, 3, 4]
 
@@ -186,7 +186,7 @@ def test_ties_at_the_threshold(faster, rule):
 def test_broken_logits_show_in_the_score_and_give_a_code_that_exists(faster, value, where):
     logits = padded(len(RULES), 37)
     logits[:, where] = value
-    code, best, _ = draw_with(faster(), logits, RULES, table=padded(37, 8))
+    code, best, _ = sample_with(faster(), logits, RULES, table=padded(37, 8))
     assert not best.isfinite().any()
     assert ((code >= 0) & (code < 37)).all()
 

@@ -76,7 +76,7 @@ def attend_rows(
     caches: Array,
 ) -> None:
     for row in numba.prange(len(out)):
-        # One layer's caches lie apart, but each is whole, so this copies nothing.
+        # Each row's cache is contiguous already, so this copies nothing.
         attend(
             out[row], qkv[row], qk_scale, eps, rope, starts[row], window, np.ascontiguousarray(caches[row])
         )

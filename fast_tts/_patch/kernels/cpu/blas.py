@@ -1,4 +1,4 @@
-"""The plain products, arranged so that torch's libraries use every core. They need nothing compiled."""
+"""The plain matmuls, arranged so that torch's libraries use every core. They need nothing compiled."""
 
 import math
 
@@ -9,12 +9,14 @@ from torch.nn import functional as F
 from fast_tts._patch.kernels.operands import Convolution, Weight
 from fast_tts._patch.kernels.plain import Kernels
 
-# Up to this many rows, a product is bound by reading its weights.
+# Up to this many rows, a matmul is limited by reading its weights.
 _FEW_ROWS = 32
 _SMALLEST_SPLIT_WEIGHT = 1 << 18
 
 
 class BlasKernels(Kernels):
+    """The fallback when the Numba kernels fail."""
+
     joins_weights = False  # The allocator would keep the memory of the parts: 1 GB for the 0.6B.
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
@@ -23,7 +25,7 @@ class BlasKernels(Kernels):
         threads = torch.get_num_threads()
         if rows > _FEW_ROWS or weight.numel() < _SMALLEST_SPLIT_WEIGHT or weight.dtype != torch.float32:
             return F.linear(x, weight, bias)
-        # BLAS may give a thin product one thread, but it spreads a batch of them: so split the weight.
+        # BLAS may give a thin matmul one thread, but it uses all for a batch. So split the weight.
         parts = math.gcd(outputs, 1 << (threads - 1).bit_length())
         pieces = torch.bmm(
             x.reshape(1, rows, inputs).expand(parts, -1, -1), weight.view(parts, -1, inputs).mT

@@ -26,7 +26,7 @@ from fast_tts._patch.kernels.operands import (
     Weight,
 )
 
-# Past these, the work is bound by arithmetic, which torch's libraries do better.
+# Past these, the work is limited by arithmetic, which torch's libraries do better.
 _MOST_ROWS, _MOST_STEPS = 64, 8
 _WIDENED_AT_ONCE = 1 << 20
 _NO_ROWS = NONE.reshape(0, 0)
@@ -108,7 +108,7 @@ class CompiledKernels(BlasKernels):
         return Sampled(code, torch.from_numpy(best), embedding)
 
     def pack_convolution(self, conv: Convolution, fewest: int, most: int) -> Convolution:
-        """oneDNN would otherwise lay the weight out anew for every chunk."""
+        """oneDNN would otherwise reorder the weight again for every chunk."""
         if most <= _MOST_ROWS or not torch.backends.mkldnn.is_available():
             return conv
         mkldnn, kernel = torch.ops.mkldnn, conv.weight[:, None].permute(0, 3, 1, 2)
@@ -138,10 +138,8 @@ class CompiledKernels(BlasKernels):
         if conv.snake is None:
             return super().convolve(x, conv, conv_state, residual)
         raw = self.unpadded_convolve(self.with_tail(x, conv, conv_state), conv).contiguous()
-        activated, added = (
-            torch.empty_like(raw),
-            _NO_ROWS if residual is None else _samples(residual.contiguous()),
-        )
+        activated = torch.empty_like(raw)
+        added = _NO_ROWS if residual is None else _samples(residual.contiguous())
         with _pool:
             frequency, gain = conv.snake
             activations.add_and_snake(

@@ -1,10 +1,10 @@
-"""Products of a few float32 rows with a weight in float32, bfloat16 or int8, which is read once.
+"""Matmuls of a few float32 rows with a weight in float32, bfloat16 or int8, which is read once.
 
 A thread reads four far-apart rows of the weight at a time. That keeps four of the processor's prefetchers
 busy, and is nearly twice as fast as four neighbouring rows.
 
-bfloat16 comes as 32-bit words. A shift and a mask make two float32s of one, so the input is dealt into its
-even and its odd columns to match.
+bfloat16 comes as 32-bit words. A shift and a mask make two float32s of one, so the input is deinterleaved
+into its even and its odd columns to match.
 """
 
 from typing import Any
@@ -55,7 +55,7 @@ def _deinterleave(x: Array, scale: Array, eps: float, column_scales: Array, pack
     rows, inputs = x.shape
     planes = inputs // packed
     room, row = np.empty(x.size + LANES, np.float32), np.empty(inputs, np.float32)
-    aligned = -np.int64(room.ctypes.data // room.itemsize) % LANES  # No vector straddles two cache lines.
+    aligned = -np.int64(room.ctypes.data // room.itemsize) % LANES  # No vector crosses two cache lines.
     deinterleaved = room[aligned : aligned + x.size].reshape(rows, planes, packed)
     for index in range(rows):
         squares = np.float32(0)
@@ -155,9 +155,9 @@ def add_matmul(
 
 @numba.njit(**OPTIONS)
 def add_outliers(out: Array, x: Array, exact_packed: Array, column_scales: Array) -> Array:
-    """Multiply inputs that dwarf the rest by the unquantised weight. Returns `x` without them.
+    """Multiply inputs that are far larger than the rest by the unquantised weight. Returns `x` without them.
 
-    The predictor has activations near 130,000, and a weight's rounding error times that would drown a row.
+    The predictor has activations near 130,000, and a weight's rounding error times that would ruin a row.
     """
     rest, planes = x.copy(), x.shape[1] // exact_packed.shape[1]
     for row in range(len(x)):

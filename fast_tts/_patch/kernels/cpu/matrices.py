@@ -1,4 +1,4 @@
-"""A weight as the compiled products read it: in place, or quantised to int8."""
+"""A weight as the compiled matmuls read it: in place, or quantised to int8."""
 
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ def in_place(weight: Tensor) -> Matrix:
 
 
 def quantised(weight: Tensor) -> Matrix:
-    """With a scale for each row and each column, so that a few huge weights do not coarsen the others."""
+    """With a scale for each row and each column, so that a few huge weights do not cost the others precision."""
     packed, column_scales = (
         torch.empty_like(weight, dtype=torch.int8),
         weight.new_full(weight.shape[1:], _TINY).float(),

@@ -15,9 +15,9 @@ _setting = threading.Lock()
 def on_temporary_thread(work: Callable[[], T]) -> T:
     """Each thread that runs torch keeps a pool of its own until it ends.
 
-    While there are more pooled threads than cores, OpenMP lets them sleep between products.
+    While there are more pooled threads than cores, OpenMP lets them sleep between matmuls.
     """
-    return in_background("passing", work).result()
+    return in_background("temporary", work).result()
 
 
 def use_threads(count: int) -> None:

@@ -1,7 +1,7 @@
-"""The products' inner loop, as LLVM's vector instructions: four rows of a weight times a few of the input.
+"""The matmul's inner loop, as LLVM's vector instructions: four rows of a weight times a few of the input.
 
 Numba would not vectorise a loop that prefetches. Written out, it also adds in one order, so that a row's sums
-do not depend on who shares its batch. LLVM fits the vectors to any processor.
+do not depend on the rest of its batch. LLVM fits the vectors to any processor.
 """
 
 from typing import Any

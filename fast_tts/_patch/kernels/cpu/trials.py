@@ -1,4 +1,4 @@
-"""Trying the compiled kernels on this processor: do they match, and is bfloat16 the faster?"""
+"""Tries the compiled kernels on this processor: whether they match, and whether bfloat16 is faster."""
 
 from collections.abc import Sequence
 from time import perf_counter
@@ -54,9 +54,9 @@ def check(dtype: torch.dtype, quantize: bool) -> None:
 
 @torch.no_grad()
 def float32_is_faster(weights: Sequence[Tensor]) -> bool:
-    """Times products with some of a model's bfloat16 weights, and with float32 copies of them."""
+    """Times matmuls with some of a model's bfloat16 weights, and with float32 copies of them."""
     if sum(weight.numel() for weight in weights) < _TIMED_WEIGHTS:
-        return False  # So small a model lives in the cache.
+        return False  # Such a small model fits in the CPU's cache.
     kernels, narrow = CompiledKernels(), list[Tensor]()
     while sum(weight.numel() for weight in narrow) < _TIMED_WEIGHTS:
         narrow.append(weights[len(narrow)])

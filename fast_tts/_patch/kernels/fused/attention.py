@@ -23,7 +23,7 @@ def _rotated(
     eps: tl.tensor,
     DIM: tl.constexpr,
 ) -> tl.tensor:
-    """A query or key head of some tokens, normed and turned by their angles, in float32."""
+    """A query or key head of some tokens, normed and rotated by RoPE, in float32."""
     partners = (dims + DIM // 2) % DIM
     own = tl.load(tokens + head * DIM + dims, real, 0.0).to(tl.float32)
     other = tl.load(tokens + head * DIM + partners, real, 0.0).to(tl.float32)
@@ -190,8 +190,9 @@ def attend_many(
 
     for first in range(0, block * BLOCK + 1, BLOCK):
         new = (first + lanes)[:, None]
-        real, token, turn = (new < steps) & (dims < DIM), tokens + new * WIDTH, rope + (start + new) * 2 * DIM
-        new_keys = _rotated(token, HEADS + kv_head, qk_scale, turn, dims, real, eps, DIM).to(dtype)
+        real, token = (new < steps) & (dims < DIM), tokens + new * WIDTH
+        new_angles = rope + (start + new) * 2 * DIM
+        new_keys = _rotated(token, HEADS + kv_head, qk_scale, new_angles, dims, real, eps, DIM).to(dtype)
         new_values = tl.load(token + (HEADS + KV_HEADS + kv_head) * DIM + dims, real, 0.0)
         if (first == block * BLOCK) & (head % (HEADS // KV_HEADS) == 0):
             targets = keys + ((start + new) % ring) * 2 * KV_HEADS * DIM

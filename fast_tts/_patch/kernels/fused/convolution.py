@@ -1,6 +1,6 @@
-"""The codec's causal convolution as a matrix product, with its bias, its residual and the next Snake.
+"""The codec's causal convolution as a matmul, with its bias, its residual and the next Snake.
 
-Windows are read in place, from the tail and the signal, so neither is copied or joined.
+Windows are read in place, from the new samples and from the `tail`: the last samples of the previous chunk.
 """
 
 import math
@@ -117,7 +117,7 @@ def update_conv_state(
     BLOCK_IN: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Move a row's last real inputs to its tail. Some may lie in the old one, so a program has it whole."""
+    """Move a row's last real inputs to its tail. Some come from the old tail, so one program does all."""
     wait_for_inputs(OVERLAP)
     row, positions = tl.program_id(0), tl.arange(0, BLOCK_REACH)
     ins = (tl.program_id(1) * BLOCK_IN + tl.arange(0, BLOCK_IN))[None, :]

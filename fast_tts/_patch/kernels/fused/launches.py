@@ -35,7 +35,7 @@ def launch_now(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: A
 
 
 class FusedKernels(Kernels):
-    """With `uses_tf32`, the codec's convolutions are one TF32 product, as qwen-tts's are on a GPU."""
+    """With `uses_tf32`, the codec's convolutions are one TF32 matmul, as qwen-tts's are on a GPU."""
 
     def __init__(
         self, tuning: Tuning, launch: Callable[..., None] = launch_now, uses_tf32: bool = False
@@ -92,7 +92,7 @@ class FusedKernels(Kernels):
             )
             return out
 
-        # A long past is divided, until there are programs enough to fill the card.
+        # A long past is divided, until there are enough programs to fill the card.
         parts = min(
             metadata.length // tuning.keys_per_part, tuning.attention_programs // (rows * heads), _MOST_PARTS
         )
@@ -149,7 +149,7 @@ class FusedKernels(Kernels):
         outputs, taps, _ = conv.weight.shape
         out = x.new_empty(rows, time, outputs)
         activated = torch.empty_like(out) if conv.snake else out
-        tail = conv_state.of(conv) if conv.reach else x  # Like the other stand-ins, it is never read.
+        tail = conv_state.of(conv) if conv.reach else x  # Like the other placeholders, it is never read.
         if rows * time <= tuning.short_samples:
             tile = tuning.short_signal
         else:
@@ -203,7 +203,7 @@ class FusedKernels(Kernels):
             self._launch(matmul.matvec, grid, *arguments, **mode, **sizes)
         else:
             tile = tuning.few_rows if rows <= 2 * tuning.few_rows.rows else tuning.many_rows
-            if x.dtype == torch.float32:  # Its three products need the registers.
+            if x.dtype == torch.float32:  # Its three TF32 matmuls need the registers.
                 tile = tile._replace(input_bytes=tile.input_bytes // 2)
             grid = cdiv(rows, tile.rows), cdiv(outputs, tile.outputs)
             self._launch(matmul.matmul, grid, *arguments, rows, **mode, **self._tiling(tile, x))
@@ -223,7 +223,7 @@ class FusedKernels(Kernels):
         return self._tuning.float32_precision if x.dtype == torch.float32 else None
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
-        # Left to itself, the assembler spills a few registers to fit more programs.
+        # Without a limit, the assembler spills a few registers to fit more programs.
         options["maxnreg"] = min(_THREAD_REGISTERS, _PROGRAM_REGISTERS // (32 * options.get("num_warps", 4)))
         if self._tuning.overlap:
             options["launch_pdl"] = True

@@ -1,4 +1,4 @@
-"""Products with a weight: the norm before them, and the bias, SiLU gate or residual after, in one launch.
+"""Matmuls with a weight: the norm before them, and the bias, SiLU gate or residual after, in one launch.
 
 The norm's factor is the same for a whole row, so it is applied to the result, and `x` is read once.
 With `GATED`, the weight holds the gate's `outputs` rows and then as many of the up projection.

@@ -65,7 +65,9 @@ def _negated_gumbel(counters: tl.tensor, key: tl.tensor) -> tl.tensor:
 
 
 # Or a slot whose settings happen to be aligned would get a variant of its own.
-_UNALIGNED = "temperature last_rank top_p keys gains frames penalty min_frames stop_token index draws"
+_UNALIGNED = (
+    "temperature last_rank top_p keys gains frames penalty min_frames stop_token index codes_per_step"
+)
 
 
 @triton.jit(do_not_specialize=_UNALIGNED.split())
