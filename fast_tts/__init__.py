@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fast_tts import _patch
 from fast_tts._patch import accelerate, apply_patch
+from fast_tts._system import environment as _environment
 from fast_tts.errors import (
     AudioDeviceError,
     CompatibilityError,
@@ -70,4 +71,5 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)
 
 
+_environment.set_defaults()
 _patch.patch_on_import()

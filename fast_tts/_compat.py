@@ -67,8 +67,10 @@ def import_qwen_tts() -> Any:
             with redirect_stdout(io.StringIO()):
                 import_module("qwen_tts")
         except (ImportError, OSError, RuntimeError) as error:
-            message = f"qwen-tts does not import ({first_line(error)}); reinstall in a new environment"
-            raise CompatibilityError(message) from error
+            advice = "reinstall in a new environment"
+            if "no locator available" in str(error) or "temporary directory" in str(error):
+                advice = "set TMPDIR to a writable folder"
+            raise CompatibilityError(f"qwen-tts does not import ({first_line(error)}); {advice}") from error
     return import_module("qwen_tts")
 
 

@@ -1,7 +1,10 @@
 """Finding a checkpoint, and what its config says it can do. Nothing here loads weights."""
 
+import errno
 import json
 import os
+import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -189,12 +192,25 @@ def _hub(name: str, otherwise: str) -> Iterator[None]:
         yield
     except RepositoryNotFoundError as error:
         raise ModelError(f"{name} is neither a folder nor a public model on Hugging Face") from error
-    except (OSError, ValueError) as error:
-        # The hub reports every failed request as a cache miss, with the real error as its cause.
-        cause = error.__cause__ or error
-        status = getattr(getattr(cause, "response", None), "status_code", None)
-        reason = f"HTTP {status}" if status else getattr(cause, "strerror", None) or "no connection"
-        raise ModelError(
-            f"cannot download {name} from Hugging Face ({reason}) and it is not cached; "
-            f"check the network{otherwise}"
-        ) from error
+    except (OSError, RuntimeError, ValueError) as error:
+        reason, advice = _explain(error)
+        message = f"cannot download {name} from Hugging Face ({reason}) and it is not cached"
+        raise ModelError(f"{message}; {advice}{otherwise}") from error
+
+
+def _explain(error: BaseException) -> tuple[str, str]:
+    """Why a download failed, and what to do."""
+    # The hub reports every failed request as a cache miss, with the real error as its cause.
+    cause = error.__cause__ or error
+    code = getattr(cause, "errno", None)
+    if code in (errno.EACCES, errno.EROFS, errno.ENOSPC) or "No space left" in str(cause):
+        return os.strerror(code or errno.ENOSPC), "set HF_HOME to a writable folder with enough space"
+    # hf_xet, which downloads the large files, has only text in its errors.
+    if any(frame.f_code.co_name == "xet_get" for frame, _ in traceback.walk_tb(error.__traceback__)):
+        match = re.search(r"\((\d{3}) [A-Z]", str(error))
+        reason = f"HTTP {match[1]} from its storage" if match else f"{first_line(error):.150}"
+        return reason, "try again with the variable HF_HUB_DISABLE_XET=1"
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    return f"HTTP {status}" if status else getattr(
+        cause, "strerror", None
+    ) or "no connection", "check the network"

@@ -195,7 +195,7 @@ class FastTTS:
         Example:
             >>> tts.generate_and_play("Hello", "English", "hello.wav")
         """
-        with closing(OutputFiles(save_wav, subtitles)) as files:
+        with closing(OutputFiles(save_wav, subtitles, _inputs(text, options))) as files:
             request = self._request(text, {**options, "language": language, "chunk_size": chunk_size})
             return self.dispatcher.play(request, min_start_sec, files, on_chunk)
 
@@ -237,14 +237,14 @@ class FastTTS:
 
         Raises:
             InputError: The text or an option is not valid, or differs from the run to resume.
-            OutputError: A file cannot be written.
+            OutputError: A file cannot be written, or another run is writing it.
             GenerationError: The model failed, or `close` was called.
 
         Example:
             >>> tts.save(read_document("book.epub"), "book.mp3", resume=True)
         """
         with ExitStack() as cleanup:
-            files = cleanup.enter_context(closing(OutputFiles(path, subtitles)))
+            files = cleanup.enter_context(closing(OutputFiles(path, subtitles, _inputs(text, options))))
             request, resume_file = self._request(text, options), None
             if resume:
                 if not (isinstance(path, str | os.PathLike) and isinstance(text, str)):
@@ -252,12 +252,21 @@ class FastTTS:
                 resume_file = cleanup.enter_context(closing(ResumeFile(path, self.info, request)))
             return self.dispatcher.save(request, files, resume_file, on_chunk)
 
-    def clone_voice(self, audio: FilePath | Clip, transcript: str | None = None) -> Voice:
+    def clone_voice(
+        self,
+        audio: FilePath | Clip,
+        transcript: str | None = None,
+        *,
+        start: float | None = None,
+        end: float | None = None,
+    ) -> Voice:
         """Make a voice from a recording. It needs a Base checkpoint.
 
         Args:
             audio: A file, or `(samples, sample_rate)`, of 0.25 to 120 s.
             transcript: The exact words of the recording. Without them, only the timbre is cloned.
+            start: Use only the part from this second on.
+            end: Use only the part up to this second.
 
         Raises:
             InputError: The recording cannot be used, or the checkpoint cannot clone.
@@ -267,7 +276,7 @@ class FastTTS:
             >>> tts.save("Hello!", "hello.wav", voice=me)
         """
         self.info.require(BASE)
-        voice = make_clone(self.info.published_name(BASE), audio, transcript)
+        voice = make_clone(self.info.published_name(BASE), audio, transcript, start, end)
         self.session.prompt_options(voice, None, AUTO)  # Encodes the clip now, so that speech need not wait.
         return voice
 
@@ -329,6 +338,14 @@ class FastTTS:
         if not allow_async and isinstance(text, AsyncIterable) and not isinstance(text, Iterable):
             raise InputError("text must be one string, or an iterable of them; for an async one, use astream")
         return make_synthesis_request(self.session.info, self._speaker, text, options)
+
+
+def _inputs(text: Text, options: Mapping[str, Any]) -> dict[str, object]:
+    """The files that a call reads. The text may be an open file."""
+    return {
+        "the text": None if isinstance(text, str) else text,
+        "the reference clip": options.get("ref_audio"),
+    }
 
 
 FastTTSv14 = FastTTS

@@ -87,7 +87,7 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_model(checkpoint):
-    """Models that tests share, and so must not change. In float32, qwen-tts's methods on them are the oracle."""
+    """Models that tests share, and so must not change. qwen-tts's methods on them are the oracle."""
     load = cache(lambda folder: load_model(folder, "cpu", "float32"))
     return lambda *which, **how: load(checkpoint(*which, **how))
 

@@ -1,4 +1,10 @@
+import errno
+import os
+import re
 import shutil
+import subprocess
+import sys
+from unittest.mock import Mock
 
 import pytest
 from huggingface_hub import constants, file_download, hf_api
@@ -96,3 +102,37 @@ def test_a_folder_that_is_something_else(folder, config):
         (folder / "config.json").write_text(config)
     with pytest.raises(ModelError, match=r"not a (Qwen3-TTS 12Hz )?checkpoint"):
         FastTTS(folder)
+
+
+@pytest.mark.parametrize(
+    ("storage", "message"),
+    [
+        (("xet", 403), "HTTP 403 from its storage.*HF_HUB_DISABLE_XET=1"),
+        (("xet", 200), "HF_HUB_DISABLE_XET=1"),  # An empty answer.
+        (("redirect", 403), r"\(HTTP 403\).*check the network"),
+    ],
+)
+def test_a_failure_of_the_hubs_storage_is_one_line(serve, folder, tmp_path, storage, message):
+    pytest.importorskip("hf_xet")
+    serve(folder).storage = storage
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    environment |= {"HF_HOME": str(tmp_path), "HF_ENDPOINT": constants.ENDPOINT, "NO_PROXY": "*"}
+    environment |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "1"}
+    program = f"from fast_tts.checkpoint import find_checkpoint; find_checkpoint({DEFAULT_MODEL!r})"
+    run = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert re.match(f"fast_tts.errors.ModelError: cannot download .*{message}", run.stderr.splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (RuntimeError("Data processing error: CAS service error"), "cannot download"),  # From older hf_xet.
+        (OSError(errno.EROFS, "Read-only file system"), "set HF_HOME to a writable folder"),
+        (OSError(errno.ENOSPC, "No space left on device"), "with enough space"),
+    ],
+)
+def test_other_failures_of_a_download(serve, folder, monkeypatch, error, message):
+    serve(folder)
+    monkeypatch.setattr(file_download, "http_get", Mock(side_effect=error))
+    with pytest.raises(ModelError, match=message):
+        find_checkpoint(DEFAULT_MODEL)

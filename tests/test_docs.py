@@ -58,7 +58,6 @@ def test_live_text(speakers, monkeypatch):
 
 
 def test_documents(monkeypatch, capsys):
-    pytest.importorskip("av", reason="needs the av extra")
     run_examples("documents.md", monkeypatch)
     assert capsys.readouterr().out == "Dawn\nThe train left.\n"
     assert all(soundfile.info(name).duration > 0.7 for name in ("book.mp3", "book.flac"))

@@ -4,6 +4,9 @@ import sys
 import threading
 import time
 import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -152,6 +155,31 @@ def test_closing_ends_streams_and_threads(checkpoint):
         tts.synthesize(TEXT)
 
 
+def test_closing_cancels_what_other_threads_are_starting_and_frees_the_model(checkpoint):
+    tts, streams = FastTTS(checkpoint(), "cpu"), []
+    model = weakref.ref(tts.session.model)
+
+    def start_streams():
+        with suppress(InputError):
+            while True:
+                streams.append(tts.stream("Hello"))
+
+    interval = sys.getswitchinterval()
+    with ThreadPoolExecutor(3) as threads:
+        starters = [threads.submit(start_streams) for _ in range(3)]
+        eventually(lambda: len(streams) > 500)
+        sys.setswitchinterval(1e-6)
+        try:
+            tts.close()
+        finally:
+            sys.setswitchinterval(interval)
+    assert [starter.result() for starter in starters] == [None] * 3
+    assert model() is None  # Although no stream has been started or dropped.
+    for stream in streams:
+        with pytest.raises(GenerationError, match="closed"):
+            next(stream)
+
+
 def test_what_is_heard_is_what_was_generated(tts, speakers, tmp_path):
     one_segment = {"text": TEXT, "seed": 2, "max_new_tokens": 20}
     with speakers.recording() as heard:
@@ -187,7 +215,7 @@ def test_an_output_that_is_lost_half_way_does_not_cost_the_file(tts, speakers, t
     def unplugged(buffer, block):
         raise portaudio().CallbackAbort
 
-    monkeypatch.setattr("fast_tts.player._Buffer.fill", unplugged)
+    monkeypatch.setattr("fast_tts.audio.sample_queue.SampleQueue.fill", unplugged)
     tts.generate_and_play(**THREE, save_wav=tmp_path / "out.wav", **SHORT)
     assert soundfile.info(tmp_path / "out.wav").frames == 18 * FRAME
     assert caplog.text.count("unplugged") == 1

@@ -1,4 +1,6 @@
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -100,3 +102,31 @@ def test_audio_after_the_end_is_refused_rather_than_lost():
     player.add_chunk(None)
     with pytest.raises(InputError, match="reset"):
         player.add_chunk(np.zeros(9))
+
+
+def test_adding_while_another_thread_opens_an_output_that_resamples(speakers, monkeypatch):
+    resample, inside, overlaps = soxr.ResampleStream.resample_chunk, threading.Lock(), []
+
+    def resample_slowly(*arguments, **options):
+        overlaps.append(inside.locked())
+        with inside:
+            time.sleep(0.002)
+            return resample(*arguments, **options)
+
+    def as_48_khz(device_id, rate):
+        return choose_format(device_id, rate)._replace(sample_rate=48_000)
+
+    monkeypatch.setattr("fast_tts.player.choose_format", as_48_khz)
+    monkeypatch.setattr(soxr.ResampleStream, "resample_chunk", resample_slowly)
+    player, pieces = StreamingAudioPlayer(device_id="studio"), np.split(audio := clip(0.5)[0], 100)
+    for piece in pieces[:20]:
+        player.add_chunk(piece)
+    with speakers.recording("stereo") as heard, ThreadPoolExecutor(1) as thread:
+        finished = thread.submit(player.wait, 30)
+        eventually(lambda: overlaps)
+        for piece in (*pieces[20:], None):
+            player.add_chunk(piece)
+        assert finished.result()
+        player.stop()
+    assert not any(overlaps)
+    np.testing.assert_allclose(sound_of(heard()), soxr.resample(audio, 24_000, 48_000), atol=1e-6)

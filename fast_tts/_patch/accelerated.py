@@ -47,7 +47,9 @@ class AcceleratedModel(Qwen3TTSModel):  # type: ignore[misc]
     ) -> Waveforms:
         inputs = {"text": text, "speaker": speaker, "language": language, "instruct": instruct}
         options["non_streaming_mode"] = non_streaming_mode
-        return _generate(self.generate_custom_voice_streaming, super().generate_custom_voice, inputs, options)
+        return _generate(
+            self, self.generate_custom_voice_streaming, super().generate_custom_voice, inputs, options
+        )
 
     def generate_voice_design(
         self,
@@ -59,7 +61,9 @@ class AcceleratedModel(Qwen3TTSModel):  # type: ignore[misc]
     ) -> Waveforms:
         inputs = {"text": text, "instruct": instruct, "language": language}
         options["non_streaming_mode"] = non_streaming_mode
-        return _generate(self.generate_voice_design_streaming, super().generate_voice_design, inputs, options)
+        return _generate(
+            self, self.generate_voice_design_streaming, super().generate_voice_design, inputs, options
+        )
 
     def generate_voice_clone(
         self,
@@ -83,18 +87,24 @@ class AcceleratedModel(Qwen3TTSModel):  # type: ignore[misc]
                 "ref_text": ref_text,
                 "embedding_only": xvec_only or x_vector_only_mode,
             }
+            on_device = Session(self).on_device
             if append_silence:
                 rows = _rows(clip, "ref_audio")
-                voice_clone_prompt = [encode_clip(self, **row, append_silence=True)[0] for row in rows]
+                voice_clone_prompt = on_device(
+                    lambda: [encode_clip(self, **row, append_silence=True)[0] for row in rows]
+                )
             else:  # qwen-tts's own reader, which also takes URLs and base64.
-                voice_clone_prompt = self.create_voice_clone_prompt(*clip.values())
+                voice_clone_prompt = on_device(lambda: self.create_voice_clone_prompt(*clip.values()))
         elif isinstance(voice_clone_prompt, dict):
             voice_clone_prompt = _prompt_items(voice_clone_prompt, ref_text)
         inputs["voice_clone_prompt"] = voice_clone_prompt
-        return _generate(self.generate_voice_clone_streaming, super().generate_voice_clone, inputs, options)
+        return _generate(
+            self, self.generate_voice_clone_streaming, super().generate_voice_clone, inputs, options
+        )
 
 
 def _generate(
+    model: Any,
     streaming: Callable[..., AudioStream],
     original: Callable[..., Waveforms],
     inputs: Mapping[str, Any],
@@ -109,7 +119,7 @@ def _generate(
         return [np.concatenate([audio for audio, _, _ in chunks]) for chunks in batch], SAMPLE_RATE
     except InputError as error:
         logger.warning("this call runs on qwen-tts's own code, which is slower: %s", error)
-    return original(**inputs, **options)
+    return Session(model).on_device(lambda: original(**inputs, **options))
 
 
 def _without_ignored(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fast_tts import _compat
 from fast_tts._patch import apply_patch
+from fast_tts._system import fork
 from fast_tts.checkpoint import find_checkpoint, read_configs, read_info
 from fast_tts.errors import CompatibilityError, InputError, ModelError, first_line
 from fast_tts.options import DTYPES, EngineOptions
@@ -33,7 +34,14 @@ def load_model(
     options.check_device(torch_device.type)
 
     from fast_tts._patch import selftest, weights
+    from fast_tts._patch.runtime.loop import exclusive_use
+    from fast_tts._patch.selftest import mps
 
+    if torch_device.type == "mps" and (reason := mps.why_it_fails(read_shapes(model_path), torch_device)):
+        logger.warning("using the CPU, because MPS failed its check: %s", reason)
+        torch_device, torch_dtype = choose_device_and_dtype("cpu", dtype)
+    if torch_device.type == "cpu":
+        fork.check_not_forked()
     # The self-test runs during the download, and has ended before the weights take the card's memory.
     with selftest.running(lambda: read_shapes(model_path), torch_device, torch_dtype, options):
         # Always from a folder: by name, transformers asks the hub even when everything is cached.
@@ -44,7 +52,8 @@ def load_model(
         elif torch_device.type == "cuda":
             model = weights.load_on_gpu(folder, torch_device, torch_dtype)
         else:
-            model = weights.qwen_tts_model(folder, torch_device, torch_dtype)
+            with exclusive_use(torch_device):
+                model = weights.qwen_tts_model(folder, torch_device, torch_dtype)
     except Exception as error:
         raise ModelError(f"cannot load {model_path} on {torch_device}: {first_line(error)}") from error
     _restore_qwen_pattern(model.processor.tokenizer)
@@ -80,6 +89,8 @@ def choose_device(name: str) -> "torch.device":
     if device.type != "cuda":
         return torch.device(device.type)
 
+    if torch.cuda._is_in_bad_fork():
+        raise ModelError(f"this process was forked from one that had already used the GPU; {fork.ADVICE}")
     index = torch.cuda.current_device() if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise InputError(f"there is no {device}; the last GPU is cuda:{torch.cuda.device_count() - 1}")

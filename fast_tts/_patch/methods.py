@@ -141,10 +141,9 @@ def generate_voice_clone_streaming(
     """
     session, language, checked = _check(self, BASE, text, language, options)
     if voice_clone_prompt is None:
-        voice_clone_prompt = encode_clip(
-            self, ref_audio, ref_text, x_vector_only_mode or xvec_only, append_silence
-        )
-    reference = read_clone_prompt(self, voice_clone_prompt, ref_text)
+        clip = ref_audio, ref_text, x_vector_only_mode or xvec_only, append_silence
+        voice_clone_prompt = session.on_device(lambda: encode_clip(self, *clip))
+    reference = session.on_device(lambda: read_clone_prompt(self, voice_clone_prompt, ref_text))
     prompt = PromptOptions(language, bool(non_streaming_mode), reference=reference)
     return AudioStream(session.open(text, prompt, checked))
 

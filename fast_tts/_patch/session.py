@@ -5,23 +5,27 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from fast_tts import _compat
 from fast_tts._patch import selftest
 from fast_tts._patch.model.prompt import PromptBuilder, PromptOptions
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.reference import encode_voice, read_clone_prompt
+from fast_tts._patch.runtime import loop as step_loop
 from fast_tts._patch.runtime.handle import Handle
 from fast_tts._patch.runtime.loop import StepLoop
 from fast_tts._patch.runtime.memory import streams_that_fit
 from fast_tts._patch.runtime.request import Request, RequestBuilder
+from fast_tts._system import fork
 from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.errors import ModelError
 from fast_tts.options import EngineOptions, GenerationOptions
 from fast_tts.results import Backend
 from fast_tts.voices.choice import usable_instruction
 from fast_tts.voices.voice import Voice
+
+T = TypeVar("T")
 
 
 class _Shared:
@@ -89,7 +93,7 @@ class Session:
         """The running step loop. It is started again if the options differ, or the weights have moved."""
         shared, qwen_model = self._shared, self.model.model
         if shared.loop and shared.process != os.getpid():  # Neither the loop's thread nor torch's survive.
-            raise ModelError("the model was prepared before this process forked; load it after the fork")
+            raise ModelError(f"the model was prepared before this process forked; {fork.ADVICE}")
         with shared.lock:
             options, weights_at = options or shared.options, qwen_model.talker.codec_head.weight.data_ptr()
             if shared.loop is None or shared.started_with != (options, weights_at):
@@ -98,6 +102,10 @@ class Session:
                 shared.options, shared.started_with = options, (options, weights_at)
                 shared.process = os.getpid()
             return shared.loop
+
+    def on_device(self, work: Callable[[], T]) -> T:
+        """For any use of the device outside the steps. Where the device allows it, they run side by side."""
+        return self.loop().call(work) if self.device_type in step_loop.SINGLE_THREAD_DEVICES else work()
 
     def prompt_options(
         self,
@@ -112,7 +120,10 @@ class Session:
         if isinstance(voice, str):
             return PromptOptions(language, whole_text_first, speaker=voice, instruct=instruct)
         if voice.clip:
-            reference = read_clone_prompt(self.model, encode_voice(self.model, voice, is_cancelled), None)
+            model = self.model
+            reference = self.on_device(
+                lambda: read_clone_prompt(model, encode_voice(model, voice, is_cancelled), None)
+            )
             return PromptOptions(language, whole_text_first, reference=reference)
         description = " ".join(dict.fromkeys(filter(None, (voice.description, instruct))))
         return PromptOptions(language, whole_text_first, instruct=description)
@@ -144,11 +155,15 @@ def _start_loop(qwen_model: Any, options: EngineOptions) -> StepLoop:
         _with_slots_that_fit(qwen_model, options, options.slots),
         qwen_model.talker.codec_head.weight,
     )
-    return StepLoop(
-        qwen_model,
-        options,
-        selftest.choose_plan(Shapes.of_model(qwen_model), weight.device, weight.dtype, options),
-    )
+    shapes = Shapes.of_model(qwen_model)
+    if weight.is_cpu:
+        fork.check_not_forked()
+    if weight.is_mps:
+        from fast_tts._patch.selftest import mps  # Late, because importing qwen-tts imports this module.
+
+        if reason := mps.why_it_fails(shapes, weight.device):
+            raise ModelError(f'MPS failed its check ({reason}); load the model with device_map="cpu"')
+    return StepLoop(qwen_model, options, selftest.choose_plan(shapes, weight.device, weight.dtype, options))
 
 
 def _with_slots_that_fit(qwen_model: Any, options: EngineOptions, most: int) -> EngineOptions:

@@ -4,6 +4,7 @@ import atexit
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -29,15 +30,15 @@ class Worker(threading.Thread):
 def in_background(name: str, work: Callable[[], T], stop: Callable[[], None] = lambda: None) -> Future[T]:
     """Not an executor's thread: those are awaited before they can be stopped, and refused once main ends."""
     outcome: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    Worker(name, run, stop).start()
+    Worker(name, partial(run_into, outcome, work), stop).start()
     return outcome
+
+
+def run_into(outcome: Future[T], work: Callable[[], T]) -> None:
+    try:
+        outcome.set_result(work())
+    except BaseException as error:
+        outcome.set_exception(error)
 
 
 @atexit.register

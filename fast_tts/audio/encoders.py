@@ -1,4 +1,4 @@
-"""Audio to bytes for a listener, a chunk at a time: one header and one encoder. It needs PyAV."""
+"""Audio to bytes for a listener, a chunk at a time: one header and one encoder."""
 
 import weakref
 from fractions import Fraction

@@ -4,66 +4,103 @@ import io
 import os
 import stat
 import struct
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent import futures
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
 
+from fast_tts._system.paths import check_path
+from fast_tts._system.writing import LockedFile, write_errors
+from fast_tts._threads import in_background
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.errors import OutputError, first_line
 
 Destination = str | os.PathLike[str] | BinaryIO
 
-_FORMATS = {".wav": "WAV", ".flac": "FLAC", ".ogg": "OGG", ".mp3": "MP3"}
+FORMATS = {".wav": "WAV", ".flac": "FLAC", ".ogg": "OGG", ".mp3": "MP3"}
+FULL_SCALE = 32767
 _UNKNOWN_SIZE = 0xFFFFFFFF  # Players read such a WAV to its end.
 _LONGEST_WAV = (_UNKNOWN_SIZE - 44) // 2
-FULL_SCALE = 32767
+_BLOCK = 8192  # Samples. libvorbis puts a whole write on the stack.
+
+
+def audio_file(destination: Destination) -> "AudioFile | WavStream":
+    if isinstance(destination, str | os.PathLike):
+        return AudioFile(check_path(destination, FORMATS))
+    if not hasattr(destination, "write") or isinstance(destination, io.TextIOBase):
+        raise OutputError(f"the output must be a path or a binary file, not {type(destination).__name__}")
+    return WavStream(destination)
 
 
 class AudioFile:
-    """Checks its destination at once, but leaves a file that is there alone until audio arrives."""
+    """Locks its path at once, but leaves a file that is there alone until audio arrives."""
 
-    def __init__(self, destination: Destination) -> None:
-        self._target = check_path(destination) if isinstance(destination, str | os.PathLike) else destination
-        is_binary = hasattr(destination, "write") and not isinstance(destination, io.TextIOBase)
-        if not (is_binary or isinstance(self._target, Path)):
-            raise OutputError(f"the output must be a path or a binary file, not {type(destination).__name__}")
-        self._encoder: soundfile.SoundFile | _WavStream | None = None
-        self._samples = 0
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, LockedFile(path)
+        self._encoder: soundfile.SoundFile | None = None
+        self._sink: _Sink | None = None
+        self._previous: futures.Future[None] | None = None
 
     def write(self, audio: Samples) -> None:
-        with self._errors():
-            if self._encoder is None:
-                self._encoder = self._open()
-            self._samples += len(audio)
-            if self._samples > _LONGEST_WAV and getattr(self._encoder, "format", None) == "WAV":
-                raise OutputError(f"{self._target} is full: a WAV holds 24 hours; use .flac, .ogg or .mp3")
-            self._encoder.write(to_pcm(audio))
+        self._run(lambda: self._write(to_pcm(audio)))
 
     def close(self) -> None:
-        if self._encoder is not None:
-            with self._errors():
-                self._encoder.close()
+        self._run(self._close)
 
-    def _open(self) -> "soundfile.SoundFile | _WavStream":
-        if not isinstance(self._target, Path):
-            return _WavStream(self._target)
-        kind = _FORMATS[self._target.suffix.lower()]
-        return soundfile.SoundFile(self._target, "w", SAMPLE_RATE, 1, format=kind)
+    def _run(self, work: Callable[[], None]) -> None:
+        """In order, and not on the main thread. There, Ctrl-C inside a callback of libsndfile is lost."""
+        previous = self._previous
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
+        def run() -> None:
+            futures.wait([previous] if previous else [])
+            with write_errors(self._path):
+                try:
+                    work()
+                except (soundfile.SoundFileError, AssertionError) as error:  # It asserts a whole write.
+                    raise OSError(first_line(error)) from error
+                if self._sink and self._sink.error:
+                    raise self._sink.error
+
+        self._previous = in_background("file", run)
+        self._previous.result()
+
+    def _write(self, pcm: np.ndarray[Any, Any]) -> None:
+        kind = FORMATS[self._path.suffix.lower()]
+        if self._encoder is None:
+            self._sink = None if self._path.is_fifo() else _Sink(self._file.start())
+            self._encoder = soundfile.SoundFile(self._sink or self._path, "w", SAMPLE_RATE, 1, format=kind)
+        if kind == "WAV" and self._encoder.frames + len(pcm) > _LONGEST_WAV:
+            raise OutputError(f"{self._path} is full: a WAV holds 24 hours; use .flac, .ogg or .mp3")
+        for start in range(0, len(pcm), _BLOCK):
+            self._encoder.write(pcm[start : start + _BLOCK])
+
+    def _close(self) -> None:
         try:
-            yield
-        except (BrokenPipeError, OutputError):
-            raise  # If the reader has left, that is no fault.
-        # soundfile asserts that a write was whole, which it is not on a full disk.
-        except (OSError, soundfile.SoundFileError, AssertionError) as error:
-            name = self._target if isinstance(self._target, Path) else "the output"
-            raise OutputError(f"cannot write {name} ({first_line(error)}); is the disk full?") from error
+            if self._encoder is not None:
+                self._encoder.close()
+        finally:
+            self._file.close()
+
+
+class _Sink:
+    """The file as libsndfile sees it. It keeps the first error, because the encoders ignore some."""
+
+    def __init__(self, file: Any) -> None:
+        self.error: OSError | None = None
+        self._file = file.raw
+        self.seek, self.tell = self._file.seek, self._file.tell
+
+    def write(self, data: bytes) -> int:
+        written = 0
+        try:
+            while written < len(data):
+                written += self._file.write(data[written:])
+        except OSError as error:
+            self.error = self.error or error
+        return len(data)
 
 
 def to_pcm(audio: Samples) -> np.ndarray[Any, Any]:
@@ -78,44 +115,32 @@ def wav_header(size: int = _UNKNOWN_SIZE) -> bytes:
     return riff + mono_pcm16 + struct.pack("<4sI", b"data", size)
 
 
-def check_path(destination: str | os.PathLike[str], suffixes: Collection[str] = tuple(_FORMATS)) -> Path:
-    path = Path(os.path.expanduser(destination))
-    if path.suffix.lower() not in suffixes:
-        raise OutputError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
-    try:
-        if not path.parent.is_dir():
-            problem = f"there is no folder {path.parent}"
-        elif path.is_dir():
-            problem = "it is a folder"
-        elif not os.access(path if path.exists() else path.parent, os.W_OK):
-            problem = "permission denied"
-        else:
-            return path
-    except OSError as error:
-        problem = str(error.strerror)
-    raise OutputError(f"cannot write {path}: {problem}")
-
-
-class _WavStream:
-    """A WAV for a pipe. libsndfile and `wave` both need to know its length, or to seek."""
+class WavStream:
+    """A WAV in an open file, which may be a pipe. libsndfile and `wave` need its length, or to seek."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._start = file.tell() if _can_rewind(file) else None
+        self._start: int | None = None
         self._size = 0
-        file.write(wav_header())
 
-    def write(self, pcm: np.ndarray[Any, Any]) -> None:
-        self._size += pcm.nbytes
-        self._file.write(pcm.astype("<i2").tobytes())
-        self._file.flush()
+    def write(self, audio: Samples) -> None:
+        if not len(audio):
+            return
+        with write_errors():
+            if not self._size:
+                self._start = self._file.tell() if _can_rewind(self._file) else None
+            data = to_pcm(audio).astype("<i2").tobytes()
+            header, self._size = b"" if self._size else wav_header(), self._size + len(data)
+            self._file.write(header + data)
+            self._file.flush()
 
     def close(self) -> None:
         if self._start is not None:
-            self._file.seek(self._start)
-            self._file.write(wav_header(min(self._size, _UNKNOWN_SIZE)))
-            self._file.seek(self._size, os.SEEK_CUR)
-            self._file.flush()
+            with write_errors():
+                self._file.seek(self._start)
+                self._file.write(wav_header(min(self._size, _UNKNOWN_SIZE)))
+                self._file.seek(self._size, os.SEEK_CUR)
+                self._file.flush()
 
 
 def _can_rewind(file: BinaryIO) -> bool:

@@ -2,39 +2,22 @@
 
 from contextlib import suppress
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
 from fast_tts.audio import SAMPLE_RATE, Samples
-from fast_tts.errors import CompatibilityError
-from fast_tts.options import check_number
 
 SLOWEST, FASTEST = 0.25, 4
 _PUSHED_AT_ONCE = 480  # A filter holds back about as much as it was last given.
-
-
-def check_speed(speed: float) -> None:
-    check_number("speed", speed, float, SLOWEST, FASTEST)
-    if speed != 1:
-        _pyav()
-
-
-def _pyav() -> Any:
-    try:
-        import av
-    except ImportError as error:
-        raise CompatibilityError(
-            'speed needs PyAV, the av extra; run: pip install "qwen3-fast-tts[av]"'
-        ) from error
-    return av
 
 
 class Tempo:
     """FFmpeg's atempo filter, for one segment."""
 
     def __init__(self, speed: float) -> None:
-        self._av = av = _pyav()
+        import av  # Late, so that only a change of speed loads FFmpeg.
+
+        self._av = av
         self._graph = graph = av.filter.Graph()
         # One atempo goes no lower than 0.5, and above 2 it skips samples.
         factors = [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2

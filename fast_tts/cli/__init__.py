@@ -1,8 +1,6 @@
 """The `fast-tts` command. Only audio, or a list that was asked for, goes to stdout."""
 
-import io
 import logging
-import os
 import sys
 from collections.abc import Sequence
 
@@ -13,27 +11,28 @@ from fast_tts.cli.arguments import (
     parse_tune_arguments,
     parse_voices_arguments,
 )
+from fast_tts.cli.process import Stopped, show, standard_streams, stopping_on_signals
 from fast_tts.errors import FastTTSError, InputError
 
 _FAILED, _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Names may be in any language.
     warnings = logging.StreamHandler()
     warnings.setFormatter(logging.Formatter("fast-tts: warning: %(message)s"))
     logger = logging.getLogger("fast_tts")
     logger.addHandler(warnings)
     try:
-        return _run(list(sys.argv[1:] if argv is None else argv))
+        with standard_streams(), stopping_on_signals():
+            return _run(list(sys.argv[1:] if argv is None else argv))
     except FastTTSError as error:
         print(f"fast-tts: error: {error}", file=sys.stderr)
         return _BAD_INPUT if isinstance(error, InputError) else _FAILED
+    except Stopped as stop:
+        return 128 + stop.args[0]
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again at exit.
         return _PIPE_CLOSED
     finally:
         logger.removeHandler(warnings)
@@ -68,7 +67,5 @@ def _run(argv: list[str]) -> int:
     if arguments.list_speakers:
         lists.print_speakers(voices.choose_model(arguments))
     if arguments.list_devices:
-        lists.print_outputs(sys.stdout)
-    status = 0 if arguments.list_speakers or arguments.list_devices else speak.run(arguments)
-    sys.stdout.flush()
-    return status
+        show(lists.describe_outputs())
+    return 0 if arguments.list_speakers or arguments.list_devices else speak.run(arguments)

@@ -3,7 +3,7 @@
 import argparse
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from typing import Any, NoReturn
 
@@ -138,9 +138,11 @@ def parse_voices_arguments(argv: Sequence[str]) -> argparse.Namespace:
     source("--voice", metavar="FILE", help="a voice that was saved as .safetensors")
     add = adding.add_argument
     add("--ref-text", metavar="TEXT", help="what the clip says")
+    add("--transcribe", action="store_true", help="find what it says with Whisper (a 290 MB download)")
+    _add_clip_range(add)
     add("--model", help="the checkpoint that designs it, or a Base one of the size to clone with")
     add("--torch-device", default="auto", metavar="NAME")
-    add("--language", metavar="NAME", help="of a designed voice (default: English)")
+    add("--language", metavar="NAME", help="of a designed voice (English), or of the clip to transcribe")
     add("--seed", type=int, metavar="N", help="of a designed voice")
     actions.add_parser("list", help="list the saved voices")
     actions.add_parser("remove", help="delete a saved voice").add_argument("name")
@@ -150,6 +152,10 @@ def parse_voices_arguments(argv: Sequence[str]) -> argparse.Namespace:
 def voice_options(arguments: argparse.Namespace) -> dict[str, Any]:
     names = ("language", "voice", "speaker", "instruct", "ref_audio", "ref_text")
     options = {name: getattr(arguments, name) for name in names}
+    if any(seconds := clip_range(arguments)):
+        from fast_tts.audio.clips import load_clip
+
+        options["ref_audio"] = load_clip(arguments.ref_audio, *seconds)
     if arguments.design is not None:
         if arguments.voice is not None:
             raise InputError("give --voice or --design, not both")
@@ -160,6 +166,15 @@ def voice_options(arguments: argparse.Namespace) -> dict[str, Any]:
         description = check_speakable(arguments.design, "description")
         options["voice"] = Voice(checkpoint=example_of(VOICE_DESIGN), description=description)
     return options
+
+
+def clip_range(arguments: argparse.Namespace) -> tuple[float | None, float | None]:
+    start, end = arguments.ref_start, arguments.ref_end
+    if arguments.ref_audio is None and (start, end) != (None, None):
+        raise InputError("--ref-start and --ref-end choose a part of --ref-audio, which is missing")
+    if end is not None and end <= (start or 0):
+        raise InputError("--ref-end must be later than --ref-start; both count from the recording's start")
+    return start, end
 
 
 def engine_options(arguments: argparse.Namespace, streams: int | None = 1) -> dict[str, Any]:
@@ -206,7 +221,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--play", action="store_true", help="play as well as write")
     add("--resume", action="store_true", help="continue an --output that was interrupted")
     add("--subtitles", metavar="FILE", help="also write .srt or .vtt, with a cue for each segment")
-    add("--speed", type=float, metavar="X", help="from 0.25 to 4, keeping the pitch; needs the av extra")
+    add("--speed", type=float, metavar="X", help="from 0.25 to 4, keeping the pitch")
     add("--device", metavar="OUTPUT", help="the audio output, by index or name")
     add("--min-start-sec", type=float, default=0.0, metavar="X", help="least audio to hold before playing")
 
@@ -273,3 +288,16 @@ def _add_voice(parser: argparse.ArgumentParser) -> None:
     add("--instruct", metavar="TEXT", help="how to speak (1.7B CustomVoice), or the voice (VoiceDesign)")
     add("--ref-audio", metavar="FILE", help="a clip of the voice to clone (Base)")
     add("--ref-text", metavar="TEXT", help="what the clip says; without it, only its timbre is cloned")
+    _add_clip_range(add)
+
+
+def _add_clip_range(add: Callable[..., object]) -> None:
+    add("--ref-start", type=_seconds, metavar="TIME", help="use the clip from here, such as 75 or 1:15.5")
+    add("--ref-end", type=_seconds, metavar="TIME", help="and up to here")
+
+
+def _seconds(time: str) -> float:
+    if not re.fullmatch(r"\d{1,9}(:[0-5]?\d){0,2}([.,]\d+)?s?", time := time.strip()):
+        raise argparse.ArgumentTypeError(f"{time!r} is not a time; write seconds, M:SS or H:MM:SS")
+    parts = time.removesuffix("s").replace(",", ".").split(":")
+    return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))

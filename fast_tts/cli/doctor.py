@@ -8,6 +8,7 @@ from contextlib import ExitStack, redirect_stdout
 from dataclasses import asdict
 
 from fast_tts.cli.arguments import engine_options, voice_options
+from fast_tts.cli.process import show
 from fast_tts.cli.voices import choose_model
 from fast_tts.doctor import setup
 from fast_tts.doctor.report import Finding, attempt
@@ -22,13 +23,14 @@ def run(arguments: argparse.Namespace) -> int:
             findings[name] = finding
             if not arguments.json:
                 advice = f"\n{'':17}-> {finding.advice}" if finding.advice else ""
-                print(f"{finding.status:6}{name:11}{finding.summary}{advice}", file=stdout, flush=True)
+                with redirect_stdout(stdout):
+                    show(f"{finding.status:6}{name:11}{finding.summary}{advice}")
     failed = [name for name, finding in findings.items() if finding.status == "fail"]
     if arguments.json:
         checks = {name: asdict(finding) for name, finding in findings.items()}
-        print(json.dumps({"ok": not failed, "checks": checks}, indent=2), flush=True)
+        show(json.dumps({"ok": not failed, "checks": checks}, indent=2))
     else:
-        print(f"Failed: {', '.join(failed)}." if failed else "No check failed.", flush=True)
+        show(f"Failed: {', '.join(failed)}." if failed else "No check failed.")
     return 1 if failed else 0
 
 

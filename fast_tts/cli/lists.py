@@ -1,9 +1,8 @@
 """`--list-speakers` and `--list-devices`."""
 
-from typing import TextIO
-
 from fast_tts.audio.devices import list_outputs
 from fast_tts.checkpoint import CUSTOM_VOICE, read_info
+from fast_tts.cli.process import show
 from fast_tts.errors import AudioDeviceError
 
 
@@ -11,12 +10,11 @@ def print_speakers(model: str) -> None:
     info = read_info(model)
     info.require(CUSTOM_VOICE)
     for speaker in info.speakers:
-        print(speaker.title() if speaker.islower() else speaker)
+        show(speaker.title() if speaker.islower() else speaker)
 
 
-def print_outputs(file: TextIO) -> None:
+def describe_outputs() -> str:
     outputs = list_outputs()
     if not outputs:
         raise AudioDeviceError("there is no audio output")
-    for output in outputs:
-        print(f"{output.number:3}  {output.name}{' (default)' if output.is_default else ''}", file=file)
+    return "\n".join(f"{each.number:3}  {each.name}{' (default)' * each.is_default}" for each in outputs)

@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from dataclasses import fields
 from importlib.util import find_spec
 
-from fast_tts.cli.voices import model_for
 from fast_tts.errors import CompatibilityError, FastTTSError
 from fast_tts.server.garbage import freeze_loaded_objects
 from fast_tts.server.settings import API_KEY_VARIABLE, Settings
+from fast_tts.voices.choice import model_for
 
 logger = logging.getLogger(__name__)
 
-_EXTRA = ("av", "fastapi", "httpx", "prometheus_client", "uvicorn", "websockets")
+_EXTRA = ("fastapi", "httpx", "prometheus_client", "uvicorn", "websockets")
 _POLL_SECONDS = 0.05
 
 

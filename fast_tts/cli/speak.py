@@ -8,12 +8,14 @@ from contextlib import ExitStack, closing, nullcontext
 from itertools import count
 from pathlib import Path
 
+from fast_tts._system.paths import check_path
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.devices import choose_format, list_outputs
-from fast_tts.audio.files import Destination, check_path
+from fast_tts.audio.files import FORMATS, Destination
 from fast_tts.checkpoint import read_info
 from fast_tts.cli.arguments import engine_options, speech_options
-from fast_tts.cli.lists import print_outputs
+from fast_tts.cli.lists import describe_outputs
+from fast_tts.cli.process import show
 from fast_tts.cli.progress import progress_bar
 from fast_tts.cli.text_source import read_text
 from fast_tts.cli.voices import choose_model
@@ -43,8 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
     output, model = _check_output(arguments.output), choose_model(arguments)
     info = read_info(model)
     request = make_synthesis_request(info, DEFAULT_SPEAKER, text, options)
-    resumable = _resumable_output(arguments, output, request)
-    play, device, output = _choose_playback(arguments, output)
+    if arguments.resume and (arguments.play or not isinstance(output, Path)):
+        raise InputError("--resume needs a file as --output, and no --play")
+    play, device, problem = _choose_playback(arguments, output)
+    output = output or (None if play else _new_file())
     is_long = not isinstance(text, str) or len(text) > _SHORT_TEXT
     engine = engine_options(arguments, None if is_long and isinstance(output, Path) and not play else 1)
 
@@ -53,7 +57,12 @@ def run(arguments: argparse.Namespace) -> int:
         def open_resume_file(path: Path) -> ResumeFile:
             return stack.enter_context(closing(ResumeFile(path, info, request)))
 
-        files = stack.enter_context(closing(OutputFiles(output, arguments.subtitles)))
+        files = stack.enter_context(closing(OutputFiles(output, arguments.subtitles, _inputs(arguments))))
+        resumable = _resumable_output(arguments, output, request)
+        if problem and output:
+            logger.warning("writing %s without playing it: %s", _name(output), problem)
+        if arguments.ref_audio is not None and arguments.ref_text is None:
+            logger.warning("with no --ref-text, only the timbre is cloned, and not the way of speaking")
         # One that exists is checked before the model loads. A new one is made only when speech starts.
         resume = open_resume_file(resumable) if resumable and resume_path(resumable).exists() else None
         tts = stack.enter_context(FastTTS(model, arguments.torch_device, device_id=device, **engine))
@@ -76,23 +85,30 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if set(result.finish_reasons) <= {"stop", "max_new_tokens"} else _CUT_OFF
 
 
+def _inputs(arguments: argparse.Namespace) -> dict[str, object]:
+    return {
+        "the document": arguments.file,
+        "the text on stdin": sys.stdin,
+        "the reference clip": arguments.ref_audio,
+        "the voice": arguments.voice,
+    }
+
+
 def _choose_playback(
     arguments: argparse.Namespace, output: Destination | None
-) -> tuple[bool, int | str | None, Destination | None]:
-    """Whether to play, on which audio output, and the file. With no audio output, a file is written."""
+) -> tuple[bool, int | str | None, AudioDeviceError | None]:
+    """Whether to play, on which audio output, and why not if that was wanted."""
     device = arguments.device
     if output is not None and not arguments.play:
-        return False, device, output
+        return False, device, None
     try:
         device = _ask_for_device() if device is None else device
         choose_format(device, SAMPLE_RATE)
     except AudioDeviceError as error:
         if output is None and device is not None:
             raise
-        output = output or _new_file()
-        logger.warning("writing %s without playing it: %s", _name(output), error)
-        return False, device, output
-    return True, device, output
+        return False, device, error
+    return True, device, None
 
 
 def _print_segments(text: Text, arguments: argparse.Namespace) -> None:
@@ -102,23 +118,21 @@ def _print_segments(text: Text, arguments: argparse.Namespace) -> None:
         text if isinstance(text, str) else "".join(filter(None, text))
     ):
         if isinstance(item, Segment):
-            print(item.text)
+            show(item.text)
 
 
 def _resumable_output(
     arguments: argparse.Namespace, output: Destination | None, request: SynthesisRequest
 ) -> Path | None:
     """The output, if it gets a resume file. A document always gets one."""
-    if not isinstance(output, Path) or arguments.play:
-        if arguments.resume:
-            raise InputError("--resume needs a file as --output, and no --play")
+    if not isinstance(output, Path) or arguments.play or arguments.output is None:
         return None
     resume_file = resume_path(output)
     if resume_file.exists() and not arguments.resume:
         raise InputError(
             f"{output} is unfinished; continue with --resume, or delete {resume_file} to start again"
         )
-    if arguments.resume and output.exists() and not resume_file.exists():
+    if arguments.resume and output.exists() and output.stat().st_size and not resume_file.exists():
         raise InputError(
             f"there is nothing to resume: {output} has no {resume_file.name}; "
             "leave out --resume to replace it"
@@ -128,8 +142,8 @@ def _resumable_output(
 
 def _check_output(name: str | None) -> Destination | None:
     if name != "-":
-        return None if name is None else check_path(name)
-    if sys.stdout.isatty():
+        return None if name is None else check_path(name, FORMATS)
+    if sys.stdout is None or sys.stdout.isatty():
         raise InputError("--output - writes a WAV to stdout; send it to a pipe or a file, not the terminal")
     return sys.stdout.buffer
 
@@ -138,7 +152,7 @@ def _ask_for_device() -> int | None:
     numbers = {str(output.number): output.number for output in list_outputs()}
     if len(numbers) < 2 or not all(file and file.isatty() for file in (sys.stdin, sys.stdout, sys.stderr)):
         return None
-    print_outputs(sys.stderr)
+    print(describe_outputs(), file=sys.stderr)
     while True:
         print("Audio output (Enter for the default): ", end="", file=sys.stderr, flush=True)
         answer = sys.stdin.readline().strip()
@@ -148,7 +162,7 @@ def _ask_for_device() -> int | None:
 
 def _new_file() -> Path:
     names = (Path("speech.wav" if number == 1 else f"speech-{number}.wav") for number in count(1))
-    return check_path(next(name for name in names if not name.exists()))
+    return check_path(next(name for name in names if not name.exists()), FORMATS)
 
 
 def _name(output: Destination) -> str:

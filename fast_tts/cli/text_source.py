@@ -1,6 +1,9 @@
 """Where the command's text comes from: its arguments, a document, or stdin as it arrives."""
 
 import argparse
+import io
+import os
+import stat
 import sys
 import threading
 import time
@@ -17,6 +20,7 @@ from fast_tts.text.documents import read_document
 from fast_tts.text.documents.decoding import LARGEST_TEXT, decode, decoder_for, too_large
 
 _READ_AT_ONCE, _QUEUED_READS = 1 << 16, 16
+_POLL_SEC = 0.005
 _WHOLE_WITHIN_SEC = 0.25  # Input that has ended by then is checked before the model loads.
 
 
@@ -62,8 +66,26 @@ class _StdinReader:
 
     def _read(self, file: Any) -> None:
         try:
-            while data := file.read(_READ_AT_ONCE):
+            while _wait_for_input(file) and (data := file.read(_READ_AT_ONCE)):
                 self._queue.put(data)
             self._queue.put(b"")
         except OSError as error:
             self._queue.put(error)
+
+
+def _wait_for_input(file: Any) -> bool:
+    """Returns False at the end. On Windows, a read that is blocked on a pipe keeps some DLLs from loading."""
+    if (
+        sys.platform == "win32"
+        and isinstance(file, io.FileIO)
+        and stat.S_ISFIFO(os.fstat(file.fileno()).st_mode)
+    ):
+        import _winapi
+        import msvcrt
+
+        try:
+            while not _winapi.PeekNamedPipe(msvcrt.get_osfhandle(file.fileno()))[0]:
+                time.sleep(_POLL_SEC)
+        except BrokenPipeError:
+            return False
+    return True

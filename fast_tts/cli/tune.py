@@ -5,9 +5,10 @@ from dataclasses import asdict
 
 from fast_tts._patch.loading import choose_device_and_dtype, describe_device, read_shapes, streams_for
 from fast_tts.checkpoint import read_info
-from fast_tts.cli.voices import model_for
+from fast_tts.cli.process import show
 from fast_tts.errors import FastTTSError, InputError, OutputError
 from fast_tts.options import EngineOptions
+from fast_tts.voices.choice import model_for
 
 _STREAMS = 16  # The codec's largest batch.
 
@@ -31,15 +32,15 @@ def run(arguments: argparse.Namespace) -> int:
     if verdict.is_temporary or not verdict.tuned_ms:
         raise FastTTSError(f"tuning failed ({verdict.failure}); run fast-tts doctor")
 
-    print(f"{describe_device(device)}, {spec.dtype}, {spec.slots} streams, on a few layers of {model}")
+    show(f"{describe_device(device)}, {spec.dtype}, {spec.slots} streams, on a few layers of {model}")
     for stage, (before, after) in verdict.tuned_ms.items():
-        print(f"  {stage:12}{before:8.3f} ms -> {after:.3f} ms")
+        show(f"  {stage:12}{before:8.3f} ms -> {after:.3f} ms")
     defaults = asdict(cache.default_tuning(spec))
     changes = [f"{name}={value}" for name, value in asdict(verdict.tuning).items() if value != defaults[name]]
-    print(f"Changed: {', '.join(changes) or 'nothing'}")
+    show(f"Changed: {', '.join(changes) or 'nothing'}")
     if verdict.failure:
-        print(f"Not all was tried: {verdict.failure}")
+        show(f"Not all was tried: {verdict.failure}")
     if not tuning_run.is_stored:
         raise OutputError(f"cannot store the result in {cache.folder()}; make that folder writable")
-    print(f"Stored in {cache.folder()}. From now on, the default backend is {verdict.backend} with these.")
+    show(f"Stored in {cache.folder()}. From now on, the default backend is {verdict.backend} with these.")
     return 0

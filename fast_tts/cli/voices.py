@@ -1,17 +1,23 @@
 """`fast-tts voices add | list | remove`, and the checkpoint that a voice needs."""
 
 import argparse
+import logging
 import os
 import sys
 
+from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, VOICE_DESIGN, example_of, read_info
+from fast_tts.cli.arguments import clip_range
+from fast_tts.cli.process import show
 from fast_tts.engine import FastTTS
 from fast_tts.errors import InputError
-from fast_tts.options import DEFAULT_MODEL
-from fast_tts.text.checks import check_speakable
+from fast_tts.text.checks import check_speakable, is_speakable
+from fast_tts.text.languages import AUTO, LANGUAGE_CODES, language_name
 from fast_tts.voices import library
-from fast_tts.voices.choice import open_voice
+from fast_tts.voices.choice import model_for, open_voice
 from fast_tts.voices.voice import Voice, make_clone
+
+logger = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -23,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         library.remove(arguments.name)
     else:
         for name in library.names():
-            print(f"{name}\t{_describe(name)}")
+            show(f"{name}\t{_describe(name)}")
     return 0
 
 
@@ -37,21 +43,21 @@ def choose_model(arguments: argparse.Namespace) -> str:
     )
 
 
-def model_for(named: str | None, voice: Voice | str | None) -> str:
-    if named := named or os.environ.get("MODEL_PATH"):
-        return named
-    voice = library.find(voice) if isinstance(voice, str) else voice
-    return voice.checkpoint if voice else DEFAULT_MODEL
-
-
 def _new_voice(arguments: argparse.Namespace) -> Voice:
+    seconds = clip_range(arguments)
+    if arguments.transcribe and (arguments.ref_audio is None or arguments.ref_text is not None):
+        raise InputError("--transcribe needs --ref-audio, and takes the place of --ref-text")
     if arguments.ref_audio is not None:
         info = read_info(arguments.model) if arguments.model else None
         if info:
             info.require(BASE)
-        return make_clone(
-            info.published_name(BASE) if info else example_of(BASE), arguments.ref_audio, arguments.ref_text
-        )
+        checkpoint = info.published_name(BASE) if info else example_of(BASE)
+        voice = make_clone(checkpoint, arguments.ref_audio, arguments.ref_text, *seconds)
+        if arguments.transcribe and voice.clip:
+            return make_clone(checkpoint, voice.clip, _transcribe(voice.clip, arguments.language))
+        if arguments.ref_text is None:
+            logger.warning("with no --ref-text or --transcribe, only the timbre is cloned")
+        return voice
     if arguments.ref_text is not None:
         raise InputError("a transcript needs its reference clip (--ref-audio)")
     if arguments.voice is not None:
@@ -64,6 +70,18 @@ def _new_voice(arguments: argparse.Namespace) -> Voice:
         return tts.design_voice(
             arguments.design, freeze=True, language=arguments.language, seed=arguments.seed
         )
+
+
+def _transcribe(clip: Clip, language: str | None) -> str:
+    if (name := language_name(language)) not in (AUTO, *LANGUAGE_CODES):
+        raise InputError(f"unknown language {language!r}; choose from {', '.join(LANGUAGE_CODES)}")
+    from fast_tts._patch.diagnostics.transcription import transcribe  # Late, because it imports torch.
+
+    if not is_speakable(transcript := transcribe(clip[0], name, clip[1])):
+        raise InputError("Whisper heard no words in the clip; give them with --ref-text")
+    print("Whisper heard this. If a word is wrong, add the voice again with --ref-text:", file=sys.stderr)
+    show(transcript)
+    return transcript
 
 
 def _describe(name: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from huggingface_hub import cached_assets_path
 
 from fast_tts import _compat
+from fast_tts._system.environment import is_writable, temporary_cache
 from fast_tts.demo import DEMO, DEMO_FILES
 from fast_tts.errors import ModelError, first_line
 
@@ -19,7 +20,7 @@ def demo_folder() -> Path:
     """Return the demo voice as a folder that qwen-tts can load. It is built in the cache on first use.
 
     Raises:
-        ModelError: The Hugging Face cache is not writable.
+        ModelError: Neither the Hugging Face cache nor the temporary folder is writable.
 
     Example:
         >>> model = Qwen3TTSModel.from_pretrained(str(demo_folder()))
@@ -29,7 +30,7 @@ def demo_folder() -> Path:
     version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     names = [*(path.relative_to(DEMO_FILES) for path in shipped), _CODEC_WEIGHTS]
     try:
-        folder = cached_assets_path("fast_tts", DEMO) / version
+        folder = _cache() / version
         if not all((folder / name).is_file() for name in names):
             shutil.rmtree(folder, ignore_errors=True)
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -41,6 +42,14 @@ def demo_folder() -> Path:
         raise ModelError(
             f"cannot build the demo voice ({reason}); set HF_HOME to a writable folder"
         ) from error
+    return folder
+
+
+def _cache() -> Path:
+    with suppress(OSError, ValueError):
+        if is_writable(folder := cached_assets_path("fast_tts", DEMO)):
+            return folder
+    (folder := temporary_cache(DEMO)).mkdir(exist_ok=True)
     return folder
 
 

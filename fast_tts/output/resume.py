@@ -9,19 +9,22 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
 
-from fast_tts.audio import SAMPLE_RATE
-from fast_tts.audio.files import FULL_SCALE, check_path, to_pcm
+from fast_tts._system.paths import check_path
+from fast_tts.audio import SAMPLE_RATE, Samples
+from fast_tts.audio.clips import load_clip
+from fast_tts.audio.files import FORMATS, FULL_SCALE, to_pcm
 from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.errors import InputError, OutputError, first_line
 from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.results import Chunk, pause_chunk
+from fast_tts.voices.voice import Voice
 
 _VERSION = 1
 _SCHEMA = f"""
@@ -37,7 +40,7 @@ _SCHEMA = f"""
 
 
 def resume_path(output: str | os.PathLike[str]) -> Path:
-    path = check_path(output)
+    path = check_path(output, FORMATS)
     return path.with_name(f"{path.name}.resume")
 
 
@@ -94,9 +97,8 @@ class ResumeFile:
 
     def _open(self, request: SynthesisRequest) -> None:
         database = self._database
-        database.executescript(
-            "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;"
-        )  # One run at a time.
+        # One run at a time.
+        database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > _VERSION:
             raise InputError(f"{self._path} was written by a newer fast_tts; upgrade to resume it")
@@ -105,7 +107,8 @@ class ResumeFile:
             database.executescript(_SCHEMA)
         start_again = f"delete {self._path} to start again"
         for name, value in database.execute("SELECT name, json FROM settings"):
-            if json.loads(value) != json.loads(self._settings.get(name, value)):
+            is_same = json.loads(value) == json.loads(self._settings.get(name, value))
+            if not (is_same or (name == "voice" and _is_same_recording(json.loads(value), request.voice))):
                 raise InputError(
                     f"the run to resume had another {name} ({value:.80}); use that, or {start_again}"
                 )
@@ -131,11 +134,7 @@ def _settings(info: CheckpointInfo, request: SynthesisRequest) -> dict[str, str]
     """What a listener would hear change."""
     voice: Any = request.voice
     if not isinstance(voice, str):
-        voice = (
-            f"clip {hashlib.sha256(voice.clip[0].tobytes()).hexdigest()[:16]}"
-            if voice.clip
-            else voice.description
-        )
+        voice = _clip_name(voice.clip[0]) if voice.clip else voice.description
     settings = {
         "model": f"{info.kind} {info.size}",
         "voice": voice,
@@ -144,3 +143,15 @@ def _settings(info: CheckpointInfo, request: SynthesisRequest) -> dict[str, str]
         "speed": request.speed,
     }
     return {name: json.dumps(value, ensure_ascii=False) for name, value in settings.items()}
+
+
+def _clip_name(samples: Samples) -> str:
+    return f"clip {hashlib.sha256(samples.tobytes()).hexdigest()[:16]}"
+
+
+def _is_same_recording(stored: object, voice: Voice | str) -> bool:
+    """The first release decoded clips with libsndfile. For mp3 and ogg, its samples differ slightly."""
+    with suppress(OSError, soundfile.SoundFileError, ValueError):
+        if isinstance(voice, Voice) and voice._source:
+            return stored == _clip_name(load_clip(soundfile.read(voice._source, dtype="float32"))[0])
+    return False

@@ -2,13 +2,13 @@
 
 import html
 import os
-from typing import TextIO
+from typing import BinaryIO
 
 import regex
 
+from fast_tts._system.paths import check_path
+from fast_tts._system.writing import LockedFile, write_errors
 from fast_tts.audio import SAMPLE_RATE
-from fast_tts.audio.files import check_path
-from fast_tts.errors import OutputError
 from fast_tts.results import Chunk
 
 SUFFIXES = (".srt", ".vtt")
@@ -22,7 +22,8 @@ class Subtitles:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = check_path(path, SUFFIXES)
         self._is_vtt = self._path.suffix.lower() == ".vtt"
-        self._file: TextIO | None = None
+        self._locked = LockedFile(self._path)
+        self._file: BinaryIO | None = None
         self._cues = self._start = self._samples = 0
 
     def write(self, chunk: Chunk) -> None:
@@ -37,20 +38,15 @@ class Subtitles:
             if self._is_vtt
             else _SRT_MARKUP.sub("\u2060", chunk.segment)
         )
-        try:
-            if self._file is None:
-                self._file = self._path.open("w", encoding="utf-8")
-                self._file.write("WEBVTT\n\n" if self._is_vtt else "")
-            self._file.write(
-                f"{self._cues}\n{self._time(self._start)} --> {self._time(self._samples)}\n{text}\n\n"
-            )
+        header = "WEBVTT\n\n" if self._is_vtt and self._cues == 1 else ""
+        cue = f"{self._cues}\n{self._time(self._start)} --> {self._time(self._samples)}\n{text}\n\n"
+        with write_errors(self._path):
+            self._file = self._file or self._locked.start()
+            self._file.write((header + cue).replace("\n", os.linesep).encode())
             self._file.flush()
-        except OSError as error:
-            raise OutputError(f"cannot write {self._path}: {error.strerror}") from error
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        self._locked.close()
 
     def _time(self, samples: int) -> str:
         seconds, ms = divmod(1000 * samples // SAMPLE_RATE, 1000)

@@ -29,9 +29,9 @@ class OutputGuard:
         self._repeats = [0] * _LONGEST_PERIOD  # For each period: how many frames have repeated with it.
 
     def filter(
-        self, audio: Samples, first_codes: Sequence[float], peaks: Sequence[float], is_final: bool
+        self, audio: Samples, first_codes: Sequence[float], peaks: Sequence[float], ending: str | None
     ) -> Samples:
-        """`first_codes` and `peaks` have an item for each frame of `audio`."""
+        """`first_codes` and `peaks` have an item for each frame of `audio`. `ending` is the finish reason."""
         runs = [self._count_runs(code, peak) for code, peak in zip(first_codes, peaks, strict=True)]
         if not self._held and all(not silent and loop <= _HOLD_AFTER for silent, loop in runs):
             self._has_sound |= bool(runs)
@@ -51,9 +51,10 @@ class OutputGuard:
             if max(silence, loop) <= _HOLD_AFTER and not (is_leading and silent_run):
                 passed += self._held
                 self._held.clear()
-        if is_final and self._held and not self._has_sound and "endless_silence" in self._guards:
+        has_failed = ending not in (None, "max_new_tokens") and self._held and not self._has_sound
+        if has_failed and "endless_silence" in self._guards:
             return self._end("silence", passed)
-        return np.concatenate(passed + self._held if is_final else passed)
+        return np.concatenate(passed + self._held if ending else passed)
 
     def _count_runs(self, code: float, peak: float) -> tuple[int, int]:
         """For how many frames there has been silence, and a loop that is not silent."""

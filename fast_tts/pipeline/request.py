@@ -10,7 +10,7 @@ from typing import Any
 import regex
 
 from fast_tts.audio.clips import Clip
-from fast_tts.audio.tempo import check_speed
+from fast_tts.audio.tempo import FASTEST, SLOWEST
 from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.errors import InputError
 from fast_tts.options import (
@@ -91,7 +91,7 @@ def make_synthesis_request(
         info.text_rules.check(text)
 
     speed, stall_sec = given.get("speed", 1), given.get("stall_sec", DEFAULT_STALL_SEC)
-    check_speed(speed)
+    check_number("speed", speed, float, SLOWEST, FASTEST)
     check_number("stall_sec", stall_sec, float, 0)
     instruct = check_string("instruct", given["instruct"]) if "instruct" in given else None
     voice = choose_voice(

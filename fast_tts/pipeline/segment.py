@@ -103,7 +103,7 @@ class SegmentGenerator:
 
     def _process(self, raw: "RawChunk") -> None:
         guard, timing = self._guard, raw.timing
-        audio = guard.filter(raw.audio, raw.first_codes, raw.peaks, timing["is_final"])
+        audio = guard.filter(raw.audio, raw.first_codes, raw.peaks, timing.get("finish_reason"))
         reason = guard.finish_reason or timing.get("finish_reason")
         if reason in _RETRIED and self._retry(CUT_OFF_MESSAGES[reason].partition(";")[0]):
             return

@@ -17,6 +17,7 @@ from fast_tts.server.app import create_app
 from fast_tts.server.garbage import freeze_loaded_objects
 from fast_tts.server.service import MOST_GPU_STREAMS, Service
 from fast_tts.server.settings import Settings
+from fast_tts.voices.choice import model_for
 
 __all__ = ["build"]
 
@@ -42,6 +43,7 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
     if unknown := sorted(set(given) - set(known)):
         raise InputError(f"unknown argument {unknown[0]!r}; choose from replicas, {', '.join(known)}")
     given |= {name: given[name].split(",") for name in _LISTS if isinstance(given.get(name), str)}
+    given["model"] = model_for(given.get("model"), given.get("speaker"))
     settings = TypeAdapter(Settings).validate_python(given)
 
     gpus = 0 if settings.torch_device == "cpu" else _count_gpus()

@@ -6,20 +6,13 @@ import io
 from collections.abc import AsyncIterable
 from urllib.parse import unquote_to_bytes
 
-import av
 import httpx
-import numpy as np
 
-from fast_tts.audio import Samples
 from fast_tts.audio.clips import LONGEST_CLIP_SEC, Clip
+from fast_tts.audio.decoding import TooLong, decode
 from fast_tts.server.errors import APIError, bad_value
 from fast_tts.server.settings import Settings
 
-# FFmpeg also reads playlists, whose entries it would open.
-_ONLY_AUDIO = {
-    "format_whitelist": "wav,w64,aiff,caf,flac,ogg,mp3,aac,mov,matroska",
-    "protocol_whitelist": "none",
-}
 _HIGHEST_RATE, _MOST_CHANNELS = 192_000, 8
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -88,24 +81,12 @@ async def _fetch(url: httpx.URL, settings: Settings) -> bytes:
 
 
 def _decode(data: bytes) -> Clip:
-    pieces: list[Samples] = []
-    samples = rate = 0
-    as_floats = av.AudioResampler("fltp")
+    limits = {"most_channels": _MOST_CHANNELS, "highest_rate": _HIGHEST_RATE}
     try:
-        with av.open(io.BytesIO(data), "r", container_options=_ONLY_AUDIO, metadata_errors="ignore") as clip:
-            for frame in clip.decode(audio=0):
-                rate = frame.sample_rate
-                if not 0 < rate <= _HIGHEST_RATE or frame.layout.nb_channels > _MOST_CHANNELS:
-                    raise _refused(f"has at most {_MOST_CHANNELS} channels, at up to {_HIGHEST_RATE} Hz")
-                samples += frame.samples
-                if samples > LONGEST_CLIP_SEC * rate:
-                    raise APIError(
-                        413, "upload_too_large", f"ref_audio lasts at most {LONGEST_CLIP_SEC} s", "ref_audio"
-                    )
-                pieces += (part.to_ndarray().mean(0, dtype=np.float32) for part in as_floats.resample(frame))
-        return np.concatenate(pieces), rate
-    except (av.FFmpegError, IndexError, OSError, ValueError) as error:
-        raise _refused("is not audio that can be read; use wav, flac, ogg, mp3, m4a or webm") from error
+        return decode(io.BytesIO(data), "ref_audio", LONGEST_CLIP_SEC, **limits)
+    except TooLong as error:
+        message = f"ref_audio lasts at most {LONGEST_CLIP_SEC} s"
+        raise APIError(413, "upload_too_large", message, "ref_audio") from error
 
 
 def _refused(reason: str) -> APIError:

@@ -157,7 +157,7 @@ class Segmenter:
         self._text, self._stable_chars = self._text[self._stable_chars :].lstrip(), 0
 
     def _fill(self, stalled: bool) -> bool:
-        """Normalise enough text to choose a cut. Returns whether nothing can follow `_text` without a pause."""
+        """Normalise enough to choose a cut. Returns whether nothing can follow `_text` without a pause."""
         while len(self._text) <= self._max_chars + LOOKAHEAD:
             if self._normalized:
                 part = self._normalized[0]

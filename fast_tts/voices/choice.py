@@ -6,7 +6,7 @@ import os
 from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo
 from fast_tts.errors import InputError
-from fast_tts.options import DEFAULT_SPEAKER
+from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER
 from fast_tts.text.checks import check_string
 from fast_tts.voices import library
 from fast_tts.voices.voice import SUFFIX, Voice, make_clone
@@ -23,6 +23,14 @@ def open_voice(voice: VoiceOption) -> Voice | str:
     if not isinstance(voice, Voice | str):
         raise InputError(f"voice must be a Voice, a {SUFFIX} file or a name, not {type(voice).__name__}")
     return voice
+
+
+def model_for(named: str | None, voice: Voice | str | None) -> str:
+    """The checkpoint that was named, here or in MODEL_PATH, or else the one that a saved voice needs."""
+    if named := named or os.environ.get("MODEL_PATH"):
+        return named
+    voice = library.find(voice) if isinstance(voice, str) else voice
+    return voice.checkpoint if voice else DEFAULT_MODEL
 
 
 def choose_voice(

@@ -6,6 +6,7 @@ from pathlib import Path
 import platformdirs
 import regex
 
+from fast_tts._system.paths import why_name_is_invalid
 from fast_tts.errors import InputError, OutputError
 from fast_tts.voices.voice import SUFFIX, Voice
 
@@ -36,6 +37,8 @@ def find(name: object) -> Voice | None:
 def check_new(name: str) -> Path:
     if not (file := _file(name)):
         raise InputError(f"a voice's name is at most 50 letters, digits, - and _, not {name!r}")
+    if problem := why_name_is_invalid(file.name):
+        raise InputError(f"{problem}; choose another name")
     if file.stem.replace("-", "_") in _PRESETS:
         raise InputError(f"{name!r} is a preset speaker; choose another name")
     if file.exists():

@@ -9,6 +9,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from fast_tts._system.paths import why_name_is_invalid
 from fast_tts.audio.clips import Clip, load_clip
 from fast_tts.errors import InputError, OutputError, first_line
 from fast_tts.text.checks import check_speakable
@@ -42,6 +43,7 @@ class Voice:
     clip: Clip | None = field(default=None, repr=False)
     transcript: str | None = None
     description: str | None = None
+    _source: str | None = field(default=None, repr=False)  # The file that is the whole clip.
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the voice to a file. A clone's file contains its recording.
@@ -55,6 +57,8 @@ class Voice:
         file = Path(os.path.expanduser(path))
         if file.suffix.lower() != SUFFIX:
             raise OutputError(f"cannot write {file}: a voice's name must end in {SUFFIX}")
+        if problem := why_name_is_invalid(file.name):
+            raise OutputError(f"cannot write {file}: {problem}")
         metadata = {
             "format": _FORMAT,
             "version": _VERSION,
@@ -115,10 +119,16 @@ class Voice:
             raise InputError(f"{file} is damaged, or is not a saved voice ({first_line(error)})") from error
 
 
-def make_clone(checkpoint: str, audio: str | os.PathLike[str] | Clip, transcript: str | None) -> Voice:
+def make_clone(
+    checkpoint: str,
+    audio: str | os.PathLike[str] | Clip,
+    transcript: str | None,
+    start: float | None = None,
+    end: float | None = None,
+) -> Voice:
     if transcript is not None:
         check_speakable(transcript, "transcript")
-    samples, rate = clip = load_clip(audio)
+    samples, rate = clip = load_clip(audio, start, end)
     if np.abs(samples).max() < _QUIETEST_PEAK:
         raise InputError("the reference clip is silent; is the microphone muted?")
     if transcript is not None:
@@ -130,4 +140,5 @@ def make_clone(checkpoint: str, audio: str | os.PathLike[str] | Clip, transcript
                 seconds,
                 usual,
             )
-    return Voice(checkpoint=checkpoint, clip=clip, transcript=transcript)
+    source = None if isinstance(audio, tuple) or start or end else os.path.expanduser(audio)
+    return Voice(checkpoint=checkpoint, clip=clip, transcript=transcript, _source=source)

@@ -1,15 +1,20 @@
 import gzip
 import io
+import os
+import signal
+import threading
 import wave
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
 from fast_tts import OutputError
-from fast_tts.audio.files import AudioFile
+from fast_tts.audio import files
+from fast_tts.audio.files import audio_file
+from tests.support.platforms import needs_linux, needs_posix
 from tests.support.speech import clip
 
 
@@ -19,7 +24,7 @@ class Pipe(io.BytesIO):
 
 
 def write(destination, audio):
-    with closing(AudioFile(destination)) as file:
+    with closing(audio_file(destination)) as file:
         for piece in np.array_split(audio, 3):
             file.write(piece)
 
@@ -49,10 +54,10 @@ def test_bad_destinations_are_refused_at_once(tmp_path, monkeypatch, name, messa
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.wav").mkdir()
     with pytest.raises(OutputError, match=message):
-        AudioFile(name)
+        audio_file(name)
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@needs_linux
 @pytest.mark.parametrize("name", ["out.wav", "out.flac", "out.ogg", "out.mp3"])
 def test_a_full_disk_is_an_error(tmp_path, name):
     (tmp_path / name).symlink_to("/dev/full")
@@ -70,4 +75,76 @@ def test_any_open_binary_file_gets_one_header(tmp_path, opener, mode):
 
 def test_a_text_file_is_refused():
     with pytest.raises(OutputError, match="binary file"):
-        AudioFile(io.StringIO())
+        audio_file(io.StringIO())
+
+
+@needs_posix
+@pytest.mark.parametrize("name", ["out.wav", "out.flac", "out.ogg", "out.mp3"])
+def test_a_disk_that_fills_in_the_last_bytes_is_an_error(tmp_path, name):
+    import resource
+
+    write(path := tmp_path / name, audio := clip(2)[0])
+    size, limits = path.stat().st_size, resource.getrlimit(resource.RLIMIT_FSIZE)
+    for missing in (1, 100, 2000):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size - missing, limits[1]))
+        try:
+            with pytest.raises(OutputError, match="disk full"):
+                write(path, audio)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_minutes_of_audio_in_one_write_need_little_stack(tmp_path):
+    before = threading.stack_size(1 << 20)  # As on Windows.
+    try:
+        with closing(audio_file(tmp_path / "out.ogg")) as file:
+            file.write(np.zeros(90 * 24_000, np.float32))
+    finally:
+        threading.stack_size(before)
+    assert soundfile.info(tmp_path / "out.ogg").duration == 90
+
+
+def test_a_second_writer_is_refused_and_harms_nothing(tmp_path):
+    path, (audio, _) = tmp_path / "out.wav", clip()
+    with closing(audio_file(path)) as first:
+        for _ in range(2):  # Before the first audio, and after it.
+            with pytest.raises(OutputError, match="another run is writing it"):
+                audio_file(path)
+            first.write(audio)
+        assert len(path.read_bytes()) == 44 + 4 * len(audio)  # Readers are not locked out.
+    write(path, audio)
+    assert soundfile.info(path).frames == len(audio)
+
+
+def test_no_audio_leaves_no_new_file(tmp_path):
+    audio_file(tmp_path / "out.wav").close()
+    assert not list(tmp_path.iterdir())
+
+
+@needs_posix
+def test_ctrl_c_in_the_middle_of_a_write_is_not_lost_and_tears_nothing(tmp_path, monkeypatch):
+    sink_write, signals = files._Sink.write, [signal.SIGUSR1]
+
+    def interrupted(sink, data):
+        if len(data) > 1000 and signals:
+            signal.pthread_kill(threading.main_thread().ident, signals.pop())
+        return sink_write(sink, data)
+
+    monkeypatch.setattr(files._Sink, "write", interrupted)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            write(tmp_path / "out.flac", clip(3)[0])
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    np.testing.assert_allclose(soundfile.read(tmp_path / "out.flac")[0], clip(3)[0][:24_000], atol=1e-4)
+
+
+@needs_posix
+def test_a_named_pipe_is_opened_only_for_audio(tmp_path):
+    os.mkfifo(path := tmp_path / "out.ogg")
+    audio_file(path).close()
+    with ThreadPoolExecutor(1) as reader:
+        data = reader.submit(path.read_bytes)
+        write(path, clip()[0])
+    assert soundfile.info(io.BytesIO(data.result())).frames == 24_000

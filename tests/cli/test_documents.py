@@ -20,7 +20,7 @@ from fast_tts.cli import main
 from fast_tts.output.files import OutputFiles
 from fast_tts.pipeline.batch import BatchProducer
 from tests.support.demo import RECORDINGS
-from tests.support.speech import FRAME, eventually, snr_db
+from tests.support.speech import FRAME, clip, eventually, snr_db
 
 BOOK = "# The <b>ride</b>\n\nThe train left.\n\n[pause 1.5s]\n\nA &lt;b&gt; came --> in.\n\nNobody spoke.\n"
 FLAGS = ("--file", "book.md", "--max-new-tokens", "6", "--seed", "1")
@@ -187,3 +187,16 @@ def test_stdin_is_spoken_as_it_comes_even_when_cut_inside_a_character(run, monke
         monkeypatch.setattr(sys, "stdin", stdin)
         assert main(["-o", "-", "--torch-device=cpu", "--max-new-tokens=2", "--stall-sec=99"]) == 0
     assert spoken == ["Un café noir.", "Il pleut déjà fort."]
+
+
+def test_a_run_that_cloned_an_mp3_through_libsndfile_is_resumed(cloning):
+    soundfile.write("me.mp3", *clip())
+    as_first_released = soundfile.read("me.mp3", dtype="float32")
+    with pytest.raises(KeyboardInterrupt):
+        cloning.save(
+            THREE, "a.wav", resume=True, on_chunk=interrupt_at("Two"), ref_audio=as_first_released, **OPTIONS
+        )
+    soundfile.write("other.mp3", *clip(seed=1))
+    with pytest.raises(InputError, match="another voice"):
+        cloning.save(THREE, "a.wav", resume=True, ref_audio="other.mp3")
+    assert len(cloning.save(THREE, "a.wav", resume=True, ref_audio="me.mp3", **OPTIONS).finish_reasons) == 3

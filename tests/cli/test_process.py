@@ -5,9 +5,11 @@ import signal
 import subprocess
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import PIPE
 
+import pytest
 import soundfile
 from hatchling.builders.wheel import WheelBuilder
 
@@ -37,6 +39,7 @@ def test_the_default_model_with_no_cache_and_no_network(tmp_path):
     assert line.startswith(b"fast-tts: error: cannot download Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice")
 
 
+@pytest.mark.slow
 def test_the_wheel_speaks_outside_the_checkout_without_banners_on_a_cp1252_console(checkpoint, tmp_path):
     (wheel,) = WheelBuilder(str(Path(__file__).parents[2])).build(
         directory=str(tmp_path), versions=["standard"]
@@ -85,3 +88,18 @@ def test_ctrl_c_is_silent_at_once_and_leaves_a_valid_file(checkpoint, speakers, 
     frames = soundfile.info(tmp_path / "out.wav").frames
     assert frames >= before
     assert int.from_bytes((tmp_path / "out.wav").read_bytes()[40:44], "little") == 2 * frames
+
+
+@pytest.mark.slow
+def test_it_speaks_while_the_pipe_on_stdin_is_still_open(checkpoint):
+    arguments = ["--model", checkpoint(), "-o", "-", "--max-new-tokens", "3"]
+    with subprocess.Popen([*COMMAND, *arguments], stdin=PIPE, stdout=PIPE, stderr=PIPE) as child:
+        child.stdin.write(b"Hello world. It is")
+        child.stdin.flush()
+        with ThreadPoolExecutor(1) as reader:
+            try:
+                assert reader.submit(child.stdout.read, 1000).result(240).startswith(b"RIFF")
+            finally:
+                child.stdin.close()
+        child.stdout.read()
+        assert child.wait(60) == 0

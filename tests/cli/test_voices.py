@@ -1,7 +1,11 @@
+import numpy as np
 import pytest
 import soundfile
+import soxr
 
 from fast_tts import ModelError, Voice
+from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
+from fast_tts.text.words import words_of
 from tests.support.speech import clip
 
 SHORT = ("--max-new-tokens", "3", "--seed", "1")
@@ -23,7 +27,7 @@ def test_add_list_speak_and_remove(run, checkpoint, saved_voices):
         == run(*speak, "--voice", saved_voices / "мама.safetensors")[:2]
         == expected
     )
-    assert "vivian, мама" in run("Hello", "--speaker", "papa")[2][0]
+    assert run("Hello", "--speaker", "papa")[2][0].endswith("vivian")  # This checkpoint cannot clone.
     assert BASE in run("Hello", "--speaker", "мама")[2][0]
 
     assert "already" in run("voices", "add", "мама", "--ref-audio", "me.wav")[2][0]
@@ -61,3 +65,36 @@ def test_with_no_model_the_voice_picks_the_checkpoint(run, monkeypatch, flags, m
     monkeypatch.delenv("MODEL_PATH")
     monkeypatch.setattr("fast_tts.cli.speak.read_info", read_info)
     assert run("Hello", *flags.split())[2] == [f"fast-tts: error: Qwen/Qwen3-TTS-12Hz-{model}"]
+
+
+def test_a_part_of_a_recording_is_transcribed(run, hear, saved_voices, checkpoint):
+    speech, rate = soundfile.read(REFERENCE_CLIP, dtype="float32")
+    soundfile.write("long.flac", np.pad(soxr.resample(speech, rate, 16_000), 16_000 * 125), 16_000)
+    part = ("--ref-audio", "long.flac", "--ref-start", "2:04.5", "--ref-end", "130")
+    status, out, _ = run("voices", "add", "me", *part, "--transcribe")
+    voice = Voice.load(saved_voices / "me.safetensors")
+    assert (status, out.decode().strip(), len(voice.clip[0])) == (0, voice.transcript, 5.5 * 16_000)
+    assert words_of(voice.transcript) == words_of(REFERENCE_TEXT)
+    speak = ("Hello", "-o", "-", "--model", checkpoint("base"), *SHORT)
+    assert run(*speak, *part, "--ref-text", voice.transcript)[:2] == run(*speak, "--speaker", "me")[:2]
+
+
+def test_with_no_transcript_it_says_that_only_the_timbre_is_cloned(run, checkpoint):
+    for arguments in (("voices", "add", "me"), ("Hello", "-o", "-", "--model", checkpoint("base"), *SHORT)):
+        status, _, (warning, _) = run(*arguments, "--ref-audio", "me.wav")
+        assert (status, "only the timbre is cloned" in warning) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--ref-audio me.wav --ref-start 1:75", "'1:75' is not a time"),
+        ("--ref-audio me.wav --ref-start 5 --ref-end 3", "must be later"),
+        ("--design Deep --ref-end 3", "--ref-audio, which is missing"),
+        ("--ref-audio me.wav --transcribe --ref-text Hi", "takes the place of --ref-text"),
+        ("--ref-audio me.wav --transcribe --language xx", "unknown language"),
+    ],
+)
+def test_flags_of_a_clip_that_are_refused(run, flags, message):
+    status, _, (line,) = run("voices", "add", "me", *flags.split())
+    assert (status, message in line) == (2, True)

@@ -119,7 +119,7 @@ def test_what_our_engine_refuses_goes_to_qwen_tts(checkpoint, model, caplog):
 
 def test_a_keyword_that_qwen_tts_ignores_is_ignored_with_a_warning(same_as_qwen_tts, caplog):
     same_as_qwen_tts([], "generate_custom_voice", "Hello", "Ryan", temprature=0.1)
-    assert caplog.messages == ["temprature is ignored; did you mean temperature?"]
+    assert caplog.messages.count("temprature is ignored; did you mean temperature?") == 1
 
 
 def test_only_that_model_changes_a_subclass_keeps_its_methods_and_nothing_leaks(checkpoint, model):

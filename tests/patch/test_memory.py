@@ -115,8 +115,9 @@ def test_a_model_loaded_for_a_gpu_speaks_the_same_and_qwen_tts_still_works_on_it
     )
     assert model.model.talker.model.text_embedding.weight.dtype == torch.bfloat16
     joined_at = model.model.talker.model.layers[0].mlp.up_proj.weight.data_ptr()
-    pretend_cuda(monkeypatch)
-    model.prepare_streaming(max_streams=1, max_seq_len=128, backend="eager")
+    with monkeypatch.context() as patch:  # Not for the shared model, which may be prepared below.
+        pretend_cuda(patch)
+        model.prepare_streaming(max_streams=1, max_seq_len=128, backend="eager")
     assert model.model.talker.model.layers[0].mlp.up_proj.weight.data_ptr() == joined_at
 
     method = "generate_voice_clone" if kind == "base" else "generate_custom_voice"

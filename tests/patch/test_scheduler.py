@@ -67,7 +67,6 @@ def test_a_long_prefill_waits_until_those_who_play_have_enough_buffered(clock):
 
 
 def test_a_listener_at_four_times_the_speed_has_a_quarter_as_much_buffered(tts, monkeypatch):
-    pytest.importorskip("av", reason="needs the av extra")
     seconds, add = [], PlaybackClock.add
     monkeypatch.setattr(PlaybackClock, "add", lambda clock, *a: seconds.append(a[0]) or add(clock, *a))
     list(tts.stream("The morning train.", max_new_tokens=51, speed=4))

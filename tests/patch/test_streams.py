@@ -6,6 +6,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -167,5 +168,20 @@ def test_an_adapter_is_refused_rather_than_ignored(own_model):
 def test_a_forked_child_gets_an_error_rather_than_a_hang(own_model, monkeypatch):
     own_model.prepare_streaming()
     monkeypatch.setattr("os.getpid", lambda: -1)
-    with pytest.raises(ModelError, match="load it after the fork"):
+    with pytest.raises(ModelError, match=r"before this process forked.*spawn"):
         speak(own_model)
+
+
+def test_the_earlier_options_stay_when_preparing_fails(own_model, monkeypatch):
+    own_model.prepare_streaming(max_streams=2)
+    expected, allocate = joined(speak(own_model, seed=1)), Runner.__init__
+
+    def allocate_few(runner, model, options):
+        if options.slots > 2:
+            raise RuntimeError("out of memory")
+        allocate(runner, model, options)
+
+    monkeypatch.setattr(Runner, "__init__", allocate_few)
+    with pytest.raises(ModelError, match="out of memory"):
+        own_model.prepare_streaming(max_streams=200)
+    assert np.array_equal(joined(speak(own_model, seed=1)), expected)

@@ -1,13 +1,12 @@
 """The guards and the speed, on a talker that follows a script, since no checkpoint fails on demand."""
 
 import logging
-import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from fast_tts import CompatibilityError, GenerationError
+from fast_tts import GenerationError
 from fast_tts._patch.runtime.stream import RawChunk
 from fast_tts._patch.session import Session
 from fast_tts.options import GUARDS
@@ -129,7 +128,7 @@ def test_a_file_gets_whole_segments_so_that_any_failure_can_be_tried_again(perfo
 
 
 def test_an_utterance_of_no_frames():
-    assert len(OutputGuard(GUARDS, True).filter(TONE[:0], [], [], is_final=True)) == 0
+    assert len(OutputGuard(GUARDS, True).filter(TONE[:0], [], [], "stop")) == 0
 
 
 def test_the_guards_see_each_frames_first_code_and_peak(cloning, made_codes, monkeypatch):
@@ -145,7 +144,6 @@ def test_the_guards_see_each_frames_first_code_and_peak(cloning, made_codes, mon
 
 @pytest.mark.parametrize("speed", [0.25, 0.8, 1.5, 4])
 def test_speed_keeps_the_pitch_and_streams(perform, speed):
-    pytest.importorskip("av", reason="needs the av extra")
     spoken = perform("s" * 50, speed=speed)
     assert len(spoken.audio) / 24_000 == pytest.approx(4 / speed, rel=0.05)
     spectrum = np.abs(np.fft.rfft(spoken.audio))
@@ -154,8 +152,7 @@ def test_speed_keeps_the_pitch_and_streams(perform, speed):
     assert perform("s", speed=speed).chunks[-1].timing["is_final"]
 
 
-def test_speed_without_pyav_names_the_extra(tts, monkeypatch):
-    monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(CompatibilityError, match=r"qwen3-fast-tts\[av\]"):
-        tts.stream(TEXT, speed=1.5)
-    tts.stream(TEXT, speed=1)
+def test_the_callers_limit_inside_leading_silence_is_not_a_failure(perform, caplog):
+    for whole in (False, True):
+        assert perform("..|max_new_tokens", whole=whole).told == ("..", "max_new_tokens", ())
+    assert not caplog.messages

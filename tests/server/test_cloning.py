@@ -1,20 +1,17 @@
 """`ref_audio`: as a data URL in the forms that clients send, and from a listed host."""
 
 import base64
-import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
-import av
 import httpx
 import numpy as np
 import pytest
 
 from fast_tts._patch import reference
-from fast_tts.server.uploads import _decode
 from tests.support.server import SHORT, data_url, file_of, is_same
 from tests.support.speech import TEXT, clip, eventually
 
@@ -78,22 +75,6 @@ def test_a_clone_in_pcm_is_the_librarys_audio(cloning_server, tmp_path, fields, 
 def test_data_urls_as_they_are_written(cloning_server, url):
     expected = cloning_server.post(ref_audio=data_url(WAV)).raise_for_status().content
     assert cloning_server.post(ref_audio=url).content == expected
-
-
-@pytest.mark.parametrize(
-    ("container", "codec"), [("webm", "libopus"), ("mp4", "aac"), ("mp3", "libmp3lame"), ("ogg", "libopus")]
-)
-def test_what_browsers_and_phones_record(container, codec):
-    samples, rate = clip(rate=48_000)
-    with av.open(file := io.BytesIO(), "w", container) as recording:
-        stream = recording.add_stream(codec, rate, layout="mono")
-        frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
-        frame.sample_rate = rate
-        recording.mux([*stream.encode(frame), *stream.encode(None)])
-    heard, heard_rate = _decode(file.getvalue())
-    assert heard_rate == rate
-    delay = np.correlate(heard[:12_000], samples[:9000]).argmax()
-    assert np.corrcoef(heard[delay : delay + 40_000], samples[:40_000])[0, 1] > 0.9
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,11 @@ import psutil
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from fast_tts import InputError
+from fast_tts import InputError, Voice
+from fast_tts.voices import library
 from tests.conftest import import_or_skip
 from tests.support.server import Client, is_same, say, utterance
-from tests.support.speech import TEXT, eventually
+from tests.support.speech import TEXT, clip, eventually
 
 pytestmark = pytest.mark.slow
 cluster = import_or_skip("fast_tts.server.cluster")
@@ -118,3 +119,17 @@ def test_one_replica_for_each_gpu_and_room_for_whole_batches(monkeypatch, gpus, 
 def test_an_unknown_argument():
     with pytest.raises(InputError, match="unknown argument 'port'"):
         cluster.build({"port": "1"})
+
+
+def test_the_checkpoint_is_chosen_as_by_the_command(monkeypatch, saved_voices):
+    def model_of(arguments):
+        monkeypatch.setattr(cluster.serve, "ingress", lambda load: load())
+        monkeypatch.setattr(cluster, "Service", lambda settings: sys.exit(settings.model))
+        with pytest.raises(SystemExit) as stopped:
+            cluster.build(arguments)
+        return stopped.value.code
+
+    library.add("me", Voice(checkpoint="Qwen/Base", clip=clip()))
+    assert model_of({"speaker": "me"}) == "Qwen/Base"
+    monkeypatch.setenv("MODEL_PATH", "mine")
+    assert (model_of({"speaker": "me"}), model_of({"model": "named"})) == ("mine", "named")

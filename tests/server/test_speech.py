@@ -13,7 +13,6 @@ import openai
 import pytest
 
 from fast_tts import Voice
-from fast_tts._patch.model.codec import Codec
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.audio.encoders import MEDIA_TYPES, encoder_for
 from fast_tts.voices import library
@@ -191,15 +190,16 @@ def test_speech_that_a_limit_cut_off_is_all_sent_but_cannot_pass_for_complete(ch
 
 
 def test_speech_that_fell_silent_cannot_pass_for_complete(server, monkeypatch):
-    step, calls = Codec.step, count()
+    runner, calls = server.service.tts.session.loop().runner, count()
+    step = runner.codec_graph._step
 
-    def fall_silent(codec, *arguments):
-        step(codec, *arguments)
+    def fall_silent(*arguments):
+        step(*arguments)
         if next(calls) >= 2:
-            codec.audio.zero_()
-            codec.peaks.zero_()
+            runner.codec.audio.zero_()
+            runner.codec.peaks.zero_()
 
-    monkeypatch.setattr(Codec, "step", fall_silent)
+    monkeypatch.setattr(runner.codec_graph, "_step", fall_silent)
     with pytest.raises(httpx.RemoteProtocolError):
         server.post(max_new_tokens=200)
     assert server.metric("segments_total", finish_reason="silence") == 1

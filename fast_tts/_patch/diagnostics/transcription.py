@@ -42,11 +42,11 @@ def whisper() -> tuple[Any, Any]:
 
 
 @torch.inference_mode()
-def transcribe(audio: Samples, language: str = "english") -> str:
+def transcribe(audio: Samples, language: str = "english", rate: int = SAMPLE_RATE) -> str:
     processor, model = whisper()
-    is_long = len(audio) > _WINDOW_SEC * SAMPLE_RATE
+    is_long = len(audio) > _WINDOW_SEC * rate
     inputs = processor(
-        soxr.resample(audio, SAMPLE_RATE, WHISPER_RATE),
+        soxr.resample(audio, rate, WHISPER_RATE),
         sampling_rate=WHISPER_RATE,
         return_tensors="pt",
         return_attention_mask=True,

@@ -10,6 +10,7 @@ from qwen_tts.core.tokenizer_12hz import modeling_qwen3_tts_tokenizer_v2 as code
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fast_tts._patch.diagnostics.random_weights import random_weights
+from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.options import EngineOptions
@@ -21,7 +22,11 @@ _NO_VOICES = {"spk_id": {}, "codec_language_id": {}, "text_vocab_size": 128}
 
 @torch.no_grad()
 def runner_of_shapes(
-    shapes: Shapes, device: torch.device, dtype: torch.dtype, options: EngineOptions
+    shapes: Shapes,
+    device: torch.device,
+    dtype: torch.dtype,
+    options: EngineOptions,
+    kernels: Kernels | None = None,
 ) -> Runner:
     """Its weights are random. On the meta device, it takes no memory."""
     config = shapes.talker | _NO_VOICES | {"code_predictor_config": shapes.predictor}
@@ -34,7 +39,8 @@ def runner_of_shapes(
             weights = random_weights(module, generator, module.dtype)
             module.load_state_dict({name: each.to(device) for name, each in weights.items()}, assign=True)
     tokenizer = SimpleNamespace(decoder=decoder, config=SimpleNamespace(dtype=torch.float32))
-    return Runner(SimpleNamespace(talker=talker, speech_tokenizer=SimpleNamespace(model=tokenizer)), options)
+    model = SimpleNamespace(talker=talker, speech_tokenizer=SimpleNamespace(model=tokenizer))
+    return Runner(model, options, kernels)
 
 
 class LaunchCounter(TorchDispatchMode):

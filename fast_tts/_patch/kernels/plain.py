@@ -83,6 +83,8 @@ class Kernels:
         # Queries that share a KV head become extra steps of it, so that the cache is never repeated.
         queries = qkv[:, :, : -2 * kv_heads].unflatten(2, (kv_heads, -1)).transpose(1, 2).flatten(2, 3)
         keys, values = cache[:, : metadata.length].transpose(1, 2).chunk(2, dim=1)
+        if cache.is_mps:  # Its attention has given wrong results for views.
+            queries, keys, values = queries.contiguous(), keys.contiguous(), values.contiguous()
         mixed = F.scaled_dot_product_attention(queries, keys, values, metadata.mask)
         return mixed.unflatten(2, (steps, -1)).transpose(1, 2).reshape(rows * steps, -1)
 

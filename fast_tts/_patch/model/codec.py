@@ -125,7 +125,7 @@ class Codec:
         gathered = _Memory(*(tensor.index_select(0, self._source_rows[rows]) for tensor in self._memory))
         yield gathered
         for tensor, changed in zip(self._memory, gathered, strict=True):
-            tensor.index_copy_(0, self._slots[rows], changed)
+            tensor[self._slots[rows]] = changed  # Not `index_copy_`, which MPS lacks before torch 2.8.
 
     def _latents(self, kernels: Kernels, rows: slice, memory: _Memory, conv_state: ConvState) -> Tensor:
         transformer, position = self._transformer, memory.position

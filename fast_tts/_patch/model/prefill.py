@@ -81,9 +81,7 @@ class Prefill:
     def padded_step(self, kernels: Kernels, _rows: slice, length: int) -> None:
         """For any slot, and any prompt up to `length`."""
         output = self._run(kernels, length, self._scratch_cache)
-        self._talker.cache[:, :, :length].index_copy_(
-            0, self._slot.device, self._scratch_cache[:, :, :length]
-        )
+        self._talker.cache[self._slot.device, :, :length] = self._scratch_cache[:, :, :length]
         self._talker.sample_first(kernels, slice(None), output.index_select(0, self._length.device - 1))
 
     def add_later_text(self, slot: int, ids: list[int], start: int) -> None:
@@ -98,7 +96,7 @@ class Prefill:
     def _run(self, kernels: Kernels, length: int, cache: Tensor) -> Tensor:
         """The last layer's output for the staged prompt: [length, width]."""
         text, positions = self._project(self._text.device[: length + 1]), self._positions[:length]
-        self._talker.later_text[:, 0].index_copy_(0, self._slot.device, text[:1])
+        self._talker.later_text[self._slot.device, 0] = text[:1]
 
         ids = self._codec_ids.device[:length]
         codes = F.embedding(ids.clamp(min=0), self._code_table).to(text.dtype)

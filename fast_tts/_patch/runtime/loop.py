@@ -1,11 +1,12 @@
 """The step loop: one thread that owns the runner, and never waits for a listener."""
 
 import threading
-from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -14,10 +15,22 @@ from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts._patch.runtime.stepper import Stepper
 from fast_tts._patch.runtime.stream import Stream
 from fast_tts._patch.runtime.warmup import Plan, warm_up
-from fast_tts._threads import Worker
+from fast_tts._threads import Worker, run_into
 from fast_tts.errors import GenerationError, ModelError, wrap_error
 from fast_tts.options import EngineOptions
 from fast_tts.results import Backend
+
+T = TypeVar("T")
+
+# MPS aborts the process if two threads use it at once.
+SINGLE_THREAD_DEVICES = ("mps",)
+_device_lock = threading.RLock()
+_ALIVE_CHECK_SEC = 0.1
+
+
+def exclusive_use(device: torch.device) -> AbstractContextManager[object]:
+    """Keeps the threads of different models apart, on a device that needs it."""
+    return _device_lock if device.type in SINGLE_THREAD_DEVICES else nullcontext()
 
 
 class StepLoop:
@@ -28,8 +41,9 @@ class StepLoop:
     def __init__(self, qwen_model: Any, options: EngineOptions, plan: Plan) -> None:
         self.options = options
         self.scheduler = Scheduler(options.slots)
-        self._inbox: SimpleQueue[Stream | None] = SimpleQueue()
+        self._inbox: SimpleQueue[Stream | Callable[[], None] | None] = SimpleQueue()
         self._closed = False
+        self._exclusive = exclusive_use(qwen_model.talker.codec_head.weight.device)
         ready: Future[Backend] = Future()
         self._thread = Worker("step", partial(self._main, qwen_model, plan, ready), self.close)
         self._thread.start()
@@ -43,6 +57,17 @@ class StepLoop:
         self._inbox.put(stream)
         if self._closed:
             stream.send(_closed_error())
+
+    def call(self, work: Callable[[], T]) -> T:
+        """Run `work` on the loop's thread, between two steps, and wait for it."""
+        if threading.current_thread() is self._thread:
+            return work()
+        outcome: Future[T] = Future()
+        self._inbox.put(partial(run_into, outcome, work))
+        while not wait([outcome], _ALIVE_CHECK_SEC).done:
+            if not self._thread.is_alive() and not outcome.done():
+                raise _closed_error()
+        return outcome.result()
 
     def wake(self) -> None:
         """Call after a stream was cancelled or extended, or its receiver has room again."""
@@ -58,9 +83,10 @@ class StepLoop:
         device = qwen_model.talker.codec_head.weight.device
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             try:
-                with torch.no_grad():  # Not inference mode: the model's parameters become views of ours.
+                # Not inference mode: the model's parameters become views of ours.
+                with self._exclusive, torch.no_grad():
                     self.runner = Runner(qwen_model, self.options)
-                with torch.inference_mode():
+                with self._exclusive, torch.inference_mode():
                     ready.set_result(warm_up(self.runner, plan))
             except Exception as error:
                 ready.set_exception(wrap_error(error, ModelError, "cannot prepare the model for streaming"))
@@ -72,18 +98,22 @@ class StepLoop:
     def _serve(self, stepper: Stepper) -> None:
         is_busy = False
         while not self._closed:
-            self._read_inbox(wait=not is_busy)
-            is_busy = stepper.step()
-        self._read_inbox(wait=False)
+            self._read_inbox(block=not is_busy)
+            with self._exclusive:
+                is_busy = stepper.step()
+        self._read_inbox(block=False)
         for stream in self.scheduler.remove_all():
             stream.send(_closed_error())
 
-    def _read_inbox(self, wait: bool) -> None:
+    def _read_inbox(self, block: bool) -> None:
         with suppress(Empty):
-            while wait or not self._inbox.empty():
-                if stream := self._inbox.get(timeout=self.scheduler.seconds_until_change()):
-                    self.scheduler.submit(stream)
-                wait = False
+            while block or not self._inbox.empty():
+                item, block = self._inbox.get(timeout=self.scheduler.seconds_until_change()), False
+                if isinstance(item, Stream):
+                    self.scheduler.submit(item)
+                elif item:
+                    with self._exclusive:
+                        item()
 
 
 def _closed_error() -> GenerationError:

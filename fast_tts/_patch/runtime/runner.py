@@ -40,7 +40,7 @@ class PrimedVoice(NamedTuple):
 class Runner:
     """Queues work on the device. Only `decode` and `codes` wait for it."""
 
-    def __init__(self, qwen_model: Any, options: EngineOptions) -> None:
+    def __init__(self, qwen_model: Any, options: EngineOptions, kernels: Kernels | None = None) -> None:
         talker = qwen_model.talker
         embeddings, text_table = talker.model.codec_embedding.weight, talker.model.text_embedding.weight
         weights = (w for w in talker.parameters() if not (w is text_table and w.device.type == "cpu"))
@@ -56,7 +56,7 @@ class Runner:
         slots, max_seq_len = options.slots, options.max_seq_len
         if self.device.type == "cpu" and options.threads:
             use_threads(options.threads)
-        self.plain_kernels = kernels_for(self.device, self.dtype, options.quantize is not None)
+        self.plain_kernels = kernels or kernels_for(self.device, self.dtype, options.quantize is not None)
         self.kernels: Kernels = self.plain_kernels
         inputs = InputBuffer(slots * _SETTINGS_BYTES + Prefill.input_bytes(talker, max_seq_len), self.device)
         self._inputs = inputs

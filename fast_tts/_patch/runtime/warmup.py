@@ -62,7 +62,7 @@ def warm_up(runner: Runner, plan: Plan) -> Backend:
             return "graphs"
         except Exception as error:
             runner.discard_graphs()
-            _probe(runner, 1)  # Raises if the eager step is broken too.
+            probe(runner, 1)  # Raises if the eager step is broken too.
             logger.warning(
                 "CUDA graphs failed (%s); using the eager step, which is slower", first_line(error)
             )
@@ -73,7 +73,7 @@ def use_graphs(runner: Runner) -> None:
     runner.discard_graphs()
     runner.kernels = runner.plain_kernels
     with without_cudnn_attention():  # As in the graphs, so that both runs use the same kernels.
-        eager = _probe(runner, runner.options.slots)
+        eager = probe(runner, runner.options.slots)
     _capture(runner, eager, runner.options.slots)
 
 
@@ -83,7 +83,7 @@ def use_fused(runner: Runner, tuning: Tuning, is_tested: bool = False, replays: 
     fused, slots = fused_kernels(runner, tuning), 1 if is_tested else runner.options.slots
     runner.kernels = checked = CheckedKernels(fused, runner.plain_kernels)
     with without_cudnn_attention():
-        eager = _probe(runner, slots) if is_tested else probe_every_variant(runner)
+        eager = probe(runner, slots) if is_tested else probe_every_variant(runner)
     if mismatches := checked.mismatches():
         raise RuntimeError(f"they differ from the plain ones in {', '.join(mismatches)}")
     runner.kernels = fused
@@ -99,7 +99,7 @@ def fused_kernels(runner: Runner, tuning: Tuning) -> Kernels:
 def _capture(runner: Runner, eager: Output, slots: int, replays: int = 1) -> None:
     runner.capture_graphs()
     for _ in range(replays):
-        codes, audio = _probe(runner, slots)
+        codes, audio = probe(runner, slots)
         if not (codes.equal(eager[0]) and np.allclose(audio, eager[1], atol=1e-3, equal_nan=True)):
             raise RuntimeError("their output differs from the eager step's")
 
@@ -117,10 +117,10 @@ def probe_every_variant(runner: Runner) -> Output:
                 runner.advance([0], 1)
             finally:
                 runner.release(0)
-    return _probe(runner, runner.options.slots)
+    return probe(runner, runner.options.slots)
 
 
-def _probe(runner: Runner, most_slots: int) -> Output:
+def probe(runner: Runner, most_slots: int) -> Output:
     """Generate and decode a frame in each batch size up to `most_slots`."""
     request, slots = probe_request(_PROMPT_LENGTHS[0]), []
     audio: list[Samples] = []

@@ -1,10 +1,7 @@
 """Stores verdicts in the user's cache folder. If that is read-only, everything still works without it."""
 
-import atexit
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
@@ -17,6 +14,7 @@ import torch
 
 from fast_tts._patch.kernels.tuning import Tuning
 from fast_tts._patch.selftest.spec import Spec, Verdict
+from fast_tts._system.environment import is_writable, temporary_cache
 
 _VERSION = 1
 _LOCK_CHECK_SEC = 0.2
@@ -85,14 +83,9 @@ def locked(spec: Spec, is_stopped: Callable[[], bool]) -> Iterator[None]:
 def make_triton_cache_writable() -> None:
     """Triton cannot compile without its own cache folder. If that is read-only, give it a temporary one."""
     home = os.environ.get("TRITON_HOME") or os.path.expanduser("~")
-    cache = Path(os.environ.get("TRITON_CACHE_DIR") or Path(home, ".triton", "cache"))
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=cache).close()
-    except OSError:
+    if not is_writable(os.environ.get("TRITON_CACHE_DIR") or Path(home, ".triton", "cache")):
         with suppress(OSError):
-            os.environ["TRITON_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="fast-tts-triton-")
-            atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+            os.environ["TRITON_CACHE_DIR"] = str(temporary_cache("triton"))
 
 
 def _entries(spec: Spec) -> list[_Entry]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fast_tts import _system
 from fast_tts._patch.kernels.cpu import activations, attention, matmul, sampling
 from fast_tts._patch.kernels.cpu.blas import BlasKernels
 from fast_tts._patch.kernels.cpu.matmul import Array
@@ -40,6 +41,8 @@ class CompiledKernels(BlasKernels):
     def __init__(self, quantize: bool = False) -> None:
         self.quantizes = quantize
         threads = torch.get_num_threads()
+        if _system.IS_MACOS and numba.config.THREADING_LAYER == "default":
+            numba.config.THREADING_LAYER = "workqueue"  # There, its OpenMP and torch's can crash each other.
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         use_threads(threads)  # Numba's first start resets it.
 

@@ -32,7 +32,7 @@ def in_place(weight: Tensor) -> Matrix:
 
 
 def quantised(weight: Tensor) -> Matrix:
-    """With a scale for each row and each column, so that a few huge weights do not cost the others precision."""
+    """With a scale for each row and each column, so that a few huge weights do not harm the others."""
     packed, column_scales = (
         torch.empty_like(weight, dtype=torch.int8),
         weight.new_full(weight.shape[1:], _TINY).float(),

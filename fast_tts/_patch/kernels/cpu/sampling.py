@@ -1,4 +1,4 @@
-"""Samples one row. Top-k and top-p bisect for their thresholds, and only the codes that are kept get noise."""
+"""Samples one row. Top-k and top-p bisect for their thresholds, and only the kept codes get noise."""
 
 import numba
 import numpy as np

@@ -1,0 +1,63 @@
+"""Checks where an output will go, before any slow work."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from itertools import combinations, product
+from pathlib import Path
+
+from fast_tts import _system
+from fast_tts.errors import InputError, OutputError
+
+_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]')
+_WINDOWS_DEVICE = re.compile(r"(?i)(con|conin\$|conout\$|prn|aux|nul|com[1-9¹²³]|lpt[1-9¹²³]) *(?:\.|\Z)")
+
+
+def check_path(destination: str | os.PathLike[str], suffixes: Collection[str]) -> Path:
+    path = Path(os.path.expanduser(destination))
+    if path.suffix.lower() not in suffixes:
+        raise OutputError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
+    try:
+        problem = why_name_is_invalid(path.name) or _why_unwritable(path)
+    except OSError as error:
+        problem = error.strerror
+    if problem:
+        raise OutputError(f"cannot write {path}: {problem}")
+    return path
+
+
+def why_name_is_invalid(name: str) -> str | None:
+    if _system.IS_WINDOWS and (character := _NOT_ON_WINDOWS.search(name)):
+        return f"Windows does not allow {character[0]!r} in a file's name"
+    if _system.IS_WINDOWS and (device := _WINDOWS_DEVICE.match(name)):
+        return f"Windows reserves the name {device[1]!r} for a device"
+    return None
+
+
+def check_distinct(outputs: Mapping[str, object], inputs: Mapping[str, object]) -> None:
+    """Refuse to write over an input or another output, also through a link. The keys describe the files."""
+    pairs = (*product(outputs.items(), inputs.items()), *combinations(outputs.items(), 2))
+    for (name, output), (other_name, other) in pairs:
+        if _identity(output) and _identity(output) == _identity(other):
+            shown = f" ({output})" if isinstance(output, str | os.PathLike) else ""
+            raise InputError(f"{name}{shown} would overwrite {other_name}; choose another name")
+
+
+def _identity(file: object) -> tuple[int, int] | str | None:
+    """What identifies a path or an open file. None for anything else, such as a pipe or samples."""
+    with suppress(AttributeError, OSError, ValueError):
+        target = os.path.expanduser(file) if isinstance(file, str | os.PathLike) else file.fileno()  # type: ignore[attr-defined]
+        if isinstance(target, str) and not os.path.exists(target):  # noqa: PTH110
+            return os.path.realpath(target)
+        if os.path.isfile(target) and (status := os.stat(target)).st_ino:  # noqa: PTH113, PTH116
+            return status.st_dev, status.st_ino
+    return None
+
+
+def _why_unwritable(path: Path) -> str | None:
+    if not path.parent.is_dir():
+        return f"there is no folder {path.parent}"
+    if path.is_dir():
+        return "it is a folder"
+    return None if os.access(path if path.exists() else path.parent, os.W_OK) else "permission denied"

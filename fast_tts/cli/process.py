@@ -1,0 +1,63 @@
+"""The command's process: its standard streams and its signals."""
+
+import io
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from fast_tts._system.writing import write_errors
+
+_STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal that ends the command in the same way as Ctrl-C. Its argument is the signal's number."""
+
+
+def show(text: str) -> None:
+    """Print a line on stdout."""
+    with write_errors():
+        print(text, flush=True)
+
+
+@contextmanager
+def standard_streams() -> Iterator[None]:
+    """Files and pipes get UTF-8, whatever the locale. All is flushed here, so that errors are reported."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    try:
+        yield
+    finally:
+        with write_errors():
+            try:
+                if sys.stdout:
+                    sys.stdout.flush()
+            except OSError:
+                with suppress(OSError):  # Or Python would try again at exit, and print the error.
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                raise
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[None]:
+    """A signal that the parent set to be ignored, as `nohup` does, stays ignored."""
+
+    def stop(number: int, _frame: object) -> None:
+        for each in numbers:  # A closing terminal sends two. The second must not interrupt the clean-up.
+            signal.signal(each, lambda *_: None)
+        raise Stopped(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in _STOP_SIGNALS if is_main and hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
