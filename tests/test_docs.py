@@ -13,6 +13,7 @@ import torch
 
 from fast_tts import checkpoint as checkpoints
 from fast_tts.cli import main
+from fast_tts.demo import REFERENCE_CLIP
 from tests.support.demo import RECORDINGS
 from tests.support.server import decoded, is_same, serving
 from tests.support.speech import clip
@@ -64,9 +65,32 @@ def test_documents(monkeypatch, capsys):
     assert all("The train left." in Path(name).read_text() for name in ("book.srt", "book.vtt"))
 
 
-def test_voices(monkeypatch, saved_voices):
+def test_migration(monkeypatch, no_speakers):
+    from qwen_tts import Qwen3TTSModel
+
+    load = Qwen3TTSModel.from_pretrained
+    monkeypatch.setattr(
+        Qwen3TTSModel,
+        "from_pretrained",
+        lambda name, **how: load(str(checkpoints._local_folder(name)), **how),
+    )
+    names = run_examples("migration.md", monkeypatch)
+    assert min(len(names["chunks"]), len(names["waveforms"][0]), soundfile.info("out.wav").frames) > 0
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in (DOCS.with_name("README.md"), *DOCS.glob("*.md")):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            assert (file := page.parent / target if target else page).is_file(), (page, target)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", file.read_text("utf-8"))
+                assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], page
+
+
+def test_voices(monkeypatch, saved_voices, hear):
+    soundfile.write("interview.mp3", np.pad(soundfile.read(REFERENCE_CLIP)[0], (76 * 24_000, 0)), 24_000)
     run_examples("voices.md", monkeypatch)
-    assert [file.stem for file in saved_voices.iterdir()] == ["narrator"]
+    assert sorted(file.stem for file in saved_voices.iterdir()) == ["host", "narrator"]
     assert all(soundfile.info(name).frames for name in ("hello.wav", "story.wav"))
 
 
