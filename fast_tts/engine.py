@@ -52,6 +52,7 @@ class FastTTS:
     - `instruct`: a style (1.7B CustomVoice), or a description of the voice (VoiceDesign).
     - `ref_audio`, `ref_text`: a clip to clone, and its words (Base).
     - `speed`: from 0.25 to 4. `max_chars`: the longest segment. `skip_guards`: guards to turn off.
+    - `lexicon`: pronunciations, as a file or a dict. `raw_text`: speak markup as it is written.
     - `stall_sec`, `word_by_word`: when to start speaking a text that arrives in pieces.
 
     Args:
@@ -345,6 +346,7 @@ def _inputs(text: Text, options: Mapping[str, Any]) -> dict[str, object]:
     return {
         "the text": None if isinstance(text, str) else text,
         "the reference clip": options.get("ref_audio"),
+        "the lexicon": options.get("lexicon"),
     }
 
 

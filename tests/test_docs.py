@@ -81,7 +81,8 @@ def test_migration(monkeypatch, no_speakers):
 def test_every_link_leads_to_a_file_and_a_heading():
     for page in (DOCS.with_name("README.md"), *DOCS.glob("*.md")):
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            assert (file := page.parent / target if target else page).is_file(), (page, target)
+            file = page.parent / target if target else page
+            assert file.is_file(), (page, target)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", file.read_text("utf-8"))
                 assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], page

@@ -100,6 +100,7 @@ def parse_serve_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add("--max-streams", type=int, metavar="N", help="in one batch (default: what fits the memory)")
     add("--speaker", metavar="NAME", help="a preset or saved voice that answers to OpenAI's names")
     add("--language", metavar="NAME", help="of a request that names none (default: automatic)")
+    _add_text_options(parser)
     _add_model(parser)
 
     add = parser.add_argument_group("access").add_argument
@@ -187,7 +188,7 @@ def engine_options(arguments: argparse.Namespace, streams: int | None = 1) -> di
 
 def speech_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The flags that are keyword options of `FastTTS`'s methods."""
-    names = ["max_chars", "speed", "stall_sec", "word_by_word", "skip_guards"]
+    names = ["max_chars", "speed", "stall_sec", "word_by_word", "skip_guards", "lexicon", "raw_text"]
     names += [option.name for option in fields(GenerationOptions)]
     return voice_options(arguments) | {name: getattr(arguments, name) for name in names}
 
@@ -206,13 +207,15 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("words", nargs="*", metavar="TEXT", help="the text to speak")
     add("--text", nargs="+", action="extend", metavar="WORD", help="the same, as an option")
-    add("--file", "-f", metavar="FILE", help="read a document: plain text, Markdown, HTML or EPUB")
+    add("--file", "-f", metavar="FILE", help="read a document: text, Markdown, HTML, EPUB, PDF or DOCX")
+    add("--read-all", action="store_true", help="also read its contents, notes, licence and the like")
     add("--encoding", metavar="NAME", help="of the file or stdin (default: utf-8)")
     add("--dry-run", action="store_true", help="print the segments, without loading a model")
     add("--list-speakers", action="store_true", help="list the model's preset speakers")
     add("--list-devices", action="store_true", help="list the audio outputs")
     add("--version", action="version", version=f"%(prog)s {__version__}")
 
+    _add_text_options(parser)
     _add_model(parser)
     _add_voice(parser)
 
@@ -245,6 +248,11 @@ def _parser() -> argparse.ArgumentParser:
         else:
             add(flag, type=kind, metavar="N" if kind is int else "X", help=help_text)
     return parser
+
+
+def _add_text_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--lexicon", metavar="FILE", help="pronunciations, as lines of: written = spoken")
+    parser.add_argument("--raw-text", action="store_true", help="speak Markdown, HTML and URLs as written")
 
 
 def _add_model(parser: argparse.ArgumentParser, with_backend: bool = True) -> None:

@@ -27,6 +27,7 @@ from fast_tts.output.files import OutputFiles
 from fast_tts.output.resume import ResumeFile, resume_path
 from fast_tts.pipeline.request import SynthesisRequest, Text, make_synthesis_request
 from fast_tts.results import Result
+from fast_tts.text.lexicon import open_lexicon
 from fast_tts.text.segments import Segment, Segmenter
 
 logger = logging.getLogger(__name__)
@@ -91,6 +92,7 @@ def _inputs(arguments: argparse.Namespace) -> dict[str, object]:
         "the text on stdin": sys.stdin,
         "the reference clip": arguments.ref_audio,
         "the voice": arguments.voice,
+        "the lexicon": arguments.lexicon,
     }
 
 
@@ -114,11 +116,11 @@ def _choose_playback(
 def _print_segments(text: Text, arguments: argparse.Namespace) -> None:
     max_chars = DEFAULT_MAX_CHARS if arguments.max_chars is None else arguments.max_chars
     rules = read_info(DEMO).text_rules if choose_model(arguments) == DEMO else None
-    for item in Segmenter(max_chars, arguments.language, rules).of(
-        text if isinstance(text, str) else "".join(filter(None, text))
-    ):
+    lexicon = open_lexicon(arguments.lexicon)
+    segmenter = Segmenter(max_chars, arguments.language, rules, arguments.raw_text, lexicon)
+    for item in segmenter.of(text if isinstance(text, str) else "".join(filter(None, text))):
         if isinstance(item, Segment):
-            show(item.text)
+            show(lexicon.apply(item.text))
 
 
 def _resumable_output(

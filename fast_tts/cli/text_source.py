@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import logging
 import os
 import stat
 import sys
@@ -16,8 +17,10 @@ from typing import Any
 from fast_tts.errors import InputError
 from fast_tts.pipeline.request import Text
 from fast_tts.text.checks import check_speakable
+from fast_tts.text.decoding import LARGEST_TEXT, decode, decoder_for, too_large
 from fast_tts.text.documents import read_document
-from fast_tts.text.documents.decoding import LARGEST_TEXT, decode, decoder_for, too_large
+
+logger = logging.getLogger(__name__)
 
 _READ_AT_ONCE, _QUEUED_READS = 1 << 16, 16
 _POLL_SEC = 0.005
@@ -27,8 +30,12 @@ _WHOLE_WITHIN_SEC = 0.25  # Input that has ended by then is checked before the m
 def read_text(arguments: argparse.Namespace) -> Text:
     words = arguments.text or arguments.words
     if arguments.file not in (None, "-"):
-        return read_document(arguments.file, arguments.encoding)
+        return read_document(
+            arguments.file, arguments.encoding, read_all=arguments.read_all, raw_text=arguments.raw_text
+        )
     if words and words != ["-"]:
+        if not arguments.text and os.path.isfile(name := " ".join(words)):  # noqa: PTH113  It never raises.
+            logger.warning("speaking the name %r; to read that file, put --file before it", name)
         return check_speakable(" ".join(words))
     if sys.stdin is None or (not (words or arguments.file) and sys.stdin.isatty()):
         raise InputError('no text to speak; try: fast-tts --text "Hello world"')

@@ -1,12 +1,11 @@
 """The words that the demo voice can say."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 from fast_tts.errors import InputError
-from fast_tts.text.normalize import TextNormalizer
 from fast_tts.text.rules import TextRules
 from fast_tts.text.words import WORD, words_of
 
@@ -24,8 +23,8 @@ class Vocabulary(TextRules):
     def description(self) -> Mapping[str, Any]:
         return {"words": self._words}
 
-    def check(self, text: str) -> None:
-        self._known_words(TextNormalizer.spoken_text(text))
+    def check(self, spoken_text: Callable[[], str]) -> None:
+        self._known_words(spoken_text())
 
     def longest_segment(self, text: str) -> int:
         extra = next(islice(WORD.finditer(text), self._most_words, None), None)

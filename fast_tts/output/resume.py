@@ -22,11 +22,16 @@ from fast_tts.audio.clips import load_clip
 from fast_tts.audio.files import FORMATS, FULL_SCALE, to_pcm
 from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.errors import InputError, OutputError, first_line
+from fast_tts.output.resume_alignment import spoken_prefix
 from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.results import Chunk, pause_chunk
+from fast_tts.text.documents.markdown import read_markdown
+from fast_tts.text.documents.model import Document
+from fast_tts.text.documents.rendering import DocumentText
 from fast_tts.voices.voice import Voice
 
 _VERSION = 1
+_READER = "2"  # It changes when the same text gives other words. The first release stored none.
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE settings (name TEXT PRIMARY KEY, json TEXT NOT NULL);
@@ -106,14 +111,19 @@ class ResumeFile:
         if version == 0:
             database.executescript(_SCHEMA)
         start_again = f"delete {self._path} to start again"
-        for name, value in database.execute("SELECT name, json FROM settings"):
+        stored = dict(database.execute("SELECT name, json FROM settings"))
+        has_same_reader = not stored or stored.pop("reader", None) == _READER
+        for name, value in stored.items():
             is_same = json.loads(value) == json.loads(self._settings.get(name, value))
             if not (is_same or (name == "voice" and _is_same_recording(json.loads(value), request.voice))):
                 raise InputError(
                     f"the run to resume had another {name} ({value:.80}); use that, or {start_again}"
                 )
         texts = [text for (text,) in database.execute("SELECT text FROM segments ORDER BY number")]
-        if not request.segmenter.skip(texts):
+        if has_same_reader:
+            self._settings["reader"] = _READER
+        spoken = texts if has_same_reader else spoken_prefix(texts, _document_of(request))
+        if spoken is None or not request.segmenter.skip(spoken):
             raise InputError(
                 f"the text has changed in the part that was spoken; change it back, or {start_again}"
             )
@@ -143,6 +153,11 @@ def _settings(info: CheckpointInfo, request: SynthesisRequest) -> dict[str, str]
         "speed": request.speed,
     }
     return {name: json.dumps(value, ensure_ascii=False) for name, value in settings.items()}
+
+
+def _document_of(request: SynthesisRequest) -> Document:
+    text = request.text or ""
+    return text.document if isinstance(text, DocumentText) else read_markdown(text, request.raw_text)
 
 
 def _clip_name(samples: Samples) -> str:

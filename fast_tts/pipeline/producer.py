@@ -147,7 +147,7 @@ class Producer:
         )
         # A seed for each segment, or a repeated sentence would sound exactly the same.
         seed = None if request.generation.seed is None else request.generation.seed + self._index
-        text = segment.text if is_open else segment.utterance
+        text = request.lexicon.apply(segment.text if is_open else segment.utterance)
         handle = session.open(text, self._prompt_options, request.generation, seed=seed, is_open=is_open)
         if self._opening_pause and not self._index:
             self._put_pause(self._opening_pause)

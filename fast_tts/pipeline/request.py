@@ -23,7 +23,9 @@ from fast_tts.options import (
     check_number,
 )
 from fast_tts.text.checks import check_speakable, check_string
-from fast_tts.text.normalize import PAUSE, check_pauses
+from fast_tts.text.documents.rendering import DocumentText
+from fast_tts.text.lexicon import Lexicon, LexiconOption, open_lexicon
+from fast_tts.text.normalize import PAUSE, check_pauses, spoken_text
 from fast_tts.text.segments import Segmenter
 from fast_tts.voices.choice import VoiceOption, choose_voice
 from fast_tts.voices.voice import Voice
@@ -49,6 +51,8 @@ class VoiceAndTextOptions(SamplingOptions, total=False):
     stall_sec: float | None
     word_by_word: bool
     skip_guards: Collection[str] | None
+    raw_text: bool
+    lexicon: LexiconOption | None
 
 
 class SpeechOptions(VoiceAndTextOptions, StreamOptions, total=False):
@@ -72,6 +76,9 @@ class SynthesisRequest:
     stall_sec: float
     word_by_word: bool
     guards: frozenset[str]
+    lexicon: Lexicon
+    raw_text: bool
+    text: str | None  # If it came as one string.
 
 
 def make_synthesis_request(
@@ -85,10 +92,12 @@ def make_synthesis_request(
     given = {name: value for name, value in options.items() if value is not None}
     _check_text(text)
     language = info.language(given.get("language"))
-    segmenter = Segmenter(given.get("max_chars", DEFAULT_MAX_CHARS), language, info.text_rules)
+    raw, lexicon = bool(given.get("raw_text")), open_lexicon(given.get("lexicon"))
+    raw = text.is_raw if isinstance(text, DocumentText) else raw
+    segmenter = Segmenter(given.get("max_chars", DEFAULT_MAX_CHARS), language, info.text_rules, raw, lexicon)
     if isinstance(text, str):
         segmenter.of(text)
-        info.text_rules.check(text)
+        info.text_rules.check(lambda: lexicon.apply(spoken_text(text, raw)))
 
     speed, stall_sec = given.get("speed", 1), given.get("stall_sec", DEFAULT_STALL_SEC)
     check_number("speed", speed, float, SLOWEST, FASTEST)
@@ -113,6 +122,9 @@ def make_synthesis_request(
         stall_sec=stall_sec,
         word_by_word=word_by_word,
         guards=_guards_without(given.get("skip_guards", ())),
+        lexicon=lexicon,
+        raw_text=raw,
+        text=text if isinstance(text, str) else None,
     )
 
 

@@ -63,7 +63,9 @@ class SegmentGenerator:
         """For a segment that was started before all of its text had come."""
         if segment != self.segment or not is_open:
             self.segment = segment
-            self.handle.extend(segment.text if is_open else segment.utterance, is_open)
+            self.handle.extend(
+                self._request.lexicon.apply(segment.text if is_open else segment.utterance), is_open
+            )
 
     def cancel(self) -> None:
         self._on_done = None

@@ -12,7 +12,7 @@ class InputLimits:
     def __init__(self, param: str, most_characters: int) -> None:
         self._param, self._most_characters = param, most_characters
         self._characters, self._pause_sec = 0, 0.0
-        self._normalizer = TextNormalizer()
+        self._normalizer = TextNormalizer(raw=True)  # It finds every tag, wherever it starts reading.
         self._may_have_pauses = False
 
     def add(self, piece: str) -> None:

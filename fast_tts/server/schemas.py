@@ -38,6 +38,7 @@ class SpeechParams(_Message):
     ref_audio: str = ""
     ref_text: str = ""
     x_vector_only_mode: bool = False
+    raw_text: bool | None = None
 
 
 class SpeechRequest(SpeechParams):

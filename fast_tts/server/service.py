@@ -27,6 +27,7 @@ from fast_tts.server.speech import Speech
 from fast_tts.server.uploads import read_clip
 from fast_tts.server.voices import Voices
 from fast_tts.text.checks import check_speakable, check_string
+from fast_tts.text.lexicon import open_lexicon
 from fast_tts.voices.voice import make_clone
 
 MOST_GPU_STREAMS = 64  # By default.
@@ -42,6 +43,7 @@ class Service:
         self.info = read_info(settings.model)
         self.info.language(settings.language)
         self.voices = Voices(self.info, settings.speaker)
+        self._lexicon = open_lexicon(settings.lexicon)
         folder = Path(settings.model).expanduser()
         self.model_id = folder.resolve().name if folder.is_dir() else settings.model
         self.task_type = next(name for name, kind in _KINDS.items() if kind == self.info.kind)
@@ -128,6 +130,8 @@ class Service:
             "speaker" if isinstance(voice, str) else "voice": voice,  # Only `voice` could name a file.
             "language": language,
             "instruct": params.instructions,
+            "lexicon": self._lexicon,
+            "raw_text": self.settings.raw_text if params.raw_text is None else params.raw_text,
             **params.model_dump(include={"speed", "seed", "max_new_tokens"}),
         }
 

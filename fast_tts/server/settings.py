@@ -18,6 +18,8 @@ class Settings(EngineOptions):
     dtype: str = "auto"
     speaker: str | None = None
     language: str | None = None
+    lexicon: str | None = None
+    raw_text: bool = False
 
     api_key: str | None = field(default_factory=lambda: os.environ.get(API_KEY_VARIABLE), repr=False)
     allow_host: tuple[str, ...] = ()

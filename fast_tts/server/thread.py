@@ -1,6 +1,7 @@
 """uvicorn on a thread of its own, so that `/health` answers while the model loads."""
 
 import asyncio
+import errno
 import logging
 import socket
 import threading
@@ -27,6 +28,8 @@ def bind(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        if getattr(error, "errno", None) == errno.EADDRINUSE:  # Windows may give only a number.
+            reason = "Address already in use"
         raise InputError(
             f"cannot listen on {host} port {port} ({reason}); change --host or --port"
         ) from error

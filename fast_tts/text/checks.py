@@ -3,10 +3,14 @@
 import regex
 
 from fast_tts.errors import InputError
+from fast_tts.text.writing_systems import UNSPACED
 
 # Hangul's fillers count as letters in Unicode, but are blank.
 _SPEAKABLE = regex.compile(r"[[\p{L}\p{N}]--\p{Default_Ignorable_Code_Point}]", regex.V1)
 _UNSPEAKABLE = regex.compile(f"[^{_SPEAKABLE.pattern}]+", regex.V1)
+_WORD = regex.compile(
+    rf"(?={_SPEAKABLE.pattern})[{UNSPACED}]|(?:[{_SPEAKABLE.pattern}--[{UNSPACED}]]\p{{M}}*)+", regex.V1
+)
 # What is left of bytes that were decoded with the wrong encoding.
 _UNDECODED = regex.compile(r"[\x00\p{Surrogate}]")
 
@@ -18,6 +22,11 @@ def is_speakable(text: str) -> bool:
 def letters_of(text: str) -> str:
     """Its letters and digits: they stay the same when it is split or normalised."""
     return _UNSPEAKABLE.sub("", text)
+
+
+def words_of(text: str) -> list[str]:
+    """Its runs of letters and digits. In Chinese and Japanese, each character counts as a word."""
+    return _WORD.findall(text)
 
 
 def check_string(name: str, text: object) -> str:

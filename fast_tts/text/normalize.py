@@ -1,54 +1,76 @@
-"""Text as people and language models write it, to the characters that are spoken. It may come in pieces."""
+"""Text as people and language models write it, to the characters that are spoken. It may come in pieces.
 
-from collections.abc import Iterator
-from typing import NamedTuple
+The text is cut into units: the start of a line, a run of plain words, or one word with markup. A unit is read
+only when no later text can change where it ends. So the words are the same however the text arrives.
+"""
+
+from typing import Literal, NamedTuple
 
 import regex
 
 from fast_tts.errors import InputError
+from fast_tts.text import markdown
+from fast_tts.text.spoken import CITATION, CSI, INVISIBLE, NO_SPACE, WRAP_WITHOUT_SPACE, SpokenText
 from fast_tts.text.writing_systems import UNSPACED
 
 LONGEST_PAUSE_SEC = 60
+CODE, REASONING = "code", "reasoning"
 _PLAIN_PAUSE_SEC = 1.0
-_MOST_HELD = 4000
+_LONGEST_UNIT = 4000
 
 PAUSE = regex.compile(r"(?i:\[pause(?::?\s{0,9}(\d{0,9}[.,]?\d{1,9})\s{0,9}(ms|s|sec|seconds?)?)?\])")
-_NO_PAUSE = rf"!?(?!{PAUSE.pattern})"
-_LINK = regex.compile(
-    _NO_PAUSE + r"\[(?P<label>[^\[\]\n]{0,200})\]\((?=[^\s()]*[./:#])(?:[^\s()]|\([^\s()]*\)){1,2000}\)"
-)
-# A link, a pause or a code fence that is still being written.
-_OPEN_BRACKET = regex.compile(
-    _NO_PAUSE + r"\[[^\[\]\n]{0,200}(?:\](?:\((?:[^\s()]|\([^\s()]*\)?){0,2000})?)?\Z|```\p{L}{0,20}\Z"
-)
-# Nothing that comes later can change the text up to the last of these.
-_STABLE_END = regex.compile(rf"{_LINK.pattern}|{PAUSE.pattern}|\p{{L}}+(?: \p{{L}}+)*|\n[^\S\n]*\n")
-_CSI = r"\x1b\[[0-9;:?]{0,40}"  # How a terminal's codes for colours and the cursor begin.
-_OPEN_ESCAPE = regex.compile(rf"(?:{_CSI}|\x1b)\Z")
-_INVISIBLE = regex.compile(rf"{_CSI}[@-~]|[\ufeff\u200b\u2060\u00ad\x01-\x08\x0e-\x1b\x7f]")
-_LINE_END = regex.compile(r"\r\n?|[\x85\u2028]")
-_OWN_LINE = regex.compile(r"(?<=\n)[^\S\n]*(?:#{1,6}[^\S\n]|\|)[^\n]*+")  # A heading, or a table's row.
-_NEW_ITEM = regex.compile(
-    r"(?<=\n)[^\S\n]*(?:(?:#{1,6}|[-*+•>])[^\S\n]+|\||```\p{L}*|(?=\d{1,2}[.)][^\S\n]))"
-)
-_SPACED = rf"(?<=[\p{{L}}\p{{N}})])(?<![{UNSPACED}])"
-_EMOJI = r"(?:\p{Emoji_Presentation}|\p{ExtPict}\ufe0f)(?:[\u200d\ufe0f]|\p{ExtPict})*+"
-_EMOJI_BETWEEN_WORDS = regex.compile(rf"{_SPACED}{_EMOJI}(?=[\p{{L}}\p{{N}}])")
-_MARKUP = regex.compile(
-    rf"(?:{_SPACED}\*\*\d|(?<=\))\*[\p{{L}}(])(*SKIP)(*FAIL)|{_EMOJI}"  # A power or a product stays.
-    r"|\*{2,}|(?<![\p{L}\p{N}\s])\*(?!\d)|(?<!\S)\*(?=[\p{L}\p{P}])|(?<=\p{L})\*(?![\p{L}\p{N}(])"
-    r"|`|~~|__|(?<!\S)_(?=\p{L})|(?<=\S)_(?![\p{L}\p{N}])"
-)
-_CELL_END = regex.compile(r"[^\S\n]+\|(?=\s)")
+_INCOMPLETE = regex.compile(rf"(?r)(?:{CSI}|\x1b)\Z")
+_LINE_END = regex.compile(r"\r\n?|[\x85\u2028]|(\u2029)")
 _SPACE = regex.compile(r"\s{2,}|[^\S ]")  # All but a single plain space.
-_BLANK_LINE = regex.compile(r"\n[^\S\n]*\n|\u2029")
-_WRAPS_WITHOUT_SPACE = regex.compile(
-    rf"(?<=[{UNSPACED}，。、！？])\n(?=[{UNSPACED}])|(?<=\p{{L}}-)\n(?=\p{{L}})"
+
+_WIDE = rf"{UNSPACED}，。、！？；：「」『』（）"  # A unit may end before any of these, as before a space.
+_PLAIN = rf"[[\p{{L}}\p{{N}}\p{{M}}.,:;!?'\"‘’“”«»()%¿¡…–—-]--[{_WIDE}\ufe0f\u20e3]]"
+_PLAIN_RUN = regex.compile(rf"(?:{_PLAIN}{{0,{_LONGEST_UNIT}}}+(?:[^\S\n]|[{_WIDE}]))++", regex.V1)
+_PLAIN_WORD = regex.compile(f"{_PLAIN}+", regex.V1)
+_UNIT_END = regex.compile(rf"[\s|{_WIDE}]")
+_OPENER_OR_END = regex.compile(rf"[\s|{_WIDE}\\$`\[<【]")
+_ENDS_SENTENCE = regex.compile(r"(?r)[.!?…,;:][\p{P}*_]*\Z")
+
+_HEAD = regex.compile(r"[^\p{L}\p{N}\n]{0,400}+[^\p{L}\n]{0,12}+")
+SCENE_BREAK = regex.compile(r"(?:[-*_=~#•·⁂+]\s*){3,}|⁂")
+_TABLE_RULE = regex.compile(r"(?=.*\|)(?=.*-)[\s|:+-]+")
+_CHECKBOX = regex.compile(r"\[[ xX]\] |\[\^[\w-]{1,40}\]:|\[!(?=[A-Z]{3})[A-Z]{3,9}\]")
+_FENCE = regex.compile(r"(?P<fence>`{3,20})[^`\n]{0,100}\n|(?P<fence>~{3,4})[\w +-]{0,30}\n")
+_DEFINITION = regex.compile(
+    r"\[(?!\^)[^\[\]\n]{1,200}\]: +(?=<?[\w.-]*[:/#]|\w+\.\w)\S{1,2000}(?: +[\"'(][^\n]{0,200})? *\n"
 )
-_CHARACTER_CLASSES = [
-    (regex.compile(pattern), c)
-    for pattern, c in ((f"[{UNSPACED}]", "中"), (r"\p{L}", "a"), ("\n", "\n"), (r"\)", ")"))
-]
+_FRONT_MATTER = regex.compile(
+    r"---[^\S\n]*\n(?=[\w-]+:)(?:(?:[\w-]+:|[ \t#]|- )[^\n]{0,2000}\n|\n){1,300}?(?:---|\.\.\.)[^\S\n]*\n"
+    r"|\+\+\+[^\S\n]*\n(?=[\w.]+ *=|\[)(?:[^\n]{0,2000}\n){1,300}?\+\+\+[^\S\n]*\n"
+)
+
+_THINK = "(?P<name>think|thinking|thought|reasoning)"
+# Text that only mentions one of these tags must not hide what follows it.
+_STARTS_REASONING = regex.compile(rf"(?<!\p{{L}} ?)<{_THINK}>(?=[^ ]| \P{{Ll}})")
+_UNSPOKEN = regex.compile(
+    rf"(?s)<(?P<name>script|style|svg|template|noscript|nav|head)(?: [^<>]{{0,500}})?>(?! \p{{Ll}})"
+    r"(?:(?!<(?P=name)\b).){0,20000}?</(?P=name)>"
+    rf"|<(?:{_THINK}|(?P<name>title|rt|rp))>(?:(?!<(?P=name)>)[^\n]){{0,1000}}?</(?P=name)>"
+    r"|<(?P<name>\w{1,9}) (?:[^<>\n]{0,200} )?(?:hidden|style=.display: ?none)[^<>\n]{0,200}>"
+    r"(?:(?!<(?P=name)\b).){0,4000}?</(?P=name)>"
+    r"|<!--(?:(?!<!--).){0,20000}?-->|<(?:!(?i:doctype)|\?xml)[^<>]{0,200}>"
+)
+_EMBEDDED_IMAGE = regex.compile(r"(?<=!)\[[^\[\]\n]{0,200}\]\(data:|<img [^<>]{0,200}?src=[\"']data:")
+_FENCE_IN_LINE = regex.compile(r"(?P<fence>`{3,20})[\w+-]{0,20}\n")
+# By first character: constructs that are a unit of their own, and those that continue a word.
+_ALONE = {
+    "[": (PAUSE, _EMBEDDED_IMAGE),
+    "<": (_STARTS_REASONING, _EMBEDDED_IMAGE, _UNSPOKEN),
+    "`": (_FENCE_IN_LINE,),
+}
+_SPANS = {
+    "[": (markdown.LINK, markdown.REFERENCE, CITATION),
+    "【": (CITATION,),
+    "<": (markdown.SUPERSCRIPT, markdown.TAG),
+    "`": (markdown.CODE, regex.compile("`++")),
+    "$": (markdown.FORMULA,),
+    "\\": (markdown.FORMULA, regex.compile(r"\\[[:punct:]]")),
+}
 
 
 class Pause(NamedTuple):
@@ -57,9 +79,47 @@ class Pause(NamedTuple):
     seconds: float
 
 
+class Boundary(NamedTuple):
+    """Starts a block. An "underline" makes the text before it a heading, and a "break" separates scenes."""
+
+    kind: Literal["paragraph", "heading", "underline", "break"] = "paragraph"
+    level: int = 0
+
+
+class Skipped(NamedTuple):
+    """A piece of something that is not spoken."""
+
+    reason: str
+    text: str
+
+
+Part = str | Pause | Boundary | Skipped
+
+
+class _Incomplete(Exception):
+    """More text is needed to decide."""
+
+
 def check_pauses(text: str) -> None:
     for tag in PAUSE.finditer(text):
         _pause_of(tag)
+
+
+def joined(text: str) -> str:
+    """Collapse the spaces where the normaliser's strings were joined."""
+    return (
+        " ".join(regex.sub(rf"\s*{NO_SPACE}", "", text).split())
+        if NO_SPACE in text
+        else " ".join(text.split())
+    )
+
+
+def spoken_text(text: str, raw: bool = False) -> str:
+    """A whole text on one line, without its pauses."""
+    parts = TextNormalizer(raw).whole(text)
+    return joined(
+        "".join(part if isinstance(part, str) else " " * (type(part) is not Skipped) for part in parts)
+    )
 
 
 def _pause_of(tag: regex.Match[str]) -> Pause:
@@ -72,73 +132,235 @@ def _pause_of(tag: regex.Match[str]) -> Pause:
 
 
 class TextNormalizer:
-    """Drops Markdown's marks and emoji, and joins wrapped lines. A newline in its output ends a paragraph."""
+    """Reads Markdown, with the HTML and TeX in it. If `raw`, it only joins wrapped lines and finds pauses."""
 
-    def __init__(self) -> None:
-        self._held = self._open_escape = ""
-        self._before = "\n"  # The last character that was normalised, as it was written.
-        self._in_own_line = False
+    def __init__(self, raw: bool = False) -> None:
+        self._raw, self._spoken = raw, SpokenText()
+        self._inline = markdown.InlineReader(self._spoken)
+        self._parts: list[Part] = []
+        # `_text[_at:]` has not been read. The characters before it are there for patterns that look back.
+        self._text, self._at, self._incomplete = "\n", 1, ""
+        self._is_final = self._has_started = False
+        self._at_line_start = True
+        self._line: Literal["none", "text", "quote", "heading", "row"] = "none"
+        self._in_table = False
+        self._skip: tuple[regex.Pattern[str], str] | None = None  # Its end, and its reason.
 
-    def add(self, piece: str) -> Iterator[str | Pause]:
-        piece, self._open_escape = _split_open_escape(self._open_escape + piece)
-        text = self._held + _INVISIBLE.sub("", piece)
-        unfinished = _OPEN_BRACKET.search(text)
-        ends = (
-            match.end()
-            for match in _STABLE_END.finditer(text, endpos=unfinished.start() if unfinished else None)
+    @property
+    def unclosed(self) -> str | None:
+        """What kind of block is being skipped, if its end has not come."""
+        if self._skip and not self._skip[0].search(self._text + "\n", self._at):
+            return self._skip[1]
+        return None
+
+    def add(self, piece: str) -> list[Part]:
+        text = self._incomplete + piece
+        escape = _INCOMPLETE.search(text)
+        text, incomplete = (
+            INVISIBLE.sub("", text[: escape.start()] if escape else text),
+            escape[0] if escape else "",
         )
-        stable = max(ends, default=0)
-        if len(text) - stable > _MOST_HELD:
-            stable = len(text.removesuffix("\r"))
-        self._held = text[stable:]
-        return self._normalize(text[:stable])
+        self._incomplete = "\r" * text.endswith("\r") + incomplete
+        return self._read(text.removesuffix("\r"), is_final=False)
 
-    @classmethod
-    def spoken_text(cls, text: str) -> str:
-        """A whole text, normalised and without its pauses."""
-        return " ".join(part for part in cls()._normalize(_INVISIBLE.sub("", text)) if isinstance(part, str))
+    def flush(self) -> list[Part]:
+        text, self._incomplete = INVISIBLE.sub("", self._incomplete), ""
+        return self._read(text, is_final=True)
 
-    def flush(self) -> Iterator[str | Pause]:
-        text = self._held + _INVISIBLE.sub("", self._open_escape)
-        self._held = self._open_escape = ""
-        return self._normalize(text)
+    def flush_on_stall(self) -> list[Part]:
+        """Also read a last word that ends in punctuation, unless it is inside a link or the like."""
+        if self._skip or not _ENDS_SENTENCE.search(self._text, self._at):
+            return []
+        held = self._text[self._at :]
+        return [] if regex.search(r"[\[<$`\\]|://|https?:", held) else self.flush()
 
-    def flush_on_stall(self) -> Iterator[str | Pause]:
-        """All but a link or a pause that is still being written."""
-        unfinished = _OPEN_BRACKET.search(self._held)
-        end = unfinished.start() if unfinished else len(self._held.removesuffix("\r"))
-        text, self._held = self._held[:end], self._held[end:]
-        return self._normalize(text)
+    def whole(self, text: str) -> list[Part]:
+        return self._read(INVISIBLE.sub("", text), is_final=True)
 
-    def _normalize(self, text: str) -> Iterator[str | Pause]:
-        # A placeholder for the previous character lets the patterns look back, and is cut off again.
-        before = next((c for pattern, c in _CHARACTER_CLASSES if pattern.match(self._before)), ".")
-        self._before = text[-1:] or self._before
-        text = self._end_own_lines(before, _LINE_END.sub("\n", text))
-        parts: list[str | Pause] = []
-        start = 0
-        for tag in PAUSE.finditer(text):
-            parts += [_spoken(before, text[start : tag.start()]), _pause_of(tag)]
-            start, before = tag.end(), "."
-        return (part for part in (*parts, _spoken(before, text[start:])) if part != "")
+    def _read(self, text: str, is_final: bool) -> list[Part]:
+        kept = max(0, self._at - 2)
+        self._text = self._text[kept:] + _LINE_END.sub(lambda end: "\n\n" if end[1] else "\n", text)
+        self._at, self._is_final = self._at - kept, is_final
+        try:
+            while self._at < len(self._text):
+                if self._skip:
+                    self._read_skipped(*self._skip)
+                elif self._at_line_start:
+                    self._read_line_start()
+                else:
+                    self._read_unit()
+        except _Incomplete:
+            pass
+        self._emit(None)
+        parts, self._parts = self._parts, []
+        return parts
 
-    def _end_own_lines(self, before: str, text: str) -> str:
-        """Follow each heading and row with a blank line."""
-        start = "\n|" if self._in_own_line else before
-        last = list(_OWN_LINE.finditer(start + text))[-1:]
-        self._in_own_line = bool(last) and last[0].end() == len(start + text)
-        whole = start + text
-        return _OWN_LINE.sub(lambda line: line[0] + "\n" * (line.end() < len(whole)), whole)[len(start) :]
+    def _emit(self, part: Part | None) -> None:
+        if text := self._spoken.take():
+            self._parts.append(_SPACE.sub(" ", text))
+        if isinstance(part, Boundary | Pause):
+            self._spoken.start_paragraph()
+        if isinstance(part, Boundary):
+            self._inline.open_markers.clear()
+        if part is not None:
+            self._parts.append(part)
 
+    def _match(self, at: int, *patterns: regex.Pattern[str]) -> regex.Match[str] | None:
+        for pattern in patterns:
+            if match := pattern.match(self._text, at, partial=not self._is_final):
+                if match.partial:
+                    raise _Incomplete
+                return match
+        return None
 
-def _split_open_escape(text: str) -> tuple[str, str]:
-    escape = _OPEN_ESCAPE.search(text)
-    return (text[: escape.start()], escape[0]) if escape else (text, "")
+    def _need(self, position: int) -> None:
+        if position >= len(self._text) and not self._is_final:
+            raise _Incomplete
 
+    def _read_skipped(self, end: regex.Pattern[str], reason: str) -> None:
+        match = end.search(self._text, self._at, partial=True)
+        start = match.start() if match else len(self._text)
+        if reason:
+            self._emit(Skipped(reason, self._text[self._at : start]))
+        if not match or match.partial:
+            self._at = start
+            raise _Incomplete
+        self._at, self._skip = match.end(), None
+        self._spoken.drop()
 
-def _spoken(before: str, text: str) -> str:
-    text = _CELL_END.sub(",", _WRAPS_WITHOUT_SPACE.sub("", _NEW_ITEM.sub("\n", before + text)))
-    text = _LINK.sub(r"\g<label>", _MARKUP.sub("", _EMOJI_BETWEEN_WORDS.sub(" ", text)))
-    starts_a_line = before == "\n"
-    spaced = _SPACE.sub(lambda space: "\n" if _BLANK_LINE.search(space[0]) else " ", text)
-    return spaced if starts_a_line else spaced[1:]
+    def _read_line_start(self) -> None:
+        text, at = self._text, self._at
+        if not (self._raw or self._has_started) and (front_matter := self._match(at, _FRONT_MATTER)):
+            self._at = front_matter.end()
+            return
+        end = _HEAD.match(text, at).end()
+        self._need(end)
+        head, is_whole_line = text[at:end], text[end : end + 1] in ("\n", "")
+        marks = head.strip() if self._raw else head.strip().lstrip("> ")
+        if is_whole_line and (not marks or (not self._raw and self._read_rule(marks))):
+            if not marks:
+                self._end_block()
+                self._in_table = False
+            self._at = min(end + 1, len(text))
+            self._at_line_start = end < len(text) or bool(marks) or at == end
+            return
+        start = markdown.parse_line_start("" if self._raw else head.lstrip())
+        if len(start.number) > 2 and self._line == "text":  # A wrapped line that starts with a year.
+            start = markdown.parse_line_start("")
+        at += len(head) - len(head.lstrip()) + start.length
+        whole = None if self._raw else self._match(at, _FENCE, _DEFINITION, _CHECKBOX)
+        is_row = not self._raw and (self._in_table or text.startswith("|", at))
+
+        kind: Literal["text", "quote", "heading", "row"] = "quote" if start.is_quote else "text"
+        kind = "heading" if start.heading_level else "row" if is_row and not start.is_item else kind
+        if kind == "heading":
+            self._emit(Boundary("heading", start.heading_level))
+        elif start.is_item or (whole and whole.re is not _CHECKBOX) or kind not in ("text", self._line):
+            self._end_block()
+        elif self._spoken.tail and not WRAP_WITHOUT_SPACE.search(
+            f"{self._spoken.tail[-2:]}\n{text[at : at + 1]}"
+        ):
+            self._spoken.add_exactly(" ")
+        self._spoken.add_exactly(f"{start.number}. " if start.number else "")
+        self._at, self._line, self._has_started = whole.end() if whole else at, kind, True
+        self._at_line_start = whole is not None and whole.re is _DEFINITION
+        if whole and whole.re is _FENCE:
+            self._start_code(whole["fence"])
+
+    def _read_rule(self, marks: str) -> bool:
+        if _TABLE_RULE.fullmatch(marks):
+            self._end_block()
+            self._in_table = True
+        elif self._line == "text" and len(marks) > 1 and set(marks) in ({"="}, {"-"}):
+            self._end_block(Boundary("underline", 1 if "=" in marks else 2))
+        elif SCENE_BREAK.fullmatch(marks) and not _FENCE.fullmatch(marks + "\n"):
+            self._end_block(Boundary("break"))
+        else:
+            return False
+        return True
+
+    def _end_block(self, boundary: Boundary | None = None) -> None:
+        if boundary or self._line != "none":
+            self._emit(boundary or Boundary())
+        self._line = "none"
+
+    def _start_code(self, fence: str) -> None:
+        self._end_block()
+        self._skip = regex.compile(rf"{fence}{fence[0]}{{0,20}}[^\S\n]{{0,40}}\n"), CODE
+        self._at_line_start = True
+
+    def _read_unit(self) -> None:
+        text, at, spoken = self._text, self._at, self._spoken
+        if plain := _PLAIN_RUN.match(text, at):
+            spoken.add_exactly(plain[0])
+            self._at = plain.end()
+        elif text[at] == "\n":
+            if self._line in ("heading", "row"):
+                self._end_block()
+            self._at, self._at_line_start = at + 1, True
+        elif text[at] == "|":
+            self._read_bar()
+        elif alone := self._match(at, *self._alone(text[at])):
+            self._read_alone(alone)
+        else:
+            self._at = end = self._unit_end()
+            unit, after = text[at:end], text[end : end + 1] or "\n"
+            if not self._raw and unit[-1] + after == "![" and _EMBEDDED_IMAGE.match(text, end):
+                unit = unit[:-1]
+            if self._raw or not unit or _PLAIN_WORD.fullmatch(unit):
+                spoken.add_exactly(unit)
+            elif not (self._line == "heading" and after == "\n" and not unit.strip("#")):
+                is_cut = unit[-1] + after == "\\\n"
+                for tag in self._inline.read(unit[:-1] if is_cut else unit, text[at - 1], after):
+                    is_heading = tag[0] == "h" and tag[1:].isdecimal()
+                    self._emit(
+                        Boundary("heading", int(tag[1]))
+                        if is_heading
+                        else Boundary("break" if tag == "hr" else "paragraph")
+                    )
+
+    def _alone(self, character: str) -> tuple[regex.Pattern[str], ...]:
+        return (PAUSE,) if self._raw and character == "[" else () if self._raw else _ALONE.get(character, ())
+
+    def _unit_end(self) -> int:
+        text, start = self._text, self._at
+        at, limit = start, start + _LONGEST_UNIT
+        while at < limit and (stop := _OPENER_OR_END.search(text, at, limit)):
+            at, character = stop.start(), stop[0]
+            if _UNIT_END.match(character) or (at > start and self._match(at, *self._alone(character))):
+                return at
+            span = None if self._raw else self._match(at, *_SPANS[character])
+            at = span.end() if span else at + 1
+        self._need(at := max(at, limit))
+        return min(at, len(text))
+
+    def _read_bar(self) -> None:
+        """In a table it ends a cell. Elsewhere, only between spaces or after a line's first word."""
+        self._need(self._at + 1)
+        before, after, tail = (
+            self._text[self._at - 1],
+            self._text[self._at + 1 : self._at + 2],
+            self._spoken.tail,
+        )
+        if not self._raw and tail.isalnum() and after.isalnum() and self._line == "text":
+            self._line = "row"
+        if not self._raw and (self._line == "row" or (before.isspace() and after.isspace())):
+            self._spoken.drop("cell")
+        else:
+            self._spoken.add_exactly("|")
+        self._at += 1
+
+    def _read_alone(self, match: regex.Match[str]) -> None:
+        self._at = match.end()
+        if match.re is PAUSE:
+            self._emit(_pause_of(match))
+        elif match.re is _FENCE_IN_LINE:
+            self._start_code(match["fence"])
+        elif match.re is _STARTS_REASONING:
+            self._skip = regex.compile(f"</{match['name']}>"), REASONING
+        elif match.re is _EMBEDDED_IMAGE:
+            self._skip = regex.compile(">" if match[0][0] == "<" else r"\)"), ""
+        else:
+            if regex.match(_THINK, match["name"] or ""):
+                self._emit(Skipped(REASONING, match[0]))
+            self._spoken.drop("markup" if match["name"] in ("rt", "rp", None) else "content")

@@ -1,7 +1,7 @@
 """What text a checkpoint can speak."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -18,8 +18,8 @@ class TextRules:
         """Extra fields for the server's list of models."""
         return {}
 
-    def check(self, text: str) -> None:
-        """Raise `InputError` if a whole text, as the user wrote it, cannot be spoken."""
+    def check(self, spoken_text: Callable[[], str]) -> None:
+        """Raise `InputError` if a whole text cannot be spoken. The callable normalises it, which is slow."""
 
     def longest_segment(self, text: str) -> int:
         """How many characters from the start of `text` fit in one segment."""

@@ -1,5 +1,6 @@
 """Splits text into segments. The model speaks each one as a separate utterance."""
 
+import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -10,10 +11,14 @@ import regex
 from fast_tts.options import DEFAULT_MAX_CHARS, check_number
 from fast_tts.text.checks import check_string, is_speakable, letters_of
 from fast_tts.text.languages import language_name
-from fast_tts.text.normalize import Pause, TextNormalizer
+from fast_tts.text.lexicon import NO_LEXICON, Lexicon
+from fast_tts.text.normalize import Boundary, Part, Pause, Skipped, TextNormalizer
 from fast_tts.text.rules import TextRules
 from fast_tts.text.sentences import CONTEXT, LOOKAHEAD, sentence_ends
+from fast_tts.text.spoken import NO_SPACE
 from fast_tts.text.writing_systems import CLOSERS, UNSPACED, is_tiny, with_closing_mark
+
+logger = logging.getLogger(__name__)
 
 _NORMALIZED_AT_ONCE = 1000
 # Where to cut a sentence that is too long, best first. Each pattern finds its last match first.
@@ -25,7 +30,7 @@ _OPEN_WORD = regex.compile(
 )
 # No token of the model's spans these points, whatever comes after.
 _TOKEN_END = regex.compile(rf"(?r)\S(?= )|[{UNSPACED}](?=\p{{P}})")
-_SPACES = regex.compile(r"\s{2,}")
+_SPACES = regex.compile(rf"[\s{NO_SPACE}]{{2,}}|{NO_SPACE}")
 
 
 class Segment(NamedTuple):
@@ -64,11 +69,18 @@ def split_segments(text: str, max_chars: int = DEFAULT_MAX_CHARS, language: str 
 class Segmenter:
     """Takes text in pieces, and normalises only as much as the next segment needs."""
 
-    def __init__(self, max_chars: int, language: str | None, rules: TextRules | None = None) -> None:
+    def __init__(
+        self,
+        max_chars: int,
+        language: str | None,
+        rules: TextRules | None = None,
+        raw: bool = False,
+        lexicon: Lexicon = NO_LEXICON,
+    ) -> None:
         check_number("max_chars", max_chars, int, 1)
         self._max_chars, self._language = max_chars, language_name(language)
         self._rules = rules or TextRules()
-        self._normalizer = TextNormalizer()
+        self._normalizer, self._lexicon = TextNormalizer(raw), lexicon
         self._raw: deque[str] = deque()
         self._normalized: deque[str | Pause] = deque()
         self._before = self._text = ""  # The end of what was taken, and what is next, up to any pause.
@@ -107,7 +119,7 @@ class Segmenter:
         If `given_up` too, all that has arrived is taken.
         """
         if given_up and not self._raw:
-            self._normalized += self._normalizer.flush()
+            self._queue(self._normalizer.flush())
         while True:
             ended = self._fill(stalled)
             if not self._text:
@@ -149,7 +161,9 @@ class Segmenter:
         """As much as is sure to begin the next segment, after `take` has found none. It ends with a token."""
         head = self._text.partition("\n")[0]
         if match := _TOKEN_END.search(head, endpos=self._limit()):
-            self._stable_chars = max(self._stable_chars, match.end())
+            self._stable_chars = max(
+                self._stable_chars, len(head[: self._outside_entries(match.end())].rstrip())
+            )
         return self._text[: self._stable_chars] if is_speakable(self._text[: self._stable_chars]) else ""
 
     def commit_prefix(self) -> None:
@@ -164,13 +178,15 @@ class Segmenter:
                 if isinstance(part, Pause):
                     break
                 self._normalized.popleft()
-                joined = _SPACES.sub(lambda run: "\n" if "\n" in run[0] else " ", self._text[-1:] + part)
+                joined = _SPACES.sub(_one_space, self._text[-1:] + part)
                 self._text = (self._text[:-1] + joined).lstrip()
             elif self._raw:
                 piece = self._raw.popleft()
-                self._normalized += self._normalizer.add(piece) if piece else self._normalizer.flush()
+                self._queue(self._normalizer.add(piece) if piece else self._normalizer.flush())
+                if not piece and (reason := self._normalizer.unclosed):
+                    logger.warning("the text ends inside a block of %s, which was not spoken", reason)
             elif stalled:
-                self._normalized += self._normalizer.flush_on_stall()
+                self._queue(self._normalizer.flush_on_stall())
                 stalled = False
             else:
                 break
@@ -179,8 +195,25 @@ class Segmenter:
             self._text = self._text.rstrip()
         return ended and len(self._text) <= self._max_chars + LOOKAHEAD
 
+    def _queue(self, parts: list[Part]) -> None:
+        self._normalized += (
+            "\n" if isinstance(p, Boundary) else p for p in parts if not isinstance(p, Skipped)
+        )
+
     def _limit(self) -> int:
-        return min(self._rules.longest_segment(self._text[: self._max_chars + 1]), self._max_chars)
+        window = self._text[: self._max_chars + 1]
+        limit = min(self._rules.longest_segment(window), self._max_chars)
+        if self._lexicon is not NO_LEXICON:  # Its spoken forms may have more words than the rules allow.
+            for end in (limit, *(word.end() for word in _WORD_END.finditer(window, endpos=limit))):
+                spoken = self._lexicon.apply(window[:end])
+                if self._rules.longest_segment(spoken) >= len(spoken):
+                    return end
+        return limit
+
+    def _outside_entries(self, end: int, ended: bool = False) -> int:
+        """`end`, or else the start of the lexicon's entry that a cut there would split."""
+        window = self._text[: end + self._max_chars]
+        return next((a for a, b, _ in self._lexicon.matches(window, not ended) if a < end < b), end)
 
     def _choose_cut(self, ended: bool, buffer_low: bool, stalled: bool) -> tuple[int, bool] | None:
         """Where the segment ends, and whether a sentence does."""
@@ -205,7 +238,9 @@ class Segmenter:
             return limit, False
         if stalled and not is_full:
             open_word = _OPEN_WORD.search(self._text)
-            end = max(open_word.start() if open_word else len(text), self._stable_chars)
+            end = max(
+                self._outside_entries(open_word.start() if open_word else len(text)), self._stable_chars
+            )
             return (end, False) if is_speakable(text[:end]) else None
         if not (is_full or (buffer_low and not self._stable_chars) or self._stable_chars > limit // 2):
             return None
@@ -216,12 +251,16 @@ class Segmenter:
             cuts = chain(cuts, ((end, False) for end in _lesser_cuts(text[: limit + 1])))
         fallback = None
         for end, ends_sentence in cuts:
-            if end >= self._stable_chars:
+            if end >= self._stable_chars and self._outside_entries(end, ended) == end:
                 remainder, newline, _ = text[end:].partition("\n")
                 if not (is_tiny(text[:end]) or ((ended or newline) and is_tiny(remainder))):
                     return end, ends_sentence
                 fallback = fallback or (end, ends_sentence)
         return (fallback or (limit, False)) if is_full else None
+
+
+def _one_space(run: regex.Match[str]) -> str:
+    return "\n" if "\n" in run[0] else "" if run[0].endswith(NO_SPACE) else " "
 
 
 def _lesser_cuts(window: str) -> Iterator[int]:

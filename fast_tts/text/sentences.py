@@ -28,6 +28,10 @@ _NUMBER, _CONTINUES_NUMBER = regex.compile(r"(?r)\d\.\Z"), regex.compile(r" \d{1
 _ELLIPSIS_OR_QUOTE = regex.compile(rf"(?r)(?:\.\.|[!?…{CLOSERS}])\Z")
 # No ordinal follows a label such as "Nr.", and no name follows a Russian unit, such as a year's.
 _CLOSES_A_NUMBER = regex.compile(r"(?r)(?:(?:\b(?:Nr|No|S|Abs|Art|Kap|Bd)\.|§) ?\d+|\d ?[а-я]{1,4})\.\Z")
+# A short word before a number is an abbreviation, such as "д. 12" or "fig. 3", more often than not.
+_LABELS_A_NUMBER = regex.compile(
+    r"(?<![\p{L}'’-])(?:\p{Cyrillic}{1,6}\.\0 ?[№+(]?\d|\p{Latin}{1,4}\.\0 [+(]?\d++(?![.)]))"
+)
 _STARTS_LOWER = regex.compile(r"[^\p{L}\p{N}]*\p{Ll}")
 _LATIN_RUN = regex.compile(r"(?r)[^[\p{L}--\p{Latin}]]*\Z", regex.V1)
 
@@ -55,6 +59,8 @@ def _is_end(before: str, after: str, language: str) -> bool:
         return False
     if _ELLIPSIS_OR_QUOTE.search(before):
         return not _STARTS_LOWER.match(after)
+    if _LABELS_A_NUMBER.search(before[-8:] + "\0" + after):
+        return False
     if _CLOSES_A_NUMBER.search(before):
         return after[1:2].isupper()
     # A full stop may belong to an abbreviation, and those are each language's own.

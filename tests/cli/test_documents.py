@@ -200,3 +200,13 @@ def test_a_run_that_cloned_an_mp3_through_libsndfile_is_resumed(cloning):
     with pytest.raises(InputError, match="another voice"):
         cloning.save(THREE, "a.wav", resume=True, ref_audio="other.mp3")
     assert len(cloning.save(THREE, "a.wav", resume=True, ref_audio="me.mp3", **OPTIONS).finish_reasons) == 3
+
+
+def test_text_options_in_a_dry_run(run, no_model_may_load):
+    Path("a.md").write_text("Use **SQL**.\n\n```\nselect\n```")
+    Path("words.txt").write_text("SQL = sequel")
+    assert run("-f", "a.md", "--dry-run", "--lexicon", "words.txt")[1].split() == [b"Use", b"sequel."]
+    assert run("-f", "a.md", "--dry-run", "--read-all")[1].split() == [b"Use", b"SQL.", b"select"]
+    assert run("Use **SQL**", "--dry-run", "--raw-text")[1].strip() == b"Use **SQL**"
+    assert "put --file before it" in run("a.md", "--dry-run")[2][0]
+    assert run("--text", "a.md", "--dry-run")[2] == []

@@ -53,7 +53,7 @@ def test_noise_is_independent_across_codes_frames_and_seeds():
     noise = [sampler_for(settings, 2048, 15, seed).noise(ROW, torch.arange(3)) for seed in (0, 1)]
     rows = torch.cat([values for each in noise for values in each.values])
     assert (rows.corrcoef() - torch.eye(len(rows))).abs().max() < 0.11
-    assert rows.mean() == pytest.approx(np.euler_gamma, abs=0.02)
+    assert rows.mean().item() == pytest.approx(np.euler_gamma, abs=0.02)
 
 
 def test_each_sample_is_from_the_distribution_that_qwen_tts_would_use(own_model, made_codes, monkeypatch):

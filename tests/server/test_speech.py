@@ -16,6 +16,7 @@ from fast_tts import Voice
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.audio.encoders import MEDIA_TYPES, encoder_for
 from fast_tts.voices import library
+from tests.support.demo import RECORDINGS
 from tests.support.server import SHORT, decoded, is_same, pcm, serving
 from tests.support.speech import FRAME, TEXT, clip, eventually
 
@@ -262,3 +263,11 @@ def test_metrics_count_what_was_done(server):
     server.post(voice="nobody")
     eventually(lambda: np.allclose(read() - before, [1, 1, 0.4, 1, 1]))
     assert server.metric("slots") == 4
+
+
+def test_the_servers_lexicon_and_raw_text(tmp_path):
+    (tmp_path / "words.txt").write_text("Hi = hello\n")
+    with serving("demo", max_streams=1, lexicon=str(tmp_path / "words.txt")) as server:
+        audio = server.post(input="<think>unknown</think>Hi.", max_new_tokens=None).content
+        assert is_same(audio, RECORDINGS["hello"])
+        assert server.post(input="<think>unknown</think>Hi.", raw_text=True).status_code == 400

@@ -3,7 +3,8 @@ import zipfile
 import pytest
 
 from fast_tts import InputError, read_document
-from fast_tts.text.segments import Segment, Segmenter
+from fast_tts.text.checks import words_of
+from tests.support.documents import spoken, words
 
 PROSE = "Café society\n\nIt was a well-\nknown place,\nopen late.\n\n\n[pause 2s]\n\nWe left.\n"
 SPOKEN = ["Café society", 0.4, "It was a well-known place, open late.", 2, "We left."]
@@ -36,11 +37,6 @@ print("not spoken")
 
 The end
 """
-
-
-def spoken(path, encoding=None):
-    items = Segmenter(300, None).of(read_document(path, encoding))
-    return [item.text if isinstance(item, Segment) else item.seconds for item in items]
 
 
 def write_epub(path, chapters, extra=()):
@@ -115,9 +111,21 @@ def test_markdown(tmp_path, caplog):
             "So is this.",
             0.4,
         ),
-        *("1999. That was the year.", 0.4, "Buy milk", 0.4, "Name, Age", 0.4, "Ann, 31", 1.0, "7. The end"),
+        *(
+            "1999. That was the year.",
+            0.4,
+            "Buy milk",
+            0.4,
+            "Name, Age",
+            0.4,
+            "Ann, 31",
+            1.0,
+            "7",
+            0.7,
+            "The end",
+        ),
     ]
-    assert caplog.messages == ["fenced code is not spoken (blocks: 1)"]
+    assert caplog.messages == ["left out: code (3 words); --read-all (read_all=True) reads more"]
 
 
 def test_a_tag_that_is_named_or_left_open_hides_nothing_after_it(tmp_path):
@@ -132,7 +140,7 @@ def test_a_tag_that_is_named_or_left_open_hides_nothing_after_it(tmp_path):
 )
 def test_a_paragraph_to_a_line(tmp_path, lines):
     (tmp_path / "a.txt").write_text("\n".join(lines), "utf-8")
-    assert spoken(tmp_path / "a.txt") == [lines[0], 0.4, lines[1].strip()]
+    assert spoken(tmp_path / "a.txt") == [lines[0], 0.7, lines[1].strip()]
 
 
 def test_epub(tmp_path):
@@ -152,11 +160,15 @@ LOCK = '<encryption><CipherReference xmlns="urn:x" URI="book/first.xhtml"/></enc
     ("name", "write", "message"),
     [
         ("a.txt", lambda path: path.write_text("[pause 1s] ***"), "nothing to say"),
-        ("a.txt", lambda path: path.mkdir(), "Is a directory"),
+        ("a.txt", lambda path: path.mkdir(), "cannot read"),
         ("a.txt", lambda path: path.write_bytes(b"a" * 32_000_001), "over 32 MB"),
-        ("a.PDF", lambda path: path.write_text("%PDF-1.4"), "save it as plain text"),
+        ("a.RTF", lambda path: path.write_text("{"), "save it as plain text"),
+        ("a.PDF", lambda path: path.write_text("%PDF-1.4"), "not a whole PDF"),
+        ("a.docx", lambda path: path.write_text("Hello"), "not a whole Word document"),
+        ("a.html", lambda path: path.write_text("<div>" * 200_000), "nested over 1000"),
+        ("a.md", lambda path: path.write_text("```\nx = 1\n```"), r"code \(2 words\); --read-all"),
         ("a.epub", lambda path: path.write_text("Hello"), "not a whole EPUB"),
-        ("a.epub", lambda path: write_epub(path, dict(list(CHAPTERS.items())[:1])), "not a whole EPUB"),
+        ("a.epub", lambda path: write_epub(path, {}), "not a whole EPUB"),
         ("a.epub", lambda path: write_epub(path, CHAPTERS, {"META-INF/encryption.xml": LOCK}), "DRM"),
         (
             "a.epub",
@@ -169,3 +181,80 @@ def test_what_cannot_be_read(tmp_path, name, write, message):
     write(tmp_path / name)
     with pytest.raises(InputError, match=message):
         read_document(tmp_path / name)
+
+
+def test_plain_text_has_headings_scene_breaks_and_whole_words(tmp_path):
+    text = "CHAPTER I.\n\nA thou-\nsand well-\nknown men.\n\n~~~\n\nA _thousand_ more.\n\n * * *\n\n"
+    (tmp_path / "a.txt").write_text(text + "Chapter two was long.\n\nII\n\nThe end.")
+    assert spoken(tmp_path / "a.txt") == [
+        *("CHAPTER I.", 0.7, "A thousand well-known men.", 1.5, "A thousand more.", 1.5),
+        *("Chapter two was long.", 1.0, "II", 0.7, "The end."),
+    ]
+
+
+GUTENBERG = """\
+The Project Gutenberg eBook of Rain
+
+Title: Rain
+
+Author: A. Writer
+
+*** START OF THE PROJECT GUTENBERG EBOOK RAIN ***
+Rain
+
+Copyright 1901 by the publisher.
+
+Contents
+
+{contents}
+
+CHAPTER I. The Cloud
+
+It came from the west.
+
+CHAPTER II. The Flood
+
+It went to the east.
+
+*** END OF THE PROJECT GUTENBERG EBOOK RAIN ***
+
+Please donate.
+"""
+
+
+@pytest.mark.parametrize("separator", ["\n", "\n\n"])
+@pytest.mark.parametrize(
+    "entries", [("CHAPTER I. The Cloud", "CHAPTER II. The Flood"), ("I. The Cloud 1", "II. The Flood 9")]
+)
+def test_front_and_back_matter_is_counted_and_can_be_kept(tmp_path, caplog, entries, separator):
+    (file := tmp_path / "a.txt").write_text(GUTENBERG.format(contents=separator.join(entries)))
+    assert (
+        words(file)
+        == "Rain CHAPTER I. The Cloud It came from the west. CHAPTER II. The Flood It went to the east."
+    )
+    (report,) = caplog.messages
+    assert (
+        "licence (27 words), table of contents (9 words), imprint or colophon (5 words); --read-all" in report
+    )
+    document = read_document(file).document
+    assert (document.title, document.author, len(document.chapters)) == ("Rain", "A. Writer", 2)
+    assert words_of(words(file, read_all=True)) == words_of(file.read_text())
+
+
+def test_a_list_under_the_title_contents_is_not_always_a_table_of_contents(tmp_path):
+    (tmp_path / "a.md").write_text("# Contents\n\n- Two cables\n- One charger\n\n# Use\n\nPlug it in.")
+    assert words(tmp_path / "a.md") == "Contents Two cables One charger Use Plug it in."
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.srt", "1\r\n00:00:01,000 --> 00:00:02,000\r\n{\\an8}<i>It was</i>\r\n\r\n2\r\n00:00:02,000 --> 00:00:03,000"
+         "\r\n1984\r\n&amp; cold.\r\n3\r\n00:00:09,000 --> 00:00:10,000\r\n- Yes. Go.\r\n"),
+        ("a.vtt", "WEBVTT - a film\n\nNOTE unspoken\n\nintro\n00:01.000 --> 00:02.000 align:start\n<v Ann>It was\n\nnext\n"
+         "00:02.000 --> 00:03.000\n1984 &amp; cold.\n\nNOTE too\n\n00:09.000 --> 00:10.000\nYes. Go."),
+    ],
+)  # fmt: skip
+def test_subtitles(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert spoken(tmp_path / name) == ["It was 1984 & cold.", 0.4, "Yes. Go."]

@@ -44,6 +44,9 @@ def sentences_of(text):
             for parts in [
                 ["Dr. Vale paid $4.75 at 9 a.m. today."],
                 ["Билет стоит 300 руб.", "Мы заплатили в 2020 г. наличными."],
+                ["Мы живём на ул. Мира, д. 12, корп. 3, кв. 7.", "Звоните по тел. 123 или в каб. 5."],
+                ["Смотрите рис. 4 и табл. 2 на стр. 15."],
+                ["See fig. 3 and vol. 2 first."],
                 ["Das steht auf S. 41.", "Sie liest am 2. Juni weiter."],
                 ["1. Open the door.", "Then wait."],
                 ["「行こう。」と彼は言った。"],
@@ -116,9 +119,9 @@ def test_a_stall_flushes_whole_words_and_loses_nothing(text, flushed, utterance)
         ),
         (
             "# Title here\nSee [the docs](docs/api.md):\n```python\nrun it\n```",
-            ["Title here", "See the docs:", "run it"],
+            ["Title here", "See the docs:"],
         ),
-        ("| Name | Age |\n|---|---|\n| Ann | 31 |\nThat is all", ["Name, Age,", "Ann, 31,", "That is all"]),
+        ("| Name | Age |\n|---|---|\n| Ann | 31 |\nThat is all", ["Name, Age", "Ann, 31", "That is all"]),
         ("\x1b[?25l\x1b[1;32mAll\x1b[0m is \x1b[38;5;9mwell\x1b[K", ["All is well"]),
         ("价格是**100**元", ["价格是100元"]),
         ("**注意：**不要", ["注意：不要"]),
@@ -214,10 +217,10 @@ def test_the_same_segments_however_the_input_is_cut():
 
 @pytest.mark.parametrize("unit", ["It rained on Dr. Vale. ", "word ", "好", "a. ", "7"])
 def test_the_work_on_a_megabyte_is_done_as_it_is_asked_for_and_in_proportion(monkeypatch, unit):
-    read, normalize = [], TextNormalizer._normalize
+    read, normalize = [], TextNormalizer.add
     monkeypatch.setattr(
         TextNormalizer,
-        "_normalize",
+        "add",
         lambda normalizer, text: read.append(len(text)) or normalize(normalizer, text),
     )
     segmenter = Segmenter(300, None)
@@ -226,7 +229,7 @@ def test_the_work_on_a_megabyte_is_done_as_it_is_asked_for_and_in_proportion(mon
         assert len(next(segments).text) <= 300
         # Each step looks at a bounded window, so the time is linear.
         assert sum(read) < 300 * count + 6000
-        assert len(segmenter._text) + len(segmenter._normalizer._held) < 12_000
+        assert len(segmenter._text) + len(segmenter._normalizer._text) < 12_000
 
 
 def test_skipping_what_was_spoken_however_it_was_cut():

@@ -115,7 +115,7 @@ def test_version_1_files_open():
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda path: None, "No such file"),
+        (lambda path: None, "No such file|File not found"),
         (lambda path: torch.save({"a": 1}, path), "damaged, or is not a saved voice"),
         (lambda path: path.write_bytes((STORED / "clone-1.safetensors").read_bytes()[:-9]), "damaged"),
         (lambda path: save_file({"a": np.zeros(1)}, path), "not a voice that fast_tts saved"),

@@ -1,90 +1,110 @@
-"""A document as text to speak, with `[pause]` tags at its paragraphs and headings."""
+"""Reads a file of any supported kind. Each reader produces a `Document`, and is imported only when needed."""
 
+import logging
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
-import regex
-
-from fast_tts.errors import InputError
-from fast_tts.text.checks import check_speakable, is_speakable
-from fast_tts.text.documents.decoding import LARGEST_TEXT, decode, too_large
-from fast_tts.text.documents.epub import epub_blocks
-from fast_tts.text.documents.markup import Block, html_blocks, markdown_blocks
+from fast_tts.errors import CompatibilityError, InputError
+from fast_tts.text.checks import is_speakable
+from fast_tts.text.decoding import decode_markup, read_bytes, read_text_file
+from fast_tts.text.documents.chapters import choose_chapters
+from fast_tts.text.documents.markdown import read_markdown
+from fast_tts.text.documents.matter import leave_out_matter
+from fast_tts.text.documents.model import NEVER_SPOKEN, Document
+from fast_tts.text.documents.plain import read_plain
+from fast_tts.text.documents.rendering import render
+from fast_tts.text.documents.subtitles import read_subtitles
 from fast_tts.text.normalize import PAUSE
-from fast_tts.text.writing_systems import is_tiny, usual_seconds
+from fast_tts.text.spoken import INVISIBLE
 
-_AFTER_PARAGRAPH, _BEFORE_HEADING, _AFTER_HEADING = 0.4, 1.0, 0.7
-_NOT_TEXT = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".mobi", ".azw3", ".pages")
-_BLANK_LINE = regex.compile(r"\n[^\S\n]*\n")
-_PARAGRAPH_END = regex.compile(r"\n\s*\n|\n(?=\u3000)")  # Chinese and Japanese indent with a wide space.
-_WRAPPED_SEC = 10  # No wrapped line takes longer to say.
-_ENDS_IN_PAUSE = regex.compile(rf"(?r){PAUSE.pattern}\Z")
+logger = logging.getLogger(__name__)
+
+_MARKDOWN = (".md", ".markdown", ".mdown", ".mkd")
+_UNSUPPORTED = (".doc", ".odt", ".rtf", ".mobi", ".azw3", ".pages")
+_NEEDS_PACKAGE = {".pdf": "pypdfium2", ".docx": "mammoth"}
 
 
-def read_document(path: str | os.PathLike[str], encoding: str | None = None) -> str:
+def read_document(
+    path: str | os.PathLike[str],
+    encoding: str | None = None,
+    *,
+    read_all: bool = False,
+    raw_text: bool = False,
+) -> str:
     """Return a document's text for speaking, with `[pause]` tags at its paragraphs and headings.
 
+    A warning is logged that says what was left out, and how many words that is.
+
     Args:
-        path: Markdown, HTML or EPUB, by the end of its name. Any other file is plain text.
-        encoding: UTF-8 by default. It is never guessed.
+        path: Markdown, HTML, EPUB, PDF, DOCX, SRT or VTT, by the end of its name. Others are plain text.
+        encoding: For a file that does not state its own. It is UTF-8 by default, and is never guessed.
+        read_all: Also keep the table of contents, notes, code, licences and the text around an article.
+        raw_text: Keep Markdown, TeX, URLs and the like as they are written.
 
     Raises:
         InputError: The file cannot be read or decoded, is too large, or has nothing to say.
+        CompatibilityError: A PDF or DOCX file needs the `documents` extra.
 
     Example:
         >>> tts.save(read_document("book.epub"), "book.mp3")
     """
     file = Path(os.path.expanduser(path))
     kind = file.suffix.lower()
-    if kind in _NOT_TEXT:
-        raise InputError(f"cannot read {file}: save it as plain text, Markdown or EPUB")
     try:
-        if kind == ".epub":
-            blocks = epub_blocks(file, encoding)
-        else:
-            with file.open("rb") as opened:
-                data = opened.read(LARGEST_TEXT + 1)
-            if len(data) > LARGEST_TEXT:
-                raise too_large(file)
-            blocks = _blocks(decode(data, encoding, str(file)), kind)
+        document = _read(file, kind, encoding, raw_text)
     except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from error
-    check_speakable(" ".join(PAUSE.sub("", block.text) for block in blocks), f"file {file}")
-    return unicodedata.normalize("NFC", "".join(_with_pauses(blocks)))
+        raise InputError(f"cannot read {file}: {error.strerror or error}") from error
+    for block in document.blocks:
+        block.text = unicodedata.normalize("NFC", INVISIBLE.sub("", block.text))
+    leave_out_matter(document, has_imprint=kind not in (*_MARKDOWN, ".srt", ".vtt"))
+    for block in document.blocks if read_all else ():
+        block.left_out = block.left_out if block.left_out in NEVER_SPOKEN else ""
+    report = _describe_left_out(document)
+    if not any(is_speakable(PAUSE.sub("", block.text)) for block in document.blocks if not block.left_out):
+        raise InputError(
+            f"nothing to say: the file {file} has no letters or digits"
+            + f" but those {report}" * bool(report)
+        )
+    if report:
+        logger.warning("%s", report)
+    document.title = document.title or next((b.text for b in document.blocks[:3] if b.level == 1), file.stem)
+    document.chapters = choose_chapters(document)
+    return render(document, raw_text)
 
 
-def _blocks(text: str, kind: str) -> list[Block]:
-    if kind in (".md", ".markdown", ".mdown", ".mkd"):
-        return markdown_blocks(text)
+def _read(file: Path, kind: str, encoding: str | None, raw: bool) -> Document:
+    if kind in _UNSUPPORTED:
+        raise InputError(f"cannot read {file}: save it as plain text, EPUB, DOCX or PDF")
+    if kind in _NEEDS_PACKAGE and find_spec(_NEEDS_PACKAGE[kind]) is None:
+        raise CompatibilityError(
+            f'a {kind} file needs {_NEEDS_PACKAGE[kind]}; run: pip install "qwen3-fast-tts[documents]"'
+        )
+    if kind == ".pdf":
+        from fast_tts.text.documents.pdf import read_pdf
+
+        return read_pdf(file, raw)
+    if kind == ".docx":
+        from fast_tts.text.documents.docx import read_docx
+
+        return read_docx(file, raw)
+    if kind == ".epub":
+        from fast_tts.text.documents.epub import read_epub
+
+        return read_epub(file, encoding, raw)
     if kind in (".html", ".htm", ".xhtml"):
-        return html_blocks(text)
-    # With no blank line, and lines too long to have been wrapped, each line is a paragraph.
-    by_line = not _BLANK_LINE.search(text.strip()) and any(
-        usual_seconds(line) > _WRAPPED_SEC for line in text.split("\n", 200)[:200]
+        from fast_tts.text.documents.web_page import read_web_page
+
+        return read_web_page(decode_markup(read_bytes(file), encoding, str(file)), str(file), raw)
+    read = read_markdown if kind in _MARKDOWN else read_subtitles if kind in (".srt", ".vtt") else read_plain
+    return read(read_text_file(file, encoding), raw)
+
+
+def _describe_left_out(document: Document) -> str:
+    counts = document.left_out()
+    parts = ", ".join(
+        f"{reason} ({count:,} word{'s' * (count > 1)})" for reason, count in counts.most_common()
     )
-    return [
-        Block(paragraph.strip())
-        for paragraph in (text.split("\n") if by_line else _PARAGRAPH_END.split(text))
-    ]
-
-
-def _with_pauses(blocks: Iterable[Block]) -> Iterator[str]:
-    """The author's own pause takes the place of ours. A tiny block gets none, so that it joins the next."""
-    previous = None
-    for block in blocks:
-        if not is_speakable(block.text):
-            continue
-        if previous:
-            seconds = (
-                _BEFORE_HEADING
-                if block.is_heading
-                else _AFTER_HEADING
-                if previous.is_heading
-                else _AFTER_PARAGRAPH
-            )
-            has_own = _ENDS_IN_PAUSE.search(previous.text) or PAUSE.match(block.text)
-            yield "\n\n" if has_own or is_tiny(previous.text[:200]) else f" [pause {seconds}s]\n\n"
-        yield block.text
-        previous = block
+    can_be_kept = any(reason not in NEVER_SPOKEN for reason in counts)
+    return f"left out: {parts}" + "; --read-all (read_all=True) reads more" * can_be_kept if counts else ""

@@ -1,62 +1,166 @@
-"""An EPUB's chapters, in reading order."""
+"""EPUB 2 and 3: the pages in reading order, the table of contents and the metadata."""
 
+import logging
 import posixpath
-import zipfile
-import zlib
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, ParseError
 
-from fast_tts.errors import InputError, first_line
-from fast_tts.text.documents.decoding import LARGEST_TEXT, decode, too_large
-from fast_tts.text.documents.markup import Block, html_blocks
+from fast_tts.errors import InputError
+from fast_tts.text.decoding import LARGEST_TEXT, too_large
+from fast_tts.text.documents import model
+from fast_tts.text.documents.archive import Archive, open_archive, text_of
+from fast_tts.text.documents.html import HtmlReader, parse_html
+from fast_tts.text.documents.matter import is_imprint_page
+from fast_tts.text.documents.model import Block, Chapter, Document, leave_out
 
+logger = logging.getLogger(__name__)
 
-def epub_blocks(file: Path, encoding: str | None) -> list[Block]:
-    try:
-        with zipfile.ZipFile(file) as book:
-            chapters = _chapters(book, file)
-            if sum(book.getinfo(name).file_size for name in chapters) > LARGEST_TEXT:
-                raise too_large(file)
-            if _encrypted(book, file) & set(chapters):
-                raise InputError(f"{file} is locked by DRM, and cannot be read")
-            texts = [decode(book.read(name), encoding, f"{name} in {file}") for name in chapters]
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        KeyError,
-        RuntimeError,
-        ElementTree.ParseError,
-    ) as error:
-        raise InputError(f"{file} is not a whole EPUB ({first_line(error)})") from error
-    return [block for text in texts for block in html_blocks(text)]
+_MOST_PAGES = 20_000
+_BY_GUIDE_TYPE = {"toc": model.CONTENTS, "copyright-page": model.IMPRINT, "colophon": model.IMPRINT}
 
 
-def _xml(book: zipfile.ZipFile, name: str, file: Path) -> ElementTree.Element:
-    if book.getinfo(name).file_size > LARGEST_TEXT:
-        raise too_large(file)
-    return ElementTree.fromstring(book.read(name))
+def read_epub(file: Path, encoding: str | None, raw: bool = False) -> Document:
+    with open_archive(file, "EPUB") as archive:
+        return _Book(archive, encoding).read(raw)
 
 
-def _chapters(book: zipfile.ZipFile, file: Path) -> list[str]:
-    """Without the table of contents, and what the book marks as outside its flow."""
-    root = _xml(book, "META-INF/container.xml", file).find(".//{*}rootfile")
-    package_name = "" if root is None else root.get("full-path", "")
-    package = _xml(book, package_name, file)
-    items = {item.get("id"): item for item in package.iterfind(".//{*}item")}
-    spine = [
-        items[ref.get("idref")] for ref in package.iterfind(".//{*}itemref") if ref.get("linear") != "no"
-    ]
-    return [
-        posixpath.normpath(posixpath.join(posixpath.dirname(package_name), unquote(item.attrib["href"])))
-        for item in spine
-        if "html" in item.get("media-type", "html") and "nav" not in item.get("properties", "").split()
-    ]
+class _Book:
+    """The package file, and what it points to."""
+
+    def __init__(self, archive: Archive, encoding: str | None) -> None:
+        self._archive, self._encoding = archive, encoding
+        root = archive.xml("META-INF/container.xml").find(".//{*}rootfile")
+        self._package_name = "" if root is None else root.get("full-path", "")
+        self._package = archive.xml(self._package_name, encoding)
+        self._items = {item.get("id", ""): item for item in self._package.iterfind(".//{*}item")}
+
+    def read(self, raw: bool) -> Document:
+        pages, package = self._pages(), self._package
+        authors = [" ".join((creator.text or "").split()) for creator in package.iterfind(".//{*}creator")]
+        document = Document([], title=text_of(package, ".//{*}title"), author=", ".join(authors))
+        guide = {
+            self._resolve(reference.get("href", ""))[0]: _BY_GUIDE_TYPE.get(reference.get("type", ""), "")
+            for reference in package.iterfind(".//{*}reference")
+        }
+        starts, sources = dict[tuple[str, str], int](), []
+        for name, reason in pages.items():
+            sources.append(self._archive.text(name, self._encoding))
+            reader = HtmlReader(parse_html(sources[-1], f"{name} in {self._archive.file}"), raw)
+            if reason == model.NAVIGATION_PAGE:  # It may hold other text beside its `<nav>`.
+                for block in reader.blocks:
+                    block.left_out = reason
+            leave_out(reader.blocks, reason or _matter(reader.blocks, guide.get(name, "")))
+            starts |= {(name, id): len(document.blocks) + at for id, at in (reader.anchors | {"": 0}).items()}
+            document.blocks += reader.blocks
+        document.source = "\n".join(sources)
+        with suppress(InputError, KeyError, ParseError):  # The book can be read without these.
+            document.cover = self._cover()
+        with suppress(InputError, KeyError, ParseError):
+            document.chapters = [
+                Chapter(" ".join(title.split()), starts.get(target, starts[target[0], ""]), level)
+                for title, target, level in self._outline()
+                if (target[0], "") in starts
+            ]
+        return document
+
+    def _resolve(self, href: str, base: str | None = None) -> tuple[str, str]:
+        """The stored name of a link's file, and its fragment."""
+        path, _, fragment = href.partition("#")
+        base = base or self._package_name
+        name = posixpath.normpath(posixpath.join(posixpath.dirname(base), unquote(path))) if path else base
+        return self._archive.find(name) or name, unquote(fragment)
+
+    def _pages(self) -> dict[str, str]:
+        """Each file of the reading order, and why it is left out."""
+        archive, pages = self._archive, dict[str, str]()
+        references, missing, in_other_case = self._package.findall(".//{*}itemref"), [], []
+        if len(references) > _MOST_PAGES:
+            raise InputError(f"{archive.file} has over {_MOST_PAGES:,} pages; split it")
+        for reference in references:
+            if (item := self._items.get(reference.get("idref", ""))) is None:
+                missing.append(reference.get("idref", ""))
+            elif (item := self._as_html(item)) is not None:
+                name, written = self._resolve(item.get("href", ""))[0], unquote(item.get("href", ""))
+                if name not in archive.sizes:
+                    missing.append(name)
+                    continue
+                in_other_case += [name] * (not name.endswith(posixpath.normpath(written).lstrip("./")))
+                reason = model.NON_LINEAR if reference.get("linear") == "no" else ""
+                pages.setdefault(name, model.NAVIGATION_PAGE if _has(item, "nav") else reason)
+        if sum(map(archive.sizes.__getitem__, pages)) > LARGEST_TEXT:
+            raise too_large(archive.file)
+        if not self._encrypted().isdisjoint(pages):
+            raise InputError(f"{archive.file} is locked by DRM, and cannot be read")
+        if not pages:
+            raise InputError(f"{archive.file} is not a whole EPUB (it has no page of text)")
+        for names, problem in ((missing, "lacks pages"), (in_other_case, "names pages in another case")):
+            if names:
+                logger.warning("%s %s (%d): %.200s", archive.file, problem, len(names), ", ".join(names))
+        return pages
+
+    def _as_html(self, item: Element) -> Element | None:
+        """The item, or the first of its fallbacks that is HTML."""
+        for _ in range(10):  # The chain may be a circle.
+            if "html" in item.get("media-type", "html"):
+                return item
+            item = self._items.get(item.get("fallback", ""), item)
+        return None
+
+    def _encrypted(self) -> set[str]:
+        if not self._archive.find("META-INF/encryption.xml"):
+            return set()
+        references = self._archive.xml("META-INF/encryption.xml").iterfind(".//{*}CipherReference")
+        return {self._resolve(reference.get("URI", ""), "root")[0] for reference in references}
+
+    def _cover(self) -> bytes | None:
+        named = [meta.get("content") for meta in self._package.iterfind(".//{*}meta[@name='cover']")]
+        for id, item in self._items.items():
+            if (_has(item, "cover-image") or id in named) and item.get("media-type", "").startswith("image/"):
+                return self._archive.read(self._resolve(item.get("href", ""))[0])
+        return None
+
+    def _outline(self) -> Iterator[tuple[str, tuple[str, str], int]]:
+        """Title, target and level, from EPUB 3's navigation page or else from EPUB 2's NCX."""
+        for item in sorted(self._items.values(), key=lambda item: not _has(item, "nav")):
+            name = self._resolve(item.get("href", ""))[0]
+            if _has(item, "nav"):
+                lists = parse_html(self._archive.text(name, self._encoding), name).css("nav")
+                lists.sort(key=lambda nav: "toc" not in (nav.attributes.get("epub:type") or "").split())
+                for link in lists[0].css("a[href]") if lists else ():
+                    level, parent = 0, link.parent
+                    while parent:  # An entry with no link only groups the others.
+                        level += parent.tag == "li" and any(child.tag == "a" for child in parent.iter())
+                        parent = parent.parent
+                    yield link.text(), self._resolve(link.attributes["href"] or "", name), level
+                return
+            if item.get("media-type") == "application/x-dtbncx+xml":
+                top = self._archive.xml(name, self._encoding).findall("{*}navMap/{*}navPoint")
+                points = [(point, 1) for point in reversed(top)]
+                while points:
+                    point, level = points.pop()
+                    points += [(child, level + 1) for child in reversed(point.findall("{*}navPoint"))]
+                    for content in point.findall("{*}content"):
+                        yield (
+                            text_of(point, "{*}navLabel/{*}text"),
+                            self._resolve(content.get("src", ""), name),
+                            level,
+                        )
+                return
 
 
-def _encrypted(book: zipfile.ZipFile, file: Path) -> set[str]:
-    if "META-INF/encryption.xml" not in book.namelist():
-        return set()
-    references = _xml(book, "META-INF/encryption.xml", file).iterfind(".//{*}CipherReference")
-    return {unquote(reference.get("URI", "")) for reference in references}
+def _has(item: Element, property: str) -> bool:
+    return property in item.get("properties", "").split()
+
+
+def _matter(blocks: list[Block], by_guide: str) -> str:
+    """Why a whole page is left out. The guide may point into a page that has the story too."""
+    texts = [block for block in blocks if block.text and not block.left_out]
+    links = sum(block.is_link for block in texts)
+    has_prose = any(len(block.text) > 200 for block in texts)
+    if not has_prose and (by_guide == model.CONTENTS or (links >= 3 and links >= len(texts) - 2)):
+        return model.CONTENTS if links or not any(block.ends_sentence for block in texts[-1:]) else ""
+    is_short = sum(len(block.text) for block in texts) < 4000
+    return model.IMPRINT if (by_guide == model.IMPRINT and is_short) or is_imprint_page(texts) else ""

@@ -2,11 +2,13 @@
 
 import codecs
 import io
+from contextlib import suppress
 from pathlib import Path
 
 from fast_tts.errors import InputError
 
 LARGEST_TEXT = 32_000_000  # Bytes. The longest novels take a third of this.
+_ADVICE = "name its encoding with --encoding (such as utf-16, cp1252 or gb18030), or save it as UTF-8"
 
 
 def decoder_for(encoding: str | None) -> io.IncrementalNewlineDecoder:
@@ -19,11 +21,39 @@ def decoder_for(encoding: str | None) -> io.IncrementalNewlineDecoder:
         raise InputError(f"unknown encoding {encoding!r}; try utf-8, utf-16, cp1252 or gb18030") from error
 
 
+def read_bytes(file: Path, most: int = LARGEST_TEXT) -> bytes:
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(most + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from error
+    if len(data) > most:
+        raise too_large(file)
+    return data
+
+
+def read_text_file(file: Path, encoding: str | None, advice: str = _ADVICE) -> str:
+    return decode(read_bytes(file), encoding, str(file), advice=advice)
+
+
+def decode_markup(data: bytes, encoding: str | None, name: str) -> str:
+    """HTML and XML state their own encoding. But an editor that saves as UTF-8 keeps the old statement."""
+    from w3lib.encoding import html_body_declared_encoding, read_bom
+
+    if not (encoding := read_bom(data)[0] or encoding):
+        with suppress(InputError):
+            return decode(data, None, name)
+    return decode(data, encoding or html_body_declared_encoding(data), name)
+
+
 def decode(
-    data: bytes, encoding: str | None, name: str, decoder: io.IncrementalNewlineDecoder | None = None
+    data: bytes,
+    encoding: str | None,
+    name: str,
+    decoder: io.IncrementalNewlineDecoder | None = None,
+    advice: str = _ADVICE,
 ) -> str:
     """With a `decoder`, the data is the next piece of a stream, and an empty piece is its end."""
-    advice = "name its encoding with --encoding (such as utf-16, cp1252 or gb18030), or save it as UTF-8"
     try:
         text = (decoder or decoder_for(encoding)).decode(data, final=not (decoder and data))
     except UnicodeError as error:

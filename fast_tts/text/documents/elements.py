@@ -1,0 +1,156 @@
+"""Which HTML elements are not spoken, and why."""
+
+from collections.abc import Mapping
+
+import regex
+from selectolax.lexbor import LexborNode
+
+from fast_tts.text.documents import model
+from fast_tts.text.normalize import CODE
+
+Attributes = Mapping[str, str | None]
+
+# These hold no text that a reader of the page sees as prose.
+NOT_TEXT = frozenset(
+    "head title script style template svg rt rp audio video iframe canvas select textarea datalist "  # noqa: SIM905
+    "noembed noframes epub:case".split()
+)
+_BY_TYPE = {  # EPUB's `epub:type`, and the same names as ARIA roles after "doc-".
+    name: reason
+    for reason, names in {
+        model.NOTES: "note footnote footnotes endnote endnotes rearnote rearnotes annotation",
+        model.CONTENTS: "toc toc-brief loi lot landmarks page-list pagelist",
+        model.IMPRINT: "copyright-page imprint colophon",
+        model.NAVIGATION: "navigation",
+        model.PAGE_MARKS: "pageheader pagefooter",
+    }.items()
+    for name in names.split()
+}
+_BY_CLASS = {
+    name: reason
+    for reason, names in {
+        model.NOTES: "footnote footnotes endnotes references reflist mw-references-wrap refbegin",
+        model.CONTENTS: "toc table-of-contents",
+        model.GUTENBERG: "pg-boilerplate pg-header pg-footer",
+        model.HIDDEN: "sr-only visually-hidden visuallyhidden screen-reader-text",
+    }.items()
+    for name in names.split()
+}
+_MARK_TYPES = frozenset(("noteref", "annoref", "backlink"))
+_MARK_CLASSES = frozenset(("fnanchor", "footnote-ref", "footnote-backref", "headerlink", "mw-editsection"))
+_PAGE_CLASSES = frozenset(("pagenum", "pageno", "page-number", "pagebreak", "linenum"))
+_MARK = regex.compile(
+    r"(?i)\W*(?:(?:p|pg|page|note|seite|стр)\W*)?(?:\d[\d,– -]*[a-z]?|[ivxlcdm]+|[a-z]|edit.*)?\W*"
+)
+_NOTE_ID = regex.compile(r"(?:footnote|endnote)-\d+")
+_HIDING_STYLE = regex.compile(r"(?i)(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden)")
+_CSS_TOKEN = regex.compile(r"(?s)/\*.*?(?:\*/|\Z)|([^{};/]*+)\{([^{}]*+)\}|(\{)|(\})|[^{};/]++")
+
+_AROUND_TAGS = frozenset(("aside", "button", "dialog", "footer", "form", "menu"))
+_AROUND_ROLES = frozenset("alertdialog banner complementary contentinfo dialog menu menubar search".split())  # noqa: SIM905
+_AROUND_NAME = regex.compile(
+    r"(?<![a-z])(?<!(?:has|with|no)[-_])(?:nav|navbar|navigation|navbox|menu|breadcrumbs?|sidebar|footer|masthead"
+    r"|cookies?|consent|newsletter|subscribe|share|sharing|social|related|recommended|promo|advert|advertisement"
+    r"|ads?|sponsored|comments|pagination|skip|modal|popup|toolbar|noprint|infobox|hatnote|catlinks|printfooter"
+    r"|sitesub|mw-jump|mw-indicators|sistersitebox|ambox|thumb)(?![a-z])"
+)
+_OWN_SUBJECT = regex.compile(r"(?:tag|category|topic)-")  # A blog names a post's subjects in its classes.
+
+
+class ElementRules:
+    """The rules for one file. Those for menus and the like apply only to a web page."""
+
+    def __init__(self, body: LexborNode, css: str, is_web_page: bool) -> None:
+        self._hidden, self._is_web_page = _hidden_selectors(css), is_web_page
+        self._half = _prose_length(body) / 2 if is_web_page else 0
+
+    def reason(self, node: LexborNode, tag: str, attributes: Attributes) -> str:
+        """Why the element is left out, or an empty string."""
+        if tag in ("nav", "noscript"):
+            return model.NAVIGATION if tag == "nav" else model.HIDDEN
+        if tag == "pre" and ((node.first_child and node.first_child.tag == "code") or _is_highlighted(node)):
+            return CODE
+        if not attributes and tag not in _AROUND_TAGS:
+            return ""
+        identifier, classes = attributes.get("id") or "", (attributes.get("class") or "").split()
+        is_hidden = attributes.get("hidden", "until-found") != "until-found"
+        if tag not in ("html", "body") and (is_hidden or _HIDING_STYLE.search(attributes.get("style") or "")):
+            return model.HIDDEN
+        types = f"{attributes.get('epub:type') or ''} {attributes.get('role') or ''}".replace(
+            "doc-", ""
+        ).split()
+        names = [name.lower() for name in classes]
+        is_page_mark = "pagebreak" in types or not _PAGE_CLASSES.isdisjoint(names)
+        is_mark = is_page_mark or not (_MARK_TYPES.isdisjoint(types) and _MARK_CLASSES.isdisjoint(names))
+        # A mark that was never closed, or that links whole words, holds prose.
+        if is_mark and (_MARK.fullmatch(node.text()[:100].strip()) or "mw-editsection" in names):
+            return model.PAGE_MARKS if is_page_mark else model.NOTES
+        if attributes.get("role") == "note":  # In ARIA, this is any remark beside the text.
+            types.remove("note")
+        if reason := next(filter(None, map(_BY_TYPE.get, types)), ""):
+            return reason
+        if tag == "li" and _NOTE_ID.fullmatch(identifier):
+            return model.NOTES
+
+        # The rest are guesses from names, so they never apply to most of a page.
+        reason = next(filter(None, map(_BY_CLASS.get, names)), "") or _BY_CLASS.get(identifier, "") * (
+            tag == "div"
+        )
+        selectors = (f"#{identifier}", *(f".{name}" for name in classes))
+        if attributes.get("aria-hidden") == "true" or not self._hidden.isdisjoint(selectors):
+            reason = model.HIDDEN
+        elif not reason and self._is_web_page and _is_around_article(node, tag, types, names, identifier):
+            reason = model.OUTSIDE_ARTICLE
+        return "" if reason and self._is_web_page and _prose_length(node) > self._half > 0 else reason
+
+
+def _is_around_article(
+    node: LexborNode, tag: str, roles: list[str], classes: list[str], identifier: str
+) -> bool:
+    if tag in _AROUND_TAGS:
+        return not (node.parent and node.parent.tag in ("blockquote", "h1", "h2", "h3", "h4", "p"))
+    if tag in (
+        "html",
+        "body",
+        "main",
+        "h1",
+        "h2",
+        "h3",
+        "h4",
+        "h5",
+        "h6",
+        "a",
+        "span",
+        "em",
+        "strong",
+        "code",
+    ):
+        return "noprint" in classes
+    # A section's id is often made from its heading, such as "social-history".
+    names = [name for name in classes if not _OWN_SUBJECT.match(name)] + [identifier.lower()] * (
+        tag != "section"
+    )
+    is_named = _AROUND_NAME.search(" ".join(names)) or not _AROUND_ROLES.isdisjoint(roles)
+    is_picture = (node.attributes.get("typeof") or "").startswith("mw:File")
+    return bool(is_named or is_picture) and node.css_first("h1, main") is None
+
+
+def _is_highlighted(node: LexborNode) -> bool:
+    classes = " ".join(element.attributes.get("class") or "" for element in (node, node.parent) if element)
+    return regex.search(r"highlight|code|lang", classes) is not None
+
+
+def _prose_length(node: LexborNode) -> int:
+    return len(" ".join(node.text().split())) - sum(len(link.text().strip()) for link in node.css("a[href]"))
+
+
+def _hidden_selectors(css: str) -> set[str]:
+    """The plain class and id selectors that are hidden on every screen, and that no other rule shows."""
+    hidden, shown, depth = set(), set(), 0
+    for token in _CSS_TOKEN.finditer(css):
+        depth += bool(token[3]) - bool(token[4])
+        if token[2] and _HIDING_STYLE.search(token[2]):
+            hidden |= set() if depth else {selector.strip() for selector in token[1].split(",")}
+        elif token[2] and ("display" in token[2] or "visibility" in token[2]):
+            shown.update(regex.findall(r"[.#][\w-]+", token[1]))
+    return hidden - shown

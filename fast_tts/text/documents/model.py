@@ -1,0 +1,83 @@
+"""The document that every reader produces."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import regex
+
+from fast_tts.text.checks import words_of
+from fast_tts.text.normalize import PAUSE
+
+# Why a block is left out. The user sees these names.
+CONTENTS, IMPRINT, GUTENBERG = (
+    "table of contents",
+    "imprint or colophon",
+    "Project Gutenberg's header and licence",
+)
+NOTES, PAGE_MARKS, NON_LINEAR = (
+    "notes and references",
+    "page numbers and headers",
+    "pages outside the reading order",
+)
+OUTSIDE_ARTICLE, CAPTIONS = "text around the article", "illustrations"
+HIDDEN, NAVIGATION, NAVIGATION_PAGE = "hidden text", "navigation", "navigation page"
+NEVER_SPOKEN = (HIDDEN, NAVIGATION, NAVIGATION_PAGE)
+
+_ENDS_SENTENCE = regex.compile(r"(?r)[.!?…。！？][\p{Pe}\p{Pf}\"']*\Z")
+
+
+@dataclass(slots=True)
+class Block:
+    """A paragraph, a heading or a scene break. Its text is ready to speak, and may have `[pause]` tags."""
+
+    text: str
+    kind: Literal["paragraph", "heading", "break"] = "paragraph"
+    level: int = 0
+    left_out: str = ""
+    is_link: bool = False  # Nearly all of its text is in links.
+
+    @property
+    def words(self) -> list[str]:
+        return words_of(PAUSE.sub(" ", self.text))
+
+    @property
+    def ends_sentence(self) -> bool:
+        return _ENDS_SENTENCE.search(self.text) is not None
+
+
+class Chapter(NamedTuple):
+    """An entry of a document's outline. `start` is the index of its first block."""
+
+    title: str
+    start: int
+    level: int = 1
+
+
+@dataclass
+class Document:
+    """Blocks that are left out stay in the list, so that they can be counted."""
+
+    blocks: list[Block]
+    source: str = ""  # The text with its markup.
+    chapters: list[Chapter] = field(default_factory=list)
+    title: str = ""
+    author: str = ""
+    cover: bytes | None = None
+
+    def left_out(self) -> Counter[str]:
+        """The number of words for each reason."""
+        counts: Counter[str] = Counter()
+        for block in self.blocks:
+            if block.left_out:
+                counts[block.left_out] += len(block.words)
+        return +counts
+
+
+def leave_out(blocks: list[Block], reason: str) -> None:
+    for block in blocks:
+        block.left_out = block.left_out or reason
+
+
+def count_spoken(blocks: list[Block]) -> int:
+    return sum(len(block.words) for block in blocks if not block.left_out)

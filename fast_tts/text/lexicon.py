@@ -1,0 +1,126 @@
+"""Pronunciations: what to say in place of certain words."""
+
+import os
+import unicodedata
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import regex
+
+from fast_tts.errors import InputError
+from fast_tts.text.checks import check_speakable, check_string
+from fast_tts.text.decoding import read_text_file
+from fast_tts.text.writing_systems import UNSPACED
+
+LexiconOption = str | os.PathLike[str] | Mapping[str, str]
+
+_MOST_ENTRIES, _LONGEST_ENTRY = 100_000, 200
+# Korean attaches its particles to foreign words too, so Hangul starts a new token.
+_TOKEN = regex.compile(
+    rf"[[\p{{L}}\p{{N}}\p{{M}}_]--[{UNSPACED}\p{{Hangul}}]]+|\p{{Hangul}}+|\s+|.", regex.V1
+)
+
+
+class _Entry(NamedTuple):
+    """A written form, as tokens."""
+
+    tokens: tuple[str, ...]
+    has_capitals: bool
+    spoken: str
+
+
+class Lexicon:
+    """Matches whole words, the longest entry first. An entry with no capital letters matches in any case."""
+
+    def __init__(self, entries: Mapping[str, str]) -> None:
+        if len(entries) > _MOST_ENTRIES:
+            raise InputError(f"a lexicon has at most {_MOST_ENTRIES:,} entries")
+        self._by_first_token: dict[str, list[_Entry]] = {}
+        for written, spoken in entries.items():
+            written = check_string("a lexicon's written form", written).strip()
+            check_speakable(spoken, f"lexicon's entry for {written!r:.60}")
+            if not written or max(len(written), len(spoken)) > _LONGEST_ENTRY:
+                raise InputError(
+                    f"each side of a lexicon's entry has 1 to {_LONGEST_ENTRY} characters: {written!r:.60}"
+                )
+            tokens = tuple(map(_comparable, _TOKEN.findall(written)))
+            entry = _Entry(tokens, written != written.lower(), " ".join(spoken.split()))
+            self._by_first_token.setdefault(tokens[0].lower(), []).append(entry)
+        for candidates in self._by_first_token.values():
+            candidates.sort(key=lambda entry: (-len(entry.tokens), not entry.has_capitals))
+
+    def apply(self, text: str) -> str:
+        parts, done = [], 0
+        for start, end, spoken in self.matches(text):
+            # A space keeps the new words apart from a neighbour, as for "&" in "R&D".
+            before, after = (
+                " " * _needs_space(pair)
+                for pair in (text[start - 1 : start] + spoken[0], spoken[-1] + text[end : end + 1])
+            )
+            parts += [text[done:start], before, spoken, after]
+            done = end
+        return "".join([*parts, text[done:]])
+
+    def matches(self, text: str, may_continue: bool = False) -> Iterator[tuple[int, int, str]]:
+        """Start, end and spoken form. If the text `may_continue`, a match may be incomplete at its end."""
+        found = list(_TOKEN.finditer(text)) if self._by_first_token else []
+        tokens, index = [_comparable(token[0]) for token in found], 0
+        while index < len(tokens):
+            step = 1
+            for entry in self._by_first_token.get(tokens[index].lower(), ()):
+                window = tokens[index : index + len(entry.tokens)]
+                window = window if entry.has_capitals else [token.lower() for token in window]
+                if tuple(window) == entry.tokens:
+                    step = len(window)
+                    yield found[index].start(), found[index + step - 1].end(), entry.spoken
+                    break
+                if (
+                    may_continue
+                    and index + len(window) == len(tokens)
+                    and "".join(entry.tokens).startswith("".join(window))
+                ):
+                    yield found[index].start(), len(text) + 1, entry.spoken
+                    return
+            index += step
+
+
+NO_LEXICON = Lexicon({})
+
+
+def open_lexicon(source: LexiconOption | Lexicon | None) -> Lexicon:
+    if source is None or isinstance(source, Lexicon):
+        return source or NO_LEXICON
+    if isinstance(source, Mapping):
+        return Lexicon(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"lexicon must be a file or a dict, not {type(source).__name__}")
+    file = Path(os.path.expanduser(source))
+    return _parse(read_text_file(file, None, "save it as UTF-8"), str(file))
+
+
+@lru_cache(4)
+def _parse(text: str, name: str) -> Lexicon:
+    entries: dict[str, str] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip() or regex.match(r"\s*#(?!\S* *=)", line):
+            continue
+        # A spaced sign comes first, so that a written form may contain one.
+        written, *spoken = (
+            part.strip()
+            for part in regex.split(r"\s=\s" if regex.search(r"\s=\s", line) else "[=＝]", line, maxsplit=1)
+        )
+        if not (written and spoken and spoken[0]):
+            raise InputError(f"{name}, line {number}: write `written = spoken`, not {line.strip()!r:.60}")
+        if entries.setdefault(written, spoken[0]) != spoken[0]:
+            raise InputError(f"{name}, line {number}: {written!r:.60} already has another pronunciation")
+    return Lexicon(entries)
+
+
+def _comparable(token: str) -> str:
+    return " " if token.isspace() else unicodedata.normalize("NFC", token).replace("’", "'")
+
+
+def _needs_space(pair: str) -> bool:
+    return len(pair) == 2 and pair.isalnum() and _TOKEN.fullmatch(pair) is not None

@@ -1,0 +1,208 @@
+"""markdown-it, for the small pieces that the normaliser cuts: the start of a line, or a word with markup."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import regex
+from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
+
+from fast_tts.text.spoken import CITATION, SpokenText
+from fast_tts.text.writing_systems import UNSPACED
+
+# These find where a construct ends, so that the text is never cut inside one. All have a bounded length.
+_IN_PARAGRAPH = r"(?:[^\n]|\n(?![^\S\n]*\n))"
+_LABEL = rf"\[(?:(?![\[\]]){_IN_PARAGRAPH}|\[[^\[\]\n]{{0,200}}\](?:\([^\s()]{{0,2000}}\))?){{0,200}}+\]"
+_TARGET = (
+    r"\((?:<[^<>\n]{0,2000}>|(?:[^\s()]|\([^\s()]{0,200}\)){0,2000}+)"
+    r"(?:\s+(?:\"[^\"\n]{0,200}\"|'[^'\n]{0,200}'))?\)"
+)
+LINK = regex.compile(rf"(?P<label>{_LABEL})(?P<target>{_TARGET})")
+REFERENCE = regex.compile(rf"(?<![\w\])])(?!\[[\^\d, –-]*\])({_LABEL})\[(?!\^)[\w .-]{{0,50}}\]")
+CODE = regex.compile(rf"(`++){_IN_PARAGRAPH}{{1,200}}?(?<!`)\1(?!`)")
+_VALUE = r"""(?:"[^"<]{0,2000}"|'[^'<]{0,2000}'|[^\s"'<>]{1,2000})"""
+_ATTRIBUTE = rf"\s+(?:[\w:-]{{1,40}}\s*=\s*{_VALUE}|hidden|open|controls)"
+TAG = regex.compile(rf"<(?P<end>/)?(?P<name>[A-Za-z][\w:-]{{0,30}})(?P<more>(?:{_ATTRIBUTE}){{0,20}}\s?/?)>")
+SUPERSCRIPT = regex.compile(r"(?i)<sup(?: [^<>\n]{0,200})?>((?:(?!<sup)[^\n]){0,300}?)</sup>")
+# Between single dollar signs, two words in a row or the end of a sentence mean prices, and not a formula.
+_PROSE = rf"[.!?]\s|[{UNSPACED}]|(?<![\\\p{{L}}])\p{{L}}{{2,}} \p{{L}}{{2}}"
+FORMULA = regex.compile(
+    rf"\$\$(?P<tex>{_IN_PARAGRAPH}{{1,2000}}?)\$\$"
+    rf"|\\\((?P<tex>(?:(?!\\\(){_IN_PARAGRAPH}){{1,2000}}?)\\\)"
+    rf"|\\\[(?P<tex>(?:(?!(?<!\\)\\\[){_IN_PARAGRAPH}){{1,2000}}?)\\\]"
+    rf"|\\begin\{{(?P<name>[a-z]+\*?)\}}(?P<tex>(?:(?!\\begin\{{(?P=name)){_IN_PARAGRAPH}){{1,2000}}?)\\end\{{(?P=name)\}}"
+    r"|(?<![\p{Latin}\d])\$(?![\s$]|[\d.,]+[kKmMbB]?[,;:)]?(?: \p{L}{2}|/\p{L}{2}))"
+    rf"(?P<tex>(?:\{{[^{{}}$\n]{{0,80}}\}}|\\\$|(?!{_PROSE})[^$\n]){{1,300}}+)(?<![\s(/–-])\$(?![\p{{Latin}}\d])"
+)
+
+_HEADINGS = "h1 h2 h3 h4 h5 h6"
+_BLOCK_TAGS = (
+    f"{_HEADINGS} article aside blockquote body caption center dd details div dl dt figcaption figure footer"
+)
+BLOCK_TAGS = frozenset(
+    f"{_BLOCK_TAGS} header hr html li main ol p pre section summary table tbody tfoot thead tr ul".split()
+)
+_INLINE_TAGS = frozenset(
+    "a abbr b big br cite code del em font i img ins kbd mark q ruby s samp small span strike strong sub sup "  # noqa: SIM905
+    "td th tt u var wbr".split()
+)
+_WRAPPERS = ("answer", "final", "output", "response", "result", "speak")  # Models put these around a reply.
+_BARE_URL = regex.compile(r"(?<=://[^\s/]{1,250})/[^\s\]<>]+")
+_ENDS_IN_DIGIT = regex.compile(r"(?r)\d \Z")
+_OPERAND = regex.compile(rf"[[\p{{L}}\p{{N}}()]--[{UNSPACED}\p{{Hangul}}]]", regex.V1)
+
+
+class LineStart(NamedTuple):
+    """What the markers at the start of a line mean."""
+
+    length: int
+    heading_level: int
+    is_item: bool
+    is_quote: bool
+    number: str  # Of an item in an ordered list. It is spoken.
+
+
+@lru_cache(256)
+def parse_line_start(head: str) -> LineStart:
+    """`head` has no letters. One is added, so that the parser sees a line with content."""
+    parsed = _LINES.parse(head.replace("•", "-") + "x")
+    tokens = {token.type: token for token in parsed}
+    heading, item, content = map(tokens.get, ("heading_open", "list_item_open", "inline"))
+    return LineStart(
+        len(head) + 1 - len(content.content) if content else 0,
+        int(heading.tag[1]) if heading else 0,
+        item is not None,
+        "blockquote_open" in tokens,
+        ". ".join(token.info for token in parsed if token.type == "list_item_open" and token.info),
+    )
+
+
+class InlineReader:
+    """Adds the words of inline Markdown to `spoken`."""
+
+    def __init__(self, spoken: SpokenText) -> None:
+        self._spoken = spoken
+        self.open_markers: dict[str, int] = {}  # Of emphasis: how many of each are not closed yet.
+
+    def read(self, source: str, before: str, after: str) -> Iterator[str]:
+        """`before` and `after` are the characters around `source`. Yields the name of each block's tag."""
+        spoken = self._spoken
+        source = _BARE_URL.sub(
+            lambda url: regex.sub(r"[_~*]+(?=[\w(/])", "-", url[0]), source
+        )  # Not emphasis.
+        source = CITATION.sub(lambda mark: mark[0] if mark[0][0] == "[" else "[^a]", source)
+        source = LINK.sub(_unless_call, REFERENCE.sub(r"\1(#)", source)) if "[" in source else source
+        (inline,) = _INLINE.parseInline(source, {"before": before, "after": after})
+        for token in inline.children or ():
+            kind, content, meta = token.type, token.content, token.meta
+            if kind in ("text", "code_inline"):
+                spoken.add(content)
+            elif kind in ("softbreak", "hardbreak"):
+                spoken.add_exactly(" ")
+            elif kind == "marker":
+                self._add_marker(content, **meta)
+            elif kind == "citation":
+                spoken.add_citation(content)
+            elif kind == "formula":
+                spoken.add_formula(meta["match"]["tex"])
+            elif kind == "superscript":
+                inner = meta["match"][1]
+                has_link = "<a " in inner or LINK.search(inner) is not None
+                spoken.add_superscript(TAG.sub("", inner), has_link, meta["after"] in "/⁄")
+            elif kind == "tag":
+                yield from self._add_tag(**meta)
+            else:
+                spoken.drop("content" if kind == "image" else "markup")
+
+    def _add_tag(self, match: regex.Match[str], before: str, after: str) -> Iterator[str]:
+        """An unknown tag with no attributes is text, as in `List<String>`, unless it wraps a whole line."""
+        name, spoken = match["name"].lower(), self._spoken
+        if name in BLOCK_TAGS:
+            yield "/" * bool(match["end"]) + name
+        elif name == "br":
+            spoken.add_exactly(" ")
+        elif (
+            name in _INLINE_TAGS
+            or match["end"]
+            or match["more"].strip()
+            or (before == "\n" and after != " ")
+            or name in _WRAPPERS
+        ):
+            spoken.drop({"td": "cell", "th": "cell", "img": "content"}.get(name, "markup"))
+        else:
+            spoken.add_exactly(match[0])
+
+    def _add_marker(self, run: str, match: object, before: str, after: str) -> None:
+        """Emphasis is judged without waiting for its end. Unlike in CommonMark, `2*3*4` keeps its stars."""
+        marker, is_open, is_double = run[0], self.open_markers.get(run[0], 0) > 0, len(run) > 1
+        is_inside = bool(_OPERAND.match(before) and _OPERAND.match(after)) and before != "(" and after != ")"
+        if marker in "`~":
+            is_text = run == "~"
+        elif is_inside and (marker == "_" or (before + after).isdecimal()):
+            is_text = not (is_open and is_double and marker == "*")
+        elif is_inside:
+            is_text = not is_open and (not is_double or after.isdecimal())
+        elif is_open and not before.isspace():
+            is_text = False
+        elif _ENDS_IN_DIGIT.search(self._spoken.tail) and (after.isdecimal() or after.isspace()):
+            is_text = marker == "*" and after.isspace()
+        elif _OPERAND.match(before) and before != "(":  # Nothing is open, as in "A*".
+            is_text = marker == "*" and not is_double
+        else:
+            is_text = after.isspace() and before.isspace() and not is_double
+        if is_text:
+            self._spoken.add_exactly(run)
+            return
+        self._spoken.drop("markup")
+        closes = is_open and not before.isspace() and not (before in "([“«" and after.isalnum())
+        count = self.open_markers.get(marker, 0) + (-len(run) if closes else len(run) * (not after.isspace()))
+        self.open_markers[marker] = max(0, count)
+
+
+def _unless_call(link: regex.Match[str]) -> str:
+    """`items[0](twice)` is code, and not a link."""
+    is_call = (
+        link.start() > 0
+        and link.string[link.start() - 1].isalnum()
+        and not regex.search("[./:#]", link["target"])
+    )
+    return f"{link['label']}\\{link['target']}" if is_call else link[0]
+
+
+def _rule(kind: str, pattern: regex.Pattern[str]) -> Callable[[StateInline, bool], bool]:
+    def rule(state: StateInline, silent: bool) -> bool:
+        if not (match := pattern.match(state.src, state.pos, state.posMax)):
+            return False
+        if silent and kind == "citation":  # The link rule is looking for the end of its label.
+            return False
+        if not silent:
+            token = state.push(kind, "", 0)
+            before = state.src[state.pos - 1] if state.pos else state.env["before"]
+            after = state.src[match.end() : match.end() + 1] or state.env["after"]
+            token.content, token.meta = match[0], {"match": match, "before": before, "after": after}
+        state.pos = match.end()
+        return True
+
+    return rule
+
+
+class _Parser(MarkdownIt):
+    """Links are only dropped, so every target is valid, and none needs encoding."""
+
+    def validateLink(self, url: str) -> bool:
+        return True
+
+    def normalizeLink(self, url: str) -> str:
+        return url
+
+
+_LINES = MarkdownIt("zero").enable(["blockquote", "heading", "list"])
+_INLINE = _Parser("zero").enable(["autolink", "backticks", "entity", "escape", "image", "link", "newline"])
+_INLINE.inline.ruler.before("escape", "formula", _rule("formula", FORMULA))
+_INLINE.inline.ruler.before(
+    "backticks", "marker", _rule("marker", regex.compile(r"\*+|_+|~+|(?!" + CODE.pattern + ")`+"))
+)
+_INLINE.inline.ruler.after("link", "citation", _rule("citation", CITATION))
+_INLINE.inline.ruler.after("autolink", "tag", _rule("tag", TAG))
+_INLINE.inline.ruler.after("autolink", "superscript", _rule("superscript", SUPERSCRIPT))

@@ -1,0 +1,156 @@
+"""What is spoken of marked-up text, and that nothing is lost without being counted."""
+
+import html
+import json
+import random
+import re
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from fast_tts import read_document, split_segments
+from fast_tts.text.checks import words_of
+from fast_tts.text.normalize import spoken_text
+from tests.support.documents import words, write_book
+from tests.text.test_segments import arriving, cut_at_random
+
+CASES = json.loads(Path(__file__).with_name("misread.json").read_bytes())  # Model-labelled.
+
+
+def from_file(tmp_path, kind, text, **options):
+    file = tmp_path / f"a.{kind}"
+    write_book(file, {"a.xhtml": text}) if kind == "epub" else file.write_bytes(text.encode())
+    return words(file, **options)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_text_that_is_often_misread(tmp_path, case):
+    kind, text = case["kind"].replace("string", "md"), case["text"]
+    spoken = from_file(tmp_path, kind, text)
+    assert [part for part in case["has"] if part not in spoken] == []
+    assert [part for part in case["lacks"] if part in spoken] == []
+    if kind == "md":
+        assert " ".join(split_segments(text)) == " ".join(arriving(text)) == spoken
+
+
+@pytest.mark.parametrize(
+    ("text", "spoken"),
+    [
+        (r"So $\foo{3}{4}$ and $\log_2 x$ hold.", "So foo 3 4 and log_2 x hold."),
+        (r"It is $\frac{a+1}{2}$ or $$\sqrt{2}$$.", "It is (a+1)/2 or √(2)."),
+        ("Buy 3 *5 kg* bags.", "Buy 3 5 kg bags."),
+        ("Well. <answer>Twelve</answer>", "Well. Twelve"),
+        ("See https://a.org/wiki/A_(b) now.", "See a.org now."),
+        ("Look ![a](data:image/png;base64,AAAA) here.", "Look here."),
+        ("From $5 to $10, or $3.50/kg and 20$.", "From $5 to $10, or $3.50/kg and 20$."),
+        ("Use the <think> tag, then stop.", "Use the <think> tag, then stop."),
+        ("On 3/4/2025 at 9:30, 5 km cost 1,200.50.", "On 3/4/2025 at 9:30, 5 km cost 1,200.50."),
+        ("The list is [1, 2] and x[3] too.", "The list is [1, 2] and x[3] too."),
+        ("In 1932[^4]5 came.", "In 1932 5 came."),
+    ],
+)
+def test_replies(text, spoken):
+    assert spoken_text(text) == " ".join(arriving(text)) == spoken
+
+
+def test_raw_text_is_spoken_as_written(tmp_path):
+    text = "# A <b>bold</b> $x^2$ **move** [1] &amp; https://a.org/b 🎉"
+    assert spoken_text(f"{text} [pause 1s]", raw=True) == text
+    (tmp_path / "a.md").write_bytes(text.encode())
+    assert read_document(tmp_path / "a.md", raw_text=True) == text
+
+
+MARKDOWN_SPANS = [
+    *("{}", "{}", "{}.", "**{}**", "*{}*", "_{}_", "`{}`", "~~{}~~", "[{}](https://a.org/x_y)", "<b>{}</b>", "({})"),
+    *("{} [2]", "{}[^a]", "{}<br>", "${}", "{}&nbsp;", "{}🎉", '<a href="x">{}</a>', "{} <", "{} *", "[{}", '"{}"'),
+]  # fmt: skip
+MARKDOWN_BLOCKS = [
+    *("{}", "{}\n{}", "# {}", "### {} ###", "- {}\n- {}", "> {}\n> {}", "{}\n===", "***\n\n{}", "    {}"),
+    *("| {} | {} |\n|--|--|\n|{}|{}|", "<div>{}</div>", "```\n{}\n```", "<think>\n{}\n</think>", "- [x] {}"),
+]  # fmt: skip
+HTML_SPANS = [
+    *("{} ", "{} ", "{}. ", "<b>{}</b> ", "<a href='x'>{}</a> ", "{}<br/>", "<span hidden=''>{}</span>", "{}<img/>"),
+    *("<![CDATA[{} ]]>", "<span class='noprint'>{}</span> ", "<a id='x'/>{} ", "{}<!-- c --> ", "*{}* ", "_{} "),
+]  # fmt: skip
+HTML_BLOCKS = [
+    *("<p>{}</p>", "<p>{}", "<h1>{}</h1>", "<h2>{}</h2>", "<ul><li>{}<li>{}</ul>", "<nav>{}</nav>", "<hr/>{}"),
+    *("<table><tr><td>{}</td><td><p>{}</p></td></tr></table>", "<article><p>{}</p>{}</article>", "<pre>{}\n\n{}</pre>"),
+    *("<aside epub:type='footnote'>{}</aside>", "<div class='share'>{}</div>", "<footer>{}</footer>"),
+]  # fmt: skip
+
+
+def generate(rng, spans, blocks):
+    """A text, and its words. They are all different, and half of them are numbers."""
+    numbers, written = count(1000), []
+
+    def run():
+        new = [rng.choice(["", "w"]) + str(next(numbers)) for _ in range(rng.randint(1, 5))]
+        written.extend(new)
+        return (" " if spans is MARKDOWN_SPANS else "").join(rng.choice(spans).format(word) for word in new)
+
+    chosen = rng.choices(blocks, k=rng.randint(1, 8))
+    text = "\n\n".join(block.format(*(run() for _ in range(block.count("{}")))) for block in chosen)
+    return f"<p>Start.</p>\n\n{text}", ["Start", *written]
+
+
+@pytest.mark.parametrize("kind", ["md", "html", "epub"])
+def test_every_word_is_spoken_once_and_in_order_or_is_counted(tmp_path, kind):
+    rng = random.Random(0)
+    for _ in range(200):
+        text, written = generate(
+            rng, *((MARKDOWN_SPANS, MARKDOWN_BLOCKS) if kind == "md" else (HTML_SPANS, HTML_BLOCKS))
+        )
+        spoken = words_of(from_file(tmp_path, kind, text))
+        blocks = read_document(tmp_path / f"a.{kind}").document.blocks
+        counted = {word for block in blocks if block.left_out for word in block.words}
+        # A "[2]" may stay, where it looks like an index. Fused numbers would be a word that was not written.
+        assert [word for word in spoken if word != "2"] == [w for w in written if w not in counted], text
+        if kind == "md":
+            assert words_of(" ".join(arriving(cut_at_random(text, rng)))) == spoken, text
+
+
+FRAGMENTS = [
+    *"ab 12\n*_`$[]()<>|\\#&!-~.=:/好",
+    "<b>",
+    "</b>",
+    "<think>",
+    "</think>",
+    "```",
+    "[1]",
+    "](a.b)",
+    "\n\n",
+]
+FRAGMENTS += [
+    "http://a.b/",
+    "&amp;",
+    "\\(",
+    "\\)",
+    "<!--",
+    "-->",
+    "<sup>",
+    "</sup>",
+    "🎉",
+    "1. ",
+    "word ",
+    "\r\n",
+]
+
+
+def test_any_text_gives_the_same_words_in_pieces_and_as_a_file(tmp_path):
+    rng = random.Random(1)
+    for _ in range(500):
+        text = "Start " + "".join(rng.choices(FRAGMENTS, k=rng.randint(1, 30)))
+        whole = arriving([text], buffer_low=False)
+        assert arriving(cut_at_random(text, rng), buffer_low=False) == whole, text
+        assert words_of(from_file(tmp_path, "md", text)) == words_of(" ".join(whole)), text
+
+
+def test_a_documents_text_is_not_read_as_markup_again(tmp_path):
+    rng = random.Random(2)
+    fragments = [part for part in FRAGMENTS if not re.search(r"\\|\$|\[1|http|🎉|\n", part)]
+    for _ in range(300):
+        texts = [f"{''.join(rng.choices(fragments, k=rng.randint(0, 15)))}word" for _ in range(3)]
+        spoken = from_file(tmp_path, "html", "".join(f"<p>{html.escape(text)}</p>" for text in texts))
+        blocks = read_document(tmp_path / "a.html").document.blocks
+        assert spoken == " ".join(block.text for block in blocks), texts
