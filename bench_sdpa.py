@@ -2,13 +2,12 @@
 
 import argparse
 import json
-import multiprocessing
 import statistics
 import sys
-import threading
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from importlib.util import find_spec
@@ -24,7 +23,16 @@ from fast_tts.audio import SAMPLE_RATE
 from fast_tts.options import EngineOptions
 from fast_tts.testing.host_only import instant_graphs
 from fast_tts.testing.load_test import run_http_load_test, run_load_test
-from fast_tts.testing.measuring import FRAME_MS, argument_parser, checkpoint_folder, conditions, turn_to_time
+from fast_tts.testing.measuring import (
+    FRAME_MS,
+    argument_parser,
+    checkpoint_folder,
+    conditions,
+    isolated,
+    new_process,
+    peak_memory,
+    turn_to_time,
+)
 
 # Speaks at most so many frames, as chunks whose first item is the audio.
 Speak = Callable[[int], Iterable[tuple[Any, ...]]]
@@ -45,6 +53,7 @@ class Clients(NamedTuple):
 
     backend: str
     run: Callable[[int, int], dict[str, float]]  # Takes the number of clients, and of requests for each.
+    document: Callable[[int], float] | None = None  # Audio a second, for so many paragraphs in one text.
 
 
 Loader = Callable[[Path, argparse.Namespace], Engine]
@@ -134,37 +143,6 @@ def time_utterance(speak: Speak, most_frames: int, seed: int) -> dict[str, float
     }
 
 
-@contextmanager
-def peak_memory(device: torch.device) -> Iterator[Callable[[], int]]:
-    """In bytes: what torch reserves on a GPU, or else the whole process's resident memory."""
-    if device.type == "cuda":
-        yield lambda: torch.cuda.max_memory_reserved(device)
-        return
-    import psutil
-
-    readings, done = [psutil.Process().memory_info().rss], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.05):
-            readings.append(psutil.Process().memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield lambda: max(readings)
-    finally:
-        done.set()
-
-
-def new_process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
-def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call in a new process, so that no engine inherits another's memory, threads or broken GPU context."""
-    with new_process() as process:
-        return process.submit(function, *arguments).result()
-
-
 def measure(load: Loader, folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.threads:
         torch.set_num_threads(arguments.threads)
@@ -219,8 +197,13 @@ def library_clients(
             chunks = tts.stream(arguments.text, max_new_tokens=frames + 1, seed=seed, **options)
             return (chunk.duration for chunk in chunks)
 
+        def document(paragraphs: int) -> float:
+            with tempfile.TemporaryDirectory() as output:
+                text, path = f"{arguments.text}\n\n" * paragraphs, Path(output, "book.mp3")
+                return tts.save(text, path, resume=True, max_new_tokens=arguments.frames + 1, **options).speed
+
         list(speak(min(_WARM_UP_FRAMES, arguments.frames), 0))
-        yield Clients(tts.backend, partial(run_load_test, partial(speak, arguments.frames)))
+        yield Clients(tts.backend, partial(run_load_test, partial(speak, arguments.frames)), document)
 
 
 @contextmanager
@@ -264,6 +247,12 @@ def measure_streams(variant: dict[str, Any], folder: Path, arguments: argparse.N
         for count in sorted({1, arguments.streams}):
             row = clients.run(count, arguments.runs)
             results[f"{name}, {count}"] = row | {"backend": clients.backend, "peak_memory_gb": peak() / 1e9}
+        if clients.document and not arguments.host_only:
+            row = {"audio_per_second": clients.document(count * arguments.runs)}
+            results[f"{name}, a document"] = row | {
+                "backend": clients.backend,
+                "peak_memory_gb": peak() / 1e9,
+            }
     alone = results[f"{name}, 1"]["audio_per_second"]
     return {key: row | {"against_one": row["audio_per_second"] / alone} for key, row in results.items()}
 
@@ -336,10 +325,10 @@ def print_streams(report: dict[str, Any]) -> None:
     )
     print("| --- " * 6 + "|")
     for name, row in report["engines"].items():
+        heard = "{first_audio_p50_ms:,.1f} and {first_audio_p95_ms:,.1f} ms | {underruns} of {chunks}"
         print(
             f"| {name} ({row['backend']}) | {row['audio_per_second']:.2f} s | {row['against_one']:.2f}x "
-            f"| {row['first_audio_p50_ms']:,.1f} and {row['first_audio_p95_ms']:,.1f} ms "
-            f"| {row['underruns']} of {row['chunks']} | {row['peak_memory_gb']:.2f} GB |"
+            f"| {heard.format(**row) if 'chunks' in row else '|'} | {row['peak_memory_gb']:.2f} GB |"
         )
 
 

@@ -1,25 +1,28 @@
 """FastTTS: text of any length to the speakers, a file, an array or a stream of chunks."""
 
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from typing_extensions import Unpack
 
-from fast_tts._patch.loading import load_model
+from fast_tts._patch.loading import load_models
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.clips import Clip
 from fast_tts.audio.files import Destination
 from fast_tts.checkpoint import BASE, VOICE_DESIGN
-from fast_tts.errors import GenerationError, InputError
+from fast_tts.errors import FastTTSError, GenerationError, InputError
 from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, EngineOptions
 from fast_tts.output.dispatcher import Dispatcher
-from fast_tts.output.files import OutputFiles
+from fast_tts.output.files import OutputFiles, input_files
+from fast_tts.output.many_texts import results_with_audio
+from fast_tts.output.options import FileOptions, SaveOptions
 from fast_tts.output.playback import Playback
 from fast_tts.output.resume import ResumeFile
+from fast_tts.output.resume_plan import ResumePlan
 from fast_tts.pipeline.aio import async_chunks
 from fast_tts.pipeline.request import (
     SpeechOptions,
@@ -27,6 +30,7 @@ from fast_tts.pipeline.request import (
     Text,
     VoiceAndTextOptions,
     make_synthesis_request,
+    with_row_options,
 )
 from fast_tts.results import Backend, Chunk, Result
 from fast_tts.text.checks import check_speakable, check_string
@@ -53,6 +57,7 @@ class FastTTS:
     - `ref_audio`, `ref_text`: a clip to clone, and its words (Base).
     - `speed`: from 0.25 to 4. `max_chars`: the longest segment. `skip_guards`: guards to turn off.
     - `lexicon`: pronunciations, as a file or a dict. `raw_text`: speak markup as it is written.
+    - `cast`: voices for the lines that start with a name, as a file or a dict.
     - `stall_sec`, `word_by_word`: when to start speaking a text that arrives in pieces.
 
     Args:
@@ -62,10 +67,12 @@ class FastTTS:
         device_id: The audio output, by index or by name.
         dtype: "auto", "bfloat16" or "float32".
         max_streams: How many texts or segments run in one batch. The default is 4, or fewer on a small GPU.
+            "auto" is as many as fit.
         max_seq_len: The room for one segment's prompt and frames together.
         backend: How a GPU runs the model: "auto", "fused", "graphs" or "eager".
         quantize: "int8" is faster on a CPU, and changes the speech slightly.
         threads: The number of CPU threads.
+        extra_models: More checkpoints, for the voices that the first cannot speak with.
 
     Attributes:
         backend: The one that runs, after any fallback.
@@ -88,28 +95,33 @@ class FastTTS:
         device_id: int | str | None = None,
         *,
         dtype: str = "auto",
-        max_streams: int | None = EngineOptions.max_streams,
+        max_streams: int | Literal["auto"] | None = EngineOptions.max_streams,
         max_seq_len: int = EngineOptions.max_seq_len,
         backend: str = EngineOptions.backend,
         quantize: str | None = EngineOptions.quantize,
         threads: int | None = EngineOptions.threads,
+        extra_models: Sequence[FilePath] = (),
     ) -> None:
-        engine = EngineOptions(max_streams, max_seq_len, backend, quantize, threads)
+        fill = max_streams == "auto"
+        engine = EngineOptions(
+            None if max_streams == "auto" else max_streams, max_seq_len, backend, quantize, threads
+        )
+        extra = [extra_models] if isinstance(extra_models, str | os.PathLike) else extra_models
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(load_rules)
-            model = load_model(model_path, device, dtype, engine)
+            models, engine = load_models([model_path, *extra], device, dtype, engine, fill)
         from fast_tts._patch.session import Session  # Late, because it imports torch.
 
-        session = Session(model)
-        self._speaker, self.info = speaker, session.info
-        self.backend: Backend = session.prepare(engine)
+        sessions = [Session(model) for model in models]
+        self._speaker, self.info = speaker, sessions[0].info
+        self.backend: Backend = [session.prepare(engine) for session in sessions][0]  # noqa: RUF015
         # For this package's own command. It may change in any release.
-        self.dispatcher = Dispatcher(session, self.backend, device_id)
+        self.dispatcher = Dispatcher(sessions, self.backend, device_id)
 
     @property
     def session(self) -> "Session":
         """The runtime, for this package's own server and doctor. It may change in any release."""
-        return self.dispatcher.session
+        return self.dispatcher.sessions[0]
 
     def stream(self, text: Text, **options: Unpack[SpeechOptions]) -> Generator[Chunk, None, None]:
         """Return the speech as chunks, each as soon as it is made. Closing the generator stops the model.
@@ -196,7 +208,7 @@ class FastTTS:
         Example:
             >>> tts.generate_and_play("Hello", "English", "hello.wav")
         """
-        with closing(OutputFiles(save_wav, subtitles, _inputs(text, options))) as files:
+        with closing(OutputFiles(save_wav, subtitles, input_files(text, options), text)) as files:
             request = self._request(text, {**options, "language": language, "chunk_size": chunk_size})
             return self.dispatcher.play(request, min_start_sec, files, on_chunk)
 
@@ -216,6 +228,37 @@ class FastTTS:
         """
         return self.dispatcher.synthesize(self._request(text, options))
 
+    def synthesize_batch(
+        self,
+        texts: Iterable[str | Mapping[str, Any]],
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[SpeechOptions],
+    ) -> Generator[Result | FastTTSError, None, None]:
+        """Generate separate texts side by side, and yield a `Result` with `audio` for each, in order.
+
+        Args:
+            texts: Strings, or dicts with a "text" and any options of its own, such as "speaker".
+            return_exceptions: Yield a text's error in its place and go on, instead of raising it.
+            **options: See `FastTTS`.
+
+        Raises:
+            InputError: A text or an option is not valid.
+            GenerationError: The model failed, or `close` was called.
+
+        Example:
+            >>> for result in tts.synthesize_batch(["Hello!", {"text": "Bye!", "speaker": "Ryan"}]):
+            ...     print(result.duration)
+        """
+        if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
+            raise InputError(f"texts must be a list of strings or of dicts, not {type(texts).__name__}")
+
+        def make_request(row: str | Mapping[str, Any]) -> SynthesisRequest:
+            own = dict(row) if isinstance(row, Mapping) else {"text": row}
+            return self._request(check_string("text", own.pop("text", None)), with_row_options(options, own))
+
+        return results_with_audio(self.dispatcher.synthesize_many(texts, make_request), return_exceptions)
+
     def save(
         self,
         text: Text,
@@ -224,17 +267,19 @@ class FastTTS:
         subtitles: FilePath | None = None,
         resume: bool = False,
         on_chunk: Callable[[Chunk], None] | None = None,
-        **options: Unpack[SpeechOptions],
+        **options: Unpack[SaveOptions],
     ) -> Result:
         """Write the speech to a file.
 
         Args:
             text: A string, or an iterable of its pieces.
-            path: A name that ends in .wav, .flac, .ogg or .mp3. An open binary file gets WAV.
+            path: A name that ends in .wav, .flac, .ogg, .mp3, .opus, .m4a or .m4b. An open binary file gets
+                WAV. A folder, such as "book/", gets a file for each chapter of a document.
             subtitles: An .srt or .vtt file to write.
             resume: Keep the progress in `path` + ".resume", and continue from that file if it exists.
             on_chunk: Called with each chunk, in order.
-            **options: See `FastTTS`.
+            **options: Those of `FastTTS`, and `format`, `title`, `author`, `cover`, `loudness`, `verify`,
+                `keep_resume` and `redo`. See docs/audiobooks.md.
 
         Raises:
             InputError: The text or an option is not valid, or differs from the run to resume.
@@ -244,14 +289,18 @@ class FastTTS:
         Example:
             >>> tts.save(read_document("book.epub"), "book.mp3", resume=True)
         """
+        file_options, speech_options = FileOptions.split(options)
         with ExitStack() as cleanup:
-            files = cleanup.enter_context(closing(OutputFiles(path, subtitles, _inputs(text, options))))
-            request, resume_file = self._request(text, options), None
-            if resume:
+            request, plan = self._request(text, speech_options), None
+            files = OutputFiles(path, subtitles, input_files(text, options), text, file_options)
+            cleanup.callback(files.close)
+            if resume or file_options.keep_resume or file_options.redo:
                 if not (isinstance(path, str | os.PathLike) and isinstance(text, str)):
                     raise InputError("resume needs the whole text as one string, and the path of a file")
-                resume_file = cleanup.enter_context(closing(ResumeFile(path, self.info, request)))
-            return self.dispatcher.save(request, files, resume_file, on_chunk)
+                plan = ResumePlan(
+                    cleanup.enter_context(closing(ResumeFile(path))), self.info, request, file_options
+                )
+            return self.dispatcher.save(request, files, plan, file_options, on_chunk)
 
     def clone_voice(
         self,
@@ -276,9 +325,9 @@ class FastTTS:
             >>> me = tts.clone_voice("me.wav", "What I said in the clip.")
             >>> tts.save("Hello!", "hello.wav", voice=me)
         """
-        self.info.require(BASE)
-        voice = make_clone(self.info.published_name(BASE), audio, transcript, start, end)
-        self.session.prompt_options(voice, None, AUTO)  # Encodes the clip now, so that speech need not wait.
+        session = self.dispatcher.session_of_kind(BASE)
+        voice = make_clone(session.info.published_name(BASE), audio, transcript, start, end)
+        session.prompt_options(voice, None, AUTO)  # Encodes the clip now, so that speech need not wait.
         return voice
 
     def design_voice(
@@ -299,16 +348,16 @@ class FastTTS:
         Example:
             >>> narrator = tts.design_voice("A deep, calm voice.", freeze=True)
         """
-        self.info.require(VOICE_DESIGN)
+        info = self.dispatcher.session_of_kind(VOICE_DESIGN).info
         check_speakable(description, "description")
-        voice = Voice(checkpoint=self.info.published_name(VOICE_DESIGN), description=description)
+        voice = Voice(checkpoint=info.published_name(VOICE_DESIGN), description=description)
         if not freeze:
             return voice
-        text = sample_text(self.info.language(options.get("language")))
+        text = sample_text(info.language(options.get("language")))
         result = self.dispatcher.synthesize(self._request(text, {**options, "voice": voice}))
         if result.audio is None or not set(result.finish_reasons) <= {"stop", "max_new_tokens"}:
             raise GenerationError("the model did not finish the voice's sample; try another seed")
-        clone = make_clone(self.info.published_name(BASE), (result.audio, SAMPLE_RATE), text)
+        clone = make_clone(info.published_name(BASE), (result.audio, SAMPLE_RATE), text)
         return replace(clone, description=description)
 
     def count_tokens(self, text: str) -> int:
@@ -338,16 +387,9 @@ class FastTTS:
     ) -> SynthesisRequest:
         if not allow_async and isinstance(text, AsyncIterable) and not isinstance(text, Iterable):
             raise InputError("text must be one string, or an iterable of them; for an async one, use astream")
-        return make_synthesis_request(self.session.info, self._speaker, text, options)
-
-
-def _inputs(text: Text, options: Mapping[str, Any]) -> dict[str, object]:
-    """The files that a call reads. The text may be an open file."""
-    return {
-        "the text": None if isinstance(text, str) else text,
-        "the reference clip": options.get("ref_audio"),
-        "the lexicon": options.get("lexicon"),
-    }
+        return make_synthesis_request(
+            [session.info for session in self.dispatcher.sessions], self._speaker, text, options
+        )
 
 
 FastTTSv14 = FastTTS

@@ -1,6 +1,7 @@
 """Options and their defaults, declared once for the patched methods, FastTTS and the command line."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
@@ -28,6 +29,14 @@ def check_number(name: str, value: object, kind: type, low: float, high: float =
         noun = "a whole number" if kind is int else "a number"
         span = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
         raise InputError(f"{name} must be {noun} {span}, not {value!r}")
+
+
+def parse_time(time: str) -> float:
+    """Seconds, from such as "75", "1:15.5" or "3:12:45"."""
+    if not re.fullmatch(r"\d{1,9}(:[0-5]?\d){0,2}([.,]\d+)?s?", time := time.strip()):
+        raise InputError(f"{time!r} is not a time; write seconds, M:SS or H:MM:SS")
+    parts = time.removesuffix("s").replace(",", ".").split(":")
+    return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
 
 
 def did_you_mean(name: str, known: Collection[str]) -> str | None:

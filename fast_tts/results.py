@@ -82,6 +82,8 @@ class Result:
         finish_reasons: Why each segment ended.
         guards: The segment's index and the guard's name, for each guard that acted.
         cancelled: Whether `Playback.cancel` ended the speech early.
+        reused_segments: How many segments came from a resume file.
+        doubtful: With `verify`, the start in seconds and the text of each segment that may be wrong.
 
     Example:
         >>> result = tts.synthesize("Hello!")
@@ -98,6 +100,8 @@ class Result:
     finish_reasons: tuple[FinishReason, ...]
     guards: tuple[tuple[int, str], ...] = ()
     cancelled: bool = False
+    reused_segments: int = 0
+    doubtful: tuple[tuple[float, str], ...] = ()
 
     @property
     def complete(self) -> bool:

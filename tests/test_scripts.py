@@ -56,7 +56,7 @@ def test_the_benchmark_of_streams(capsys, one_process):
     bench_sdpa.main([*TINY, "--streams", "3", "--runs", "2"])
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[4:]]
     assert [row[0] for row in rows] == [
-        f"| {name}, {n} (eager)" for name in ("default", "int8") for n in (1, 3)
+        f"| {name}, {n} (eager)" for name in ("default", "int8") for n in (1, 3, "a document")
     ]
     assert (rows[0][2], rows[0][4].partition(" of ")[2]) == ("1.00x", "6")
 

@@ -3,6 +3,8 @@
 import logging
 import os
 import platform
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fast_tts import _compat
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     from fast_tts._patch.model.shapes import Shapes
 
 logger = logging.getLogger(__name__)
+
+MOST_GPU_STREAMS = 64
+_MOST_CPU_STREAMS = 8  # More gain nothing, because arithmetic is then the limit.
 
 
 def load_model(
@@ -135,13 +140,27 @@ def describe_device(device: "torch.device") -> str:
     return f"{device} ({card.name}, {card.total_memory / 1e9:.0f} GB, capability {card.major}.{card.minor})"
 
 
-def streams_for(
-    model_path: str, device: "torch.device", dtype: "torch.dtype", max_seq_len: int, most: int
-) -> int:
-    """How many slots will fit, up to `most`, beside weights that are not loaded yet."""
-    from fast_tts._patch.runtime.memory import streams_that_fit
+def load_models(
+    paths: Sequence[str | os.PathLike[str]], device: str, dtype: str, options: EngineOptions, fill: bool
+) -> tuple[list[Any], EngineOptions]:
+    """If `fill`, the options that are returned have as many slots as fit the memory."""
+    for path in paths:
+        read_info(path)
+    if fill or len(paths) > 1:
+        _compat.check_versions()
+        torch_device, torch_dtype = choose_device_and_dtype(device, dtype)
+        from fast_tts._patch.runtime import memory
 
-    return streams_that_fit(read_shapes(model_path), device, dtype, max_seq_len, most, is_loaded=False)
+        shapes = [read_shapes(path) for path in paths]
+        if len(paths) > 1:
+            memory.check_models_fit(shapes, torch_device, torch_dtype)
+        most = MOST_GPU_STREAMS if torch_device.type == "cuda" else _MOST_CPU_STREAMS
+        most = most if fill else options.slots
+        fitting = memory.streams_that_fit(
+            shapes, torch_device, torch_dtype, options.max_seq_len, most, is_loaded=False
+        )
+        options = replace(options, max_streams=options.max_streams or fitting)
+    return [load_model(path, device, dtype, options) for path in paths], options
 
 
 def local_gpus() -> int:

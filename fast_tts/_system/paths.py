@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import combinations, product
@@ -10,6 +11,7 @@ from pathlib import Path
 from fast_tts import _system
 from fast_tts.errors import InputError, OutputError
 
+_LONGEST_NAME = 120  # Bytes. It leaves room for a folder within the 260 characters of a Windows path.
 _NOT_ON_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]')
 _WINDOWS_DEVICE = re.compile(r"(?i)(con|conin\$|conout\$|prn|aux|nul|com[1-9¹²³]|lpt[1-9¹²³]) *(?:\.|\Z)")
 
@@ -25,6 +27,30 @@ def check_path(destination: str | os.PathLike[str], suffixes: Collection[str]) -
     if problem:
         raise OutputError(f"cannot write {path}: {problem}")
     return path
+
+
+def as_folder(destination: object) -> Path | None:
+    """The folder that an output names, by a slash at its end or because it exists and has no suffix."""
+    if not isinstance(destination, str | os.PathLike) or not (name := os.path.expanduser(destination)):
+        return None
+    is_folder = name.endswith(("/", os.sep)) or (os.path.isdir(name) and not Path(name).suffix)  # noqa: PTH112
+    return Path(name) if is_folder else None
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"cannot make the folder {folder}: {error.strerror}") from error
+
+
+def safe_name(text: str) -> str:
+    """A file's name, without a suffix, that is valid on every system and stays in its folder."""
+    name = " ".join(
+        re.sub(r"[/\\]", " ", _NOT_ON_WINDOWS.sub(" ", unicodedata.normalize("NFC", text))).split()
+    )
+    name = name.encode(errors="ignore")[:_LONGEST_NAME].decode(errors="ignore").strip(". ")
+    return f"_{name}" if not name or _WINDOWS_DEVICE.match(name) else name
 
 
 def why_name_is_invalid(name: str) -> str | None:

@@ -9,6 +9,7 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import av
 import numpy as np
 import soundfile
 
@@ -16,20 +17,29 @@ from fast_tts._system.paths import check_path
 from fast_tts._system.writing import LockedFile, write_errors
 from fast_tts._threads import in_background
 from fast_tts.audio import SAMPLE_RATE, Samples
+from fast_tts.audio.file_encoders import (
+    FFMPEG_FORMATS,
+    LIBSNDFILE_FORMATS,
+    FfmpegEncoder,
+    LibsndfileEncoder,
+    Sink,
+)
+from fast_tts.audio.tags import Tags
 from fast_tts.errors import OutputError, first_line
 
 Destination = str | os.PathLike[str] | BinaryIO
 
-FORMATS = {".wav": "WAV", ".flac": "FLAC", ".ogg": "OGG", ".mp3": "MP3"}
+FORMATS = (*LIBSNDFILE_FORMATS, *FFMPEG_FORMATS)
 FULL_SCALE = 32767
 _UNKNOWN_SIZE = 0xFFFFFFFF  # Players read such a WAV to its end.
 _LONGEST_WAV = (_UNKNOWN_SIZE - 44) // 2
 _BLOCK = 8192  # Samples. libvorbis puts a whole write on the stack.
+_ENCODER_ERRORS = (av.FFmpegError, soundfile.SoundFileError, AssertionError)  # The last is a short write.
 
 
-def audio_file(destination: Destination) -> "AudioFile | WavStream":
+def audio_file(destination: Destination, tags: Tags | None = None) -> "AudioFile | WavStream":
     if isinstance(destination, str | os.PathLike):
-        return AudioFile(check_path(destination, FORMATS))
+        return AudioFile(check_path(destination, FORMATS), tags or Tags())
     if not hasattr(destination, "write") or isinstance(destination, io.TextIOBase):
         raise OutputError(f"the output must be a path or a binary file, not {type(destination).__name__}")
     return WavStream(destination)
@@ -38,10 +48,11 @@ def audio_file(destination: Destination) -> "AudioFile | WavStream":
 class AudioFile:
     """Locks its path at once, but leaves a file that is there alone until audio arrives."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._file = path, LockedFile(path)
-        self._encoder: soundfile.SoundFile | None = None
-        self._sink: _Sink | None = None
+    def __init__(self, path: Path, tags: Tags) -> None:
+        self._path, self._file, self._tags = path, LockedFile(path), tags
+        self._encoder: FfmpegEncoder | LibsndfileEncoder | None = None
+        self._samples = 0
+        self._sink: Sink | None = None
         self._previous: futures.Future[None] | None = None
 
     def write(self, audio: Samples) -> None:
@@ -59,7 +70,7 @@ class AudioFile:
             with write_errors(self._path):
                 try:
                     work()
-                except (soundfile.SoundFileError, AssertionError) as error:  # It asserts a whole write.
+                except _ENCODER_ERRORS as error:
                     raise OSError(first_line(error)) from error
                 if self._sink and self._sink.error:
                     raise self._sink.error
@@ -68,39 +79,24 @@ class AudioFile:
         self._previous.result()
 
     def _write(self, pcm: np.ndarray[Any, Any]) -> None:
-        kind = FORMATS[self._path.suffix.lower()]
+        suffix = self._path.suffix.lower()
         if self._encoder is None:
-            self._sink = None if self._path.is_fifo() else _Sink(self._file.start())
-            self._encoder = soundfile.SoundFile(self._sink or self._path, "w", SAMPLE_RATE, 1, format=kind)
-        if kind == "WAV" and self._encoder.frames + len(pcm) > _LONGEST_WAV:
+            self._sink = None if self._path.is_fifo() else Sink(self._file.start())
+            kind = FfmpegEncoder if suffix in FFMPEG_FORMATS else LibsndfileEncoder
+            self._encoder = kind(self._sink, self._path, self._tags)
+        if suffix == ".wav" and self._samples + len(pcm) > _LONGEST_WAV:
             raise OutputError(f"{self._path} is full: a WAV holds 24 hours; use .flac, .ogg or .mp3")
         for start in range(0, len(pcm), _BLOCK):
-            self._encoder.write(pcm[start : start + _BLOCK])
+            self._encoder.write(block := pcm[start : start + _BLOCK], self._samples)
+            self._samples += len(block)
 
     def _close(self) -> None:
+        encoder, self._encoder = self._encoder, None
         try:
-            if self._encoder is not None:
-                self._encoder.close()
+            if encoder is not None:
+                encoder.close(self._samples)
         finally:
             self._file.close()
-
-
-class _Sink:
-    """The file as libsndfile sees it. It keeps the first error, because the encoders ignore some."""
-
-    def __init__(self, file: Any) -> None:
-        self.error: OSError | None = None
-        self._file = file.raw
-        self.seek, self.tell = self._file.seek, self._file.tell
-
-    def write(self, data: bytes) -> int:
-        written = 0
-        try:
-            while written < len(data):
-                written += self._file.write(data[written:])
-        except OSError as error:
-            self.error = self.error or error
-        return len(data)
 
 
 def to_pcm(audio: Samples) -> np.ndarray[Any, Any]:

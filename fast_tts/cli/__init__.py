@@ -11,10 +11,17 @@ from fast_tts.cli.arguments import (
     parse_tune_arguments,
     parse_voices_arguments,
 )
-from fast_tts.cli.process import Stopped, show, standard_streams, stopping_on_signals
+from fast_tts.cli.process import (
+    BAD_INPUT,
+    FAILED,
+    INTERRUPTED,
+    PIPE_CLOSED,
+    Stopped,
+    show,
+    standard_streams,
+    stopping_on_signals,
+)
 from fast_tts.errors import FastTTSError, InputError
-
-_FAILED, _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,13 +34,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run(list(sys.argv[1:] if argv is None else argv))
     except FastTTSError as error:
         print(f"fast-tts: error: {error}", file=sys.stderr)
-        return _BAD_INPUT if isinstance(error, InputError) else _FAILED
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
     except Stopped as stop:
         return 128 + stop.args[0]
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED
     except BrokenPipeError:
-        return _PIPE_CLOSED
+        return PIPE_CLOSED
     finally:
         logger.removeHandler(warnings)
 
@@ -62,10 +69,12 @@ def _run(argv: list[str]) -> int:
         return tune.run(tune_arguments)
 
     arguments = parse_arguments(argv)
-    from fast_tts.cli import lists, speak, voices
+    from fast_tts.cli import batch, lists, speak, voices
 
     if arguments.list_speakers:
         lists.print_speakers(voices.choose_model(arguments))
     if arguments.list_devices:
         show(lists.describe_outputs())
-    return 0 if arguments.list_speakers or arguments.list_devices else speak.run(arguments)
+    if arguments.list_speakers or arguments.list_devices:
+        return 0
+    return speak.run(arguments) if arguments.batch is None else batch.run(arguments)

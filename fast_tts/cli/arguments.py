@@ -4,7 +4,7 @@ import argparse
 import logging
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any, NoReturn
 
 from fast_tts import __version__
@@ -20,6 +20,7 @@ from fast_tts.options import (
     EngineOptions,
     GenerationOptions,
     did_you_mean,
+    parse_time,
 )
 from fast_tts.server.settings import API_KEY_VARIABLE, Settings
 
@@ -60,6 +61,10 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         raise InputError("give the text once, after --text or as plain arguments; quote values with spaces")
     if arguments.file is not None and (arguments.words or arguments.text):
         raise InputError("give the text or --file, not both")
+    if arguments.batch is not None and (arguments.words or arguments.text or arguments.file):
+        raise InputError("--batch holds the texts; leave out the other text or --file")
+    if arguments.file in (None, "-") and (arguments.list_chapters or arguments.chapters is not None):
+        raise InputError("only a document has chapters; give one with --file")
     if arguments.words and arguments.words[0] in _COMMANDS:
         raise InputError(
             f"{arguments.words[0]!r} is reserved for a command, which must come first; --text speaks it"
@@ -150,49 +155,6 @@ def parse_voices_arguments(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
-def voice_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("language", "voice", "speaker", "instruct", "ref_audio", "ref_text")
-    options = {name: getattr(arguments, name) for name in names}
-    if any(seconds := clip_range(arguments)):
-        from fast_tts.audio.clips import load_clip
-
-        options["ref_audio"] = load_clip(arguments.ref_audio, *seconds)
-    if arguments.design is not None:
-        if arguments.voice is not None:
-            raise InputError("give --voice or --design, not both")
-        from fast_tts.checkpoint import VOICE_DESIGN, example_of  # Late, so that `--help` is instant.
-        from fast_tts.text.checks import check_speakable
-        from fast_tts.voices.voice import Voice
-
-        description = check_speakable(arguments.design, "description")
-        options["voice"] = Voice(checkpoint=example_of(VOICE_DESIGN), description=description)
-    return options
-
-
-def clip_range(arguments: argparse.Namespace) -> tuple[float | None, float | None]:
-    start, end = arguments.ref_start, arguments.ref_end
-    if arguments.ref_audio is None and (start, end) != (None, None):
-        raise InputError("--ref-start and --ref-end choose a part of --ref-audio, which is missing")
-    if end is not None and end <= (start or 0):
-        raise InputError("--ref-end must be later than --ref-start; both count from the recording's start")
-    return start, end
-
-
-def engine_options(arguments: argparse.Namespace, streams: int | None = 1) -> dict[str, Any]:
-    """The flags that are keywords of `FastTTS` itself, checked."""
-    engine = EngineOptions(
-        streams, arguments.max_seq_len, arguments.backend, arguments.quantize, arguments.threads
-    )
-    return {"dtype": arguments.dtype, **asdict(engine)}
-
-
-def speech_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The flags that are keyword options of `FastTTS`'s methods."""
-    names = ["max_chars", "speed", "stall_sec", "word_by_word", "skip_guards", "lexicon", "raw_text"]
-    names += [option.name for option in fields(GenerationOptions)]
-    return voice_options(arguments) | {name: getattr(arguments, name) for name in names}
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="fast-tts",
@@ -216,17 +178,37 @@ def _parser() -> argparse.ArgumentParser:
     add("--version", action="version", version=f"%(prog)s {__version__}")
 
     _add_text_options(parser)
-    _add_model(parser)
+    _add_model(parser, with_extra=True)
     _add_voice(parser)
 
     add = parser.add_argument_group("output").add_argument
-    add("--output", "-o", metavar="FILE", help="write wav, flac, ogg or mp3 instead of playing; - for stdout")
+    add(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="wav, flac, ogg, mp3, opus, m4a or m4b; FOLDER/; or - for stdout",
+    )
     add("--play", action="store_true", help="play as well as write")
     add("--resume", action="store_true", help="continue an --output that was interrupted")
     add("--subtitles", metavar="FILE", help="also write .srt or .vtt, with a cue for each segment")
     add("--speed", type=float, metavar="X", help="from 0.25 to 4, keeping the pitch")
     add("--device", metavar="OUTPUT", help="the audio output, by index or name")
     add("--min-start-sec", type=float, default=0.0, metavar="X", help="least audio to hold before playing")
+
+    add = parser.add_argument_group("audiobooks and batches").add_argument
+    add("--list-chapters", action="store_true", help="list a document's chapters")
+    add("--chapters", metavar="LIST", help="read only these, such as 2-5,7")
+    add("--cast", metavar="FILE", help="voices for lines such as 'Anna: Hi', as lines of: name = voice")
+    add("--batch", metavar="FILE", help="a file for each line, CSV row or JSON line")
+    add("--format", metavar="NAME", help="of a folder's files (default: mp3, or wav for a batch)")
+    add("--title", metavar="TEXT", help="for the tags (default: the document's)")
+    add("--author", metavar="TEXT", help="for the tags (default: the document's)")
+    add("--cover", metavar="FILE", help="a picture for the tags (default: the document's)")
+    add("--loudness", type=float, metavar="LUFS", help="level each voice, such as -18")
+    add("--verify", action="store_true", help="check each segment with Whisper (a 290 MB download)")
+    add("--keep-resume", action="store_true", help="so that --resume later generates only what changed")
+    add("--redo", action="append", metavar="TIME", help="generate the segment at this time again")
+    add("--max-streams", type=int, metavar="N", help="segments side by side (default: what fits the memory)")
 
     add = parser.add_argument_group("generation (sampling defaults are the checkpoint's)").add_argument
     add("--max-chars", type=int, metavar="N", help=f"longest segment of text (default: {DEFAULT_MAX_CHARS})")
@@ -255,13 +237,20 @@ def _add_text_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--raw-text", action="store_true", help="speak Markdown, HTML and URLs as written")
 
 
-def _add_model(parser: argparse.ArgumentParser, with_backend: bool = True) -> None:
+def _add_model(parser: argparse.ArgumentParser, with_backend: bool = True, with_extra: bool = False) -> None:
     add = parser.add_argument_group("model").add_argument
     add(
         "--model",
         help=f"a folder, a hub name or demo (default: $MODEL_PATH, the one that the voice needs, "
         f"or {DEFAULT_MODEL})",
     )
+    if with_extra:
+        add(
+            "--extra-model",
+            action="append",
+            metavar="MODEL",
+            help="also load this, for other kinds of voices",
+        )
     add("--torch-device", default="auto", metavar="NAME", help="auto (default), cuda, cuda:N, mps or cpu")
     add(
         "--dtype",
@@ -305,7 +294,7 @@ def _add_clip_range(add: Callable[..., object]) -> None:
 
 
 def _seconds(time: str) -> float:
-    if not re.fullmatch(r"\d{1,9}(:[0-5]?\d){0,2}([.,]\d+)?s?", time := time.strip()):
-        raise argparse.ArgumentTypeError(f"{time!r} is not a time; write seconds, M:SS or H:MM:SS")
-    parts = time.removesuffix("s").replace(",", ".").split(":")
-    return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
+    try:
+        return parse_time(time)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error

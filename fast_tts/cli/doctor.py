@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import asdict
 
-from fast_tts.cli.arguments import engine_options, voice_options
+from fast_tts.cli.options import engine_options, voice_options
 from fast_tts.cli.process import show
 from fast_tts.cli.voices import choose_model
 from fast_tts.doctor import setup

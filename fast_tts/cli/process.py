@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from fast_tts._system.writing import write_errors
 
+FAILED, BAD_INPUT, CUT_OFF, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141  # Exit codes.
 _STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
 
 

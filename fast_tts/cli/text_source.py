@@ -31,7 +31,11 @@ def read_text(arguments: argparse.Namespace) -> Text:
     words = arguments.text or arguments.words
     if arguments.file not in (None, "-"):
         return read_document(
-            arguments.file, arguments.encoding, read_all=arguments.read_all, raw_text=arguments.raw_text
+            arguments.file,
+            arguments.encoding,
+            read_all=arguments.read_all,
+            raw_text=arguments.raw_text,
+            chapters=arguments.chapters,
         )
     if words and words != ["-"]:
         if not arguments.text and os.path.isfile(name := " ".join(words)):  # noqa: PTH113  It never raises.
@@ -42,7 +46,11 @@ def read_text(arguments: argparse.Namespace) -> Text:
 
     # The unbuffered file gives what has come, and holds no lock that would abort Python's exit.
     stdin = _StdinReader(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), arguments.encoding)
-    deadline = None if arguments.resume else time.monotonic() + _WHOLE_WITHIN_SEC
+    deadline = (
+        None
+        if arguments.resume or arguments.keep_resume or arguments.redo
+        else time.monotonic() + _WHOLE_WITHIN_SEC
+    )
     early, size = [], 0
     with suppress(Empty):
         for piece in stdin.pieces(deadline):

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import asdict
 
-from fast_tts._patch.loading import choose_device_and_dtype, describe_device, read_shapes, streams_for
+from fast_tts._patch.loading import choose_device_and_dtype, describe_device, read_shapes
 from fast_tts.checkpoint import read_info
 from fast_tts.cli.process import show
 from fast_tts.errors import FastTTSError, InputError, OutputError
@@ -19,14 +19,16 @@ def run(arguments: argparse.Namespace) -> int:
     device, dtype = choose_device_and_dtype(arguments.torch_device, arguments.dtype)
 
     from fast_tts._patch import selftest  # Late, because it imports torch.
+    from fast_tts._patch.runtime.memory import streams_that_fit
     from fast_tts._patch.selftest import cache, runs
     from fast_tts._patch.selftest.spec import Spec
 
     if reason := selftest.why_it_cannot_run(device, dtype):
         raise InputError(f"cannot tune the fused kernels: {reason}")
     read_info(model)
-    streams = arguments.max_streams or streams_for(model, device, dtype, max_seq_len, _STREAMS)
-    spec = Spec.of(read_shapes(model), device, dtype, EngineOptions(streams, max_seq_len))
+    shapes = read_shapes(model)
+    streams = arguments.max_streams or streams_that_fit([shapes], device, dtype, max_seq_len, _STREAMS, False)
+    spec = Spec.of(shapes, device, dtype, EngineOptions(streams, max_seq_len))
     tuning_run = runs.start(spec, "tune")
     verdict = tuning_run.wait()
     if verdict.is_temporary or not verdict.tuned_ms:

@@ -7,7 +7,7 @@ import sys
 
 from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, VOICE_DESIGN, example_of, read_info
-from fast_tts.cli.arguments import clip_range
+from fast_tts.cli.options import clip_range
 from fast_tts.cli.process import show
 from fast_tts.engine import FastTTS
 from fast_tts.errors import InputError

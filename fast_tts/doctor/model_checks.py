@@ -49,7 +49,7 @@ class ModelChecks:
         self._text = info.text_rules.example if text is None else text
         self._spoken_text = spoken_text(self._text)
         # The text as one utterance too, since some faults start only after some seconds.
-        self._request = make_synthesis_request(info, DEFAULT_SPEAKER, " ".join(self._text.split()), voice)
+        self._request = make_synthesis_request([info], DEFAULT_SPEAKER, " ".join(self._text.split()), voice)
         self._utterance = next(
             (s.utterance for s in iter(self._request.segmenter.take, None) if isinstance(s, Segment)), ""
         )

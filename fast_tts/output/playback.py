@@ -55,7 +55,7 @@ class Playback:
         self._producer: Producer = producer
         self._player = StreamingAudioPlayer(device_id=device_id)
         self._buffer = PlaybackBuffer(self._player, min_start_sec, speed)
-        self._stats, self._speed = Stats(backend, producer), speed
+        self._stats, self._speed = Stats(backend, has_listener=True), speed
         self._spans: list[_Span] = []
         self._heard_at_end: float | None = None
         self._cancelled = False
@@ -148,7 +148,7 @@ class Playback:
             with output():
                 self._player._start_unless_stopped()
             try:
-                self._stats.drain(deliver)
+                self._stats.drain(self._producer.chunks(), deliver)
             except Exception as error:
                 if not self._cancelled:
                     if error is self._producer.error:  # What was made before it is still worth hearing.

@@ -3,131 +3,180 @@
 An encoder cannot continue another one's file, so a resumed run writes the whole output again from here.
 """
 
-import hashlib
 import io
-import json
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
 
-from fast_tts._system.paths import check_path
-from fast_tts.audio import SAMPLE_RATE, Samples
-from fast_tts.audio.clips import load_clip
+from fast_tts._system.paths import as_folder, check_path
+from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.files import FORMATS, FULL_SCALE, to_pcm
-from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.errors import InputError, OutputError, first_line
-from fast_tts.output.resume_alignment import spoken_prefix
-from fast_tts.pipeline.request import SynthesisRequest
+from fast_tts.output.options import Position
 from fast_tts.results import Chunk, pause_chunk
-from fast_tts.text.documents.markdown import read_markdown
-from fast_tts.text.documents.model import Document
-from fast_tts.text.documents.rendering import DocumentText
-from fast_tts.voices.voice import Voice
 
-_VERSION = 1
-_READER = "2"  # It changes when the same text gives other words. The first release stored none.
-_SCHEMA = f"""
-    BEGIN;
+# What brings a file from each version to the next.
+_MIGRATIONS = (
+    """
     CREATE TABLE settings (name TEXT PRIMARY KEY, json TEXT NOT NULL);
     CREATE TABLE segments (
         number INTEGER PRIMARY KEY, text TEXT NOT NULL, pause_samples INTEGER NOT NULL,
         finish_reason TEXT NOT NULL, guards TEXT NOT NULL, flac BLOB NOT NULL
     );
-    PRAGMA user_version = {_VERSION};
-    COMMIT;
-"""
+    """,
+    """
+    CREATE TABLE sources (
+        number INTEGER PRIMARY KEY, spoken TEXT, voice TEXT, attempt INTEGER NOT NULL, is_doubtful INTEGER
+    );
+    CREATE TABLE timeline (
+        start INTEGER NOT NULL, end INTEGER NOT NULL, chapter INTEGER, number INTEGER NOT NULL
+    );
+    """,
+)
+
+
+class Source(NamedTuple):
+    """What a segment was made from. `spoken` and `voice` are None for the segments of a version 1 file."""
+
+    spoken: str | None = None
+    voice: str | None = None
+    attempt: int = 0
+    is_doubtful: bool | None = None  # None if it has not been verified.
+
+
+class Row(NamedTuple):
+    """A stored segment, without its audio."""
+
+    text: str
+    pause_samples: int
+    source: Source
 
 
 def resume_path(output: str | os.PathLike[str]) -> Path:
+    if folder := as_folder(output):
+        return folder / "chapters.resume"
     path = check_path(output, FORMATS)
     return path.with_name(f"{path.name}.resume")
 
 
 class ResumeFile:
-    """Opening one makes the request skip the segments that it holds."""
+    """Only one run can have it open. Nothing in an existing file changes until `start`."""
 
-    def __init__(
-        self, output: str | os.PathLike[str], info: CheckpointInfo, request: SynthesisRequest
-    ) -> None:
-        self._path, self._settings = resume_path(output), _settings(info, request)
-        self._pieces: list[Chunk] = []
-        self._pause_samples = self.segments = 0
+    def __init__(self, output: str | os.PathLike[str]) -> None:
+        self.path = resume_path(output)
+        self.settings: dict[str, str] = {}
+        self._version = 0
+        self.rows: dict[int, Row] = {}  # In the order of the last output, and then those that it did not use.
         with self._errors():
-            self._database = sqlite3.connect(self._path, timeout=0)
+            self._database = sqlite3.connect(self.path, timeout=0)
         try:
             with self._errors():
-                self._open(request)
+                self._read()
         except BaseException:
             self._database.close()
             raise
 
-    def replay(self) -> Iterator[Chunk]:
-        query = "SELECT text, pause_samples, finish_reason, guards, flac FROM segments ORDER BY number"
+    def number_at(self, position: Position) -> int:
+        """The segment at a time in the last output. In a pause, it is the one before."""
+        query = "SELECT start, end, chapter, number FROM timeline ORDER BY start"
         with self._errors():
-            for text, pause_samples, finish_reason, guards, flac in self._database.execute(query):
-                if pause_samples:
-                    yield pause_chunk(pause_samples / SAMPLE_RATE)
-                audio = soundfile.read(io.BytesIO(flac), dtype="int16")[0] / np.float32(FULL_SCALE)
-                ending = {"is_final": True, "finish_reason": finish_reason, "guards": tuple(guards.split())}
-                timing = pause_chunk(0).timing | ending | {"resumed": True}
-                yield Chunk(audio=audio, sample_rate=SAMPLE_RATE, segment=text, timing=timing)
-
-    def write(self, chunk: Chunk) -> None:
-        """A pause is kept with the segment after it, since a resumed run begins right after the last word."""
-        if chunk.is_pause:
-            self._pause_samples += len(chunk.audio)
-            return
-        self._pieces.append(chunk)
-        if not chunk.is_final:
-            return
-        pcm, flac = to_pcm(np.concatenate([piece.audio for piece in self._pieces])), io.BytesIO()
-        soundfile.write(flac, pcm, SAMPLE_RATE, format="FLAC")
-        ending = chunk.finish_reason, " ".join(chunk.timing["guards"])
-        row = self.segments, chunk.segment, self._pause_samples, *ending, flac.getvalue()
-        with self._errors(), self._database:
-            self._database.executemany("INSERT OR IGNORE INTO settings VALUES (?, ?)", self._settings.items())
-            self._database.execute("INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?)", row)
-        self._pieces, self._pause_samples, self.segments = [], 0, self.segments + 1
-
-    def close(self, finished: bool = False) -> None:
-        self._database.close()
-        if finished or not (self.segments or self.is_needed):
-            self._path.unlink(missing_ok=True)
-
-    def _open(self, request: SynthesisRequest) -> None:
-        database = self._database
-        # One run at a time.
-        database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > _VERSION:
-            raise InputError(f"{self._path} was written by a newer fast_tts; upgrade to resume it")
-        self.is_needed = version != 0  # Even with no segment, it marks the output as unfinished.
-        if version == 0:
-            database.executescript(_SCHEMA)
-        start_again = f"delete {self._path} to start again"
-        stored = dict(database.execute("SELECT name, json FROM settings"))
-        has_same_reader = not stored or stored.pop("reader", None) == _READER
-        for name, value in stored.items():
-            is_same = json.loads(value) == json.loads(self._settings.get(name, value))
-            if not (is_same or (name == "voice" and _is_same_recording(json.loads(value), request.voice))):
-                raise InputError(
-                    f"the run to resume had another {name} ({value:.80}); use that, or {start_again}"
-                )
-        texts = [text for (text,) in database.execute("SELECT text FROM segments ORDER BY number")]
-        if has_same_reader:
-            self._settings["reader"] = _READER
-        spoken = texts if has_same_reader else spoken_prefix(texts, _document_of(request))
-        if spoken is None or not request.segmenter.skip(spoken):
-            raise InputError(
-                f"the text has changed in the part that was spoken; change it back, or {start_again}"
+            timeline = self._database.execute(query).fetchall() if self._version > 1 else []
+        timeline = [entry for entry in timeline if position.chapter in (None, entry[2])]
+        if not timeline:
+            missing = (
+                "times; finish a run with --keep-resume first" if position.chapter is None else "such chapter"
             )
-        self.segments = len(texts)
+            raise InputError(f"cannot redo a segment: {self.path} has no {missing}")
+        origin = 0 if position.chapter is None else timeline[0][0]
+        sample, length = origin + position.seconds * SAMPLE_RATE, (timeline[-1][1] - origin) / SAMPLE_RATE
+        if position.seconds > length + 1:
+            raise InputError(
+                f"cannot redo the segment at {position.seconds:g} s: the audio lasts {length:.0f} s"
+            )
+        return next((number for start, _, _, number in reversed(timeline) if start <= sample), timeline[0][3])
+
+    def start(self, settings: Mapping[str, str], changed: Mapping[int, Source]) -> None:
+        """Migrate the file, and begin a new timeline."""
+        with self._errors():
+            steps = "".join(_MIGRATIONS[self._version :])
+            self._database.executescript(f"BEGIN; {steps} PRAGMA user_version = {len(_MIGRATIONS)}; COMMIT;")
+            self._version, self.settings = len(_MIGRATIONS), dict(settings)
+            self._database.execute("DELETE FROM timeline")
+            for number, source in changed.items():
+                self.set_source(number, source)
+
+    def load(self, number: int) -> Chunk:
+        query = "SELECT text, finish_reason, guards, flac FROM segments WHERE number = ?"
+        with self._errors():
+            text, finish_reason, guards, flac = self._database.execute(query, [number]).fetchone()
+            audio = soundfile.read(io.BytesIO(flac), dtype="int16")[0] / np.float32(FULL_SCALE)
+        ending = {
+            "is_final": True,
+            "finish_reason": finish_reason,
+            "guards": tuple(guards.split()),
+            "resumed": True,
+        }
+        return Chunk(
+            audio=audio, sample_rate=SAMPLE_RATE, segment=text, timing=pause_chunk(0).timing | ending
+        )
+
+    def store(self, number: int | None, chunks: list[Chunk], pause_samples: int, source: Source) -> int:
+        """Add a segment, or replace the one with that number. Returns its number."""
+        last, flac = chunks[-1], io.BytesIO()
+        pcm, guards = to_pcm(np.concatenate([c.audio for c in chunks])), " ".join(last.timing["guards"])
+        soundfile.write(flac, pcm, SAMPLE_RATE, format="FLAC")
+        row = number, last.segment, pause_samples, last.finish_reason, guards, flac.getvalue()
+        with self._errors():
+            cursor = self._database.execute("REPLACE INTO segments VALUES (?, ?, ?, ?, ?, ?)", row)
+        number = cursor.lastrowid or 0
+        self.rows[number] = Row(last.segment, pause_samples, source)
+        self.set_source(number, source)
+        return number
+
+    def set_source(self, number: int, source: Source) -> None:
+        self.rows[number] = self.rows[number]._replace(source=source)
+        with self._errors():
+            self._database.execute("REPLACE INTO sources VALUES (?, ?, ?, ?, ?)", (number, *source))
+
+    def add_to_timeline(self, start: int, end: int, chapter: int | None, number: int) -> None:
+        with self._errors():
+            self._database.execute("INSERT INTO timeline VALUES (?, ?, ?, ?)", (start, end, chapter, number))
+
+    def commit(self) -> None:
+        with self._errors():
+            self._database.executemany("REPLACE INTO settings VALUES (?, ?)", self.settings.items())
+            self._database.commit()
+
+    def close(self, remove: bool = False) -> None:
+        self._database.close()
+        if remove or not (self.rows or self.is_needed):
+            self.path.unlink(missing_ok=True)
+
+    def _read(self) -> None:
+        database = self._database
+        database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
+        (self._version,) = database.execute("PRAGMA user_version").fetchone()
+        if self._version > len(_MIGRATIONS):
+            raise InputError(f"{self.path} was written by a newer fast_tts; upgrade to resume it")
+        self.is_needed = self._version != 0  # Even with no segment, it marks the output as unfinished.
+        if not self._version:
+            return
+        self.settings = dict(database.execute("SELECT name, json FROM settings"))
+        sources, starts = {}, {}
+        if self._version > 1:
+            sources = {number: Source(*rest) for number, *rest in database.execute("SELECT * FROM sources")}
+            starts = dict(database.execute("SELECT number, start FROM timeline"))
+        rows = database.execute("SELECT number, text, pause_samples FROM segments").fetchall()
+        for number, text, pause_samples in sorted(
+            rows, key=lambda row: (starts.get(row[0], float("inf")), row[0])
+        ):
+            self.rows[number] = Row(text, pause_samples, sources.get(number, Source()))
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -136,37 +185,5 @@ class ResumeFile:
         except (sqlite3.Error, soundfile.SoundFileError) as error:
             reason = first_line(error)
             raise OutputError(
-                f"cannot use {self._path}: {'another run is using it' if 'locked' in reason else reason}"
+                f"cannot use {self.path}: {'another run is using it' if 'locked' in reason else reason}"
             ) from error
-
-
-def _settings(info: CheckpointInfo, request: SynthesisRequest) -> dict[str, str]:
-    """What a listener would hear change."""
-    voice: Any = request.voice
-    if not isinstance(voice, str):
-        voice = _clip_name(voice.clip[0]) if voice.clip else voice.description
-    settings = {
-        "model": f"{info.kind} {info.size}",
-        "voice": voice,
-        "instruction": request.instruct,
-        "language": request.language,
-        "speed": request.speed,
-    }
-    return {name: json.dumps(value, ensure_ascii=False) for name, value in settings.items()}
-
-
-def _document_of(request: SynthesisRequest) -> Document:
-    text = request.text or ""
-    return text.document if isinstance(text, DocumentText) else read_markdown(text, request.raw_text)
-
-
-def _clip_name(samples: Samples) -> str:
-    return f"clip {hashlib.sha256(samples.tobytes()).hexdigest()[:16]}"
-
-
-def _is_same_recording(stored: object, voice: Voice | str) -> bool:
-    """The first release decoded clips with libsndfile. For mp3 and ogg, its samples differ slightly."""
-    with suppress(OSError, soundfile.SoundFileError, ValueError):
-        if isinstance(voice, Voice) and voice._source:
-            return stored == _clip_name(load_clip(soundfile.read(voice._source, dtype="float32"))[0])
-    return False

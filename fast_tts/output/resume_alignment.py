@@ -6,9 +6,9 @@ of today's blocks, those that are left out too.
 
 import logging
 import unicodedata
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from fast_tts.text.checks import words_of
 from fast_tts.text.documents.model import NAVIGATION_PAGE, NON_LINEAR, Document
@@ -21,8 +21,8 @@ _MOST_UNKNOWN = (
 )
 
 
-def spoken_prefix(old_texts: list[str], document: Document) -> list[str] | None:
-    """Today's spoken words, up to where `old_texts` end. None if the text has been edited there."""
+def spoken_words(old_texts: list[str], document: Document) -> list[list[str]] | None:
+    """For each old text, today's spoken words that it covers. None if the text has been edited there."""
     blocks = [block for block in document.blocks if block.left_out not in (NAVIGATION_PAGE, NON_LINEAR)]
     old, new, is_spoken = words_of(" ".join(old_texts)), list[str](), list[bool]()
     for block in blocks:
@@ -31,6 +31,7 @@ def spoken_prefix(old_texts: list[str], document: Document) -> list[str] | None:
     matcher = _Matcher(old, new, is_spoken)
     known = {*words_of(unicodedata.normalize("NFC", document.source)), *new}
     at_old = at_new = unknown = missed = 0
+    old_ends, new_ends = list(accumulate(len(words_of(text)) for text in old_texts)), list[int]()
     while at_old < len(old):
         next_old, next_new = matcher.next_match(at_old, at_new)
         skipped = old[at_old:next_old]
@@ -42,16 +43,19 @@ def spoken_prefix(old_texts: list[str], document: Document) -> list[str] | None:
             return None
         missed += sum(word not in "".join(skipped) for word in Counter(passed).elements())
         is_match = next_old < len(old) and next_new < len(new) and old[next_old] == new[next_new]
+        new_ends += [at_new] * (bisect_right(old_ends, next_old) - len(new_ends))
         at_old, at_new = next_old + is_match, next_new + is_match
         if not is_match:  # Today's words that an old word was made of have been spoken too.
             rest = "".join(skipped)
             while at_new < len(new) and rest and rest.startswith(new[at_new]):
                 rest, at_new = rest.removeprefix(new[at_new]), at_new + 1
+        new_ends += [at_new] * (bisect_right(old_ends, at_old) - len(new_ends))
     if missed > len(old):
         return None
     if missed:
         logger.warning("the audio that was made before lacks %d words that are now read", missed)
-    return [word for word, spoken in zip(new[:at_new], is_spoken, strict=False) if spoken]
+    new_ends[-1:] = [at_new]
+    return [[new[at] for at in range(*span) if is_spoken[at]] for span in pairwise([0, *new_ends])]
 
 
 class _Matcher:

@@ -3,9 +3,8 @@
 The chunks go from the step loop straight into a bounded queue. The producer's own thread only handles text.
 """
 
-import logging
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from fast_tts._threads import Worker
@@ -14,40 +13,32 @@ from fast_tts.audio.clock import PlaybackClock
 from fast_tts.errors import GenerationError
 from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.pipeline.segment import SegmentGenerator
+from fast_tts.pipeline.starter import SegmentStarter
 from fast_tts.results import Chunk, pause_chunk
 from fast_tts.text.checks import check_speakable
-from fast_tts.text.normalize import Pause
 from fast_tts.text.segments import Segment
 from fast_tts.text.stream import TextStream
-from fast_tts.voices.voice import Voice
+from fast_tts.text.tags import Pause
 
-if TYPE_CHECKING:  # These import torch.
-    from fast_tts._patch.model.prompt import PromptOptions
+if TYPE_CHECKING:  # It imports torch.
     from fast_tts._patch.session import Session
-
-logger = logging.getLogger(__name__)
 
 _QUEUED_CHUNKS = 16
 
-Item = Chunk | SegmentGenerator | Exception | None  # None ends the speech.
+Item = Chunk | Exception | None  # None ends the speech.
 
 
 class Producer:
     """For a listener: one segment at a time, and each chunk as soon as it is made."""
 
-    has_listener = True
-
-    def __init__(self, session: "Session", request: SynthesisRequest, first_index: int = 0) -> None:
-        self.first_audio_at: float | None = None
+    def __init__(self, sessions: Sequence["Session"], request: SynthesisRequest) -> None:
         self.error: Exception | None = None
         self.queue: Channel[Item] = Channel(_QUEUED_CHUNKS)
         self._clock = PlaybackClock()
-        self.text = TextStream(
-            request.segmenter, request.stall_sec, self._clock if self.has_listener else None
-        )
-        self.request, self._index = request, first_index
-        self._session: Session | None = session  # None once there is nothing more to start.
-        self._prompt_options: PromptOptions | None = None
+        self.text = TextStream(request.segmenter, request.stall_sec, self._clock)
+        self.request, self._index = request, 0
+        # None once there is nothing more to start.
+        self._starter: SegmentStarter | None = SegmentStarter(sessions, lambda: self._cancelled)
         self._running: set[SegmentGenerator] = set()
         self._changed = Signal()
         self._opening_pause = 0.0
@@ -93,19 +84,14 @@ class Producer:
 
     def _run(self) -> None:
         while True:
-            self._changed.wait_for(
-                lambda: not self._session or (self._has_room() and not self.queue.is_full())
-            )
+            self._changed.wait_for(lambda: not self._starter or not (self._running or self.queue.is_full()))
             if not self._step():
                 return
-
-    def _has_room(self) -> bool:
-        return not self._running
 
     def _step(self) -> bool:
         """Start the next segment or pause. Returns whether more may follow."""
         try:
-            return self._session is not None and self._start_item(self._next_item())
+            return self._starter is not None and self._start_item(self._next_item())
         except Exception as error:
             self._end(error)
             return False
@@ -129,30 +115,13 @@ class Producer:
         return True
 
     def _start_segment(self, segment: Segment, is_open: bool = False) -> SegmentGenerator:
-        request, session = self.request, self._session
-        if session is None:
+        request, starter = self.request, self._starter
+        if starter is None:
             raise GenerationError("FastTTS was closed while it was speaking")
-        if self._index == 1 and isinstance(request.voice, Voice) and not request.voice.clip:
-            logger.warning(
-                "a designed voice changes from segment to segment; to keep it, freeze it into a clone: "
-                "design_voice(..., freeze=True), or fast-tts voices add NAME --design ..."
-            )
-        # The whole text goes in the prompt for clones too: fed by token, it is reported to sound rushed.
-        self._prompt_options = self._prompt_options or session.prompt_options(
-            request.voice,
-            request.instruct,
-            request.language,
-            not request.word_by_word,
-            lambda: self._cancelled,
-        )
-        # A seed for each segment, or a repeated sentence would sound exactly the same.
-        seed = None if request.generation.seed is None else request.generation.seed + self._index
-        text = request.lexicon.apply(segment.text if is_open else segment.utterance)
-        handle = session.open(text, self._prompt_options, request.generation, seed=seed, is_open=is_open)
+        handle = starter.open(request, segment, self._index, is_open)
         if self._opening_pause and not self._index:
             self._put_pause(self._opening_pause)
-        output, clock = (self.queue, self._clock) if self.has_listener else (None, PlaybackClock())
-        generator = SegmentGenerator(handle, request, self._index, segment, output, clock)
+        generator = SegmentGenerator(handle, request, self._index, segment, self.queue, self._clock)
         self._index += 1
         self._running.add(generator)
         generator.start(self._on_segment_done)
@@ -172,6 +141,6 @@ class Producer:
         self.queue.put(pause_chunk(seconds))
 
     def _end(self, error: Exception | None) -> None:
-        self._session = None  # A generator that the caller keeps must not keep the model.
+        self._starter = None  # A generator that the caller keeps must not keep the model.
         self.queue.put(error)
         self._changed.notify()

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import AsyncIterable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -22,12 +22,16 @@ from fast_tts.options import (
     StreamOptions,
     check_number,
 )
+from fast_tts.text.cast import open_cast
 from fast_tts.text.checks import check_speakable, check_string
 from fast_tts.text.documents.rendering import DocumentText
-from fast_tts.text.lexicon import Lexicon, LexiconOption, open_lexicon
-from fast_tts.text.normalize import PAUSE, check_pauses, spoken_text
-from fast_tts.text.segments import Segmenter
-from fast_tts.voices.choice import VoiceOption, choose_voice
+from fast_tts.text.lexicon import Lexicon, open_lexicon
+from fast_tts.text.normalize import spoken_text
+from fast_tts.text.pairs import Pairs
+from fast_tts.text.segments import Segment, Segmenter
+from fast_tts.text.tags import TAG, check_pauses
+from fast_tts.voices.choice import VoiceOption, choose_voice_among
+from fast_tts.voices.in_text import TextVoices, voice_names
 from fast_tts.voices.voice import Voice
 
 logger = logging.getLogger(__name__)
@@ -52,7 +56,8 @@ class VoiceAndTextOptions(SamplingOptions, total=False):
     word_by_word: bool
     skip_guards: Collection[str] | None
     raw_text: bool
-    lexicon: LexiconOption | None
+    lexicon: Pairs | None
+    cast: Pairs | None
 
 
 class SpeechOptions(VoiceAndTextOptions, StreamOptions, total=False):
@@ -79,39 +84,60 @@ class SynthesisRequest:
     lexicon: Lexicon
     raw_text: bool
     text: str | None  # If it came as one string.
+    new_segmenter: Callable[[], Segmenter]  # Another one, at the start of that string.
+    text_voices: TextVoices
+    spoken_language: str  # Also known if the checkpoint speaks only one.
+
+    def voice_of(self, segment: Segment) -> tuple[Voice | str, str | None]:
+        """And its instruction. That of a designed voice describes only the request's own."""
+        if segment.voice is None:
+            return self.voice, self.instruct
+        voice = self.text_voices.get(segment.voice)
+        return voice, self.instruct if isinstance(voice, str) and isinstance(self.voice, str) else None
 
 
 def make_synthesis_request(
-    info: CheckpointInfo,
+    infos: Sequence[CheckpointInfo],
     default_speaker: str,
     text: Text | AsyncIterable[str | None],
     options: Mapping[str, Any],
 ) -> SynthesisRequest:
-    """`options` are `SpeechOptions`, as the user gave them."""
+    """`options` are `SpeechOptions`, as the user gave them. The server adds its own way to find a voice."""
+    info, options = infos[0], dict(options)
+    text_voices = TextVoices(infos, options.pop("_find_voice", None))
     generation = GenerationOptions.from_keywords(options, SpeechOptions.__annotations__)
     given = {name: value for name, value in options.items() if value is not None}
     _check_text(text)
     language = info.language(given.get("language"))
     raw, lexicon = bool(given.get("raw_text")), open_lexicon(given.get("lexicon"))
     raw = text.is_raw if isinstance(text, DocumentText) else raw
-    segmenter = Segmenter(given.get("max_chars", DEFAULT_MAX_CHARS), language, info.text_rules, raw, lexicon)
+    cast, max_chars = open_cast(given.get("cast")), given.get("max_chars", DEFAULT_MAX_CHARS)
+    check_number("max_chars", max_chars, int, 1)
+
+    def new_segmenter() -> Segmenter:
+        segmenter = Segmenter(max_chars, language, info.text_rules, raw, lexicon, cast)
+        if isinstance(text, str):
+            segmenter.of(text)
+        return segmenter
+
+    for name in (names := voice_names(text if isinstance(text, str) else "", cast)):
+        text_voices.get(name)
     if isinstance(text, str):
-        segmenter.of(text)
-        info.text_rules.check(lambda: lexicon.apply(spoken_text(text, raw)))
+        info.text_rules.check(lambda: lexicon.apply(spoken_text(text, raw, cast)))
 
     speed, stall_sec = given.get("speed", 1), given.get("stall_sec", DEFAULT_STALL_SEC)
     check_number("speed", speed, float, SLOWEST, FASTEST)
     check_number("stall_sec", stall_sec, float, 0)
     instruct = check_string("instruct", given["instruct"]) if "instruct" in given else None
-    voice = choose_voice(
-        info, default_speaker, *map(given.get, ("voice", "speaker", "instruct", "ref_audio", "ref_text"))
+    voice = choose_voice_among(
+        infos, default_speaker, *map(given.get, ("voice", "speaker", "instruct", "ref_audio", "ref_text"))
     )
     word_by_word = bool(given.get("word_by_word"))
     if word_by_word and isinstance(voice, Voice) and voice.transcript is not None:
         raise InputError("word_by_word cannot speak as a clone with a transcript; leave out one of the two")
-    is_short = isinstance(text, str) and len(text) <= DEFAULT_MAX_CHARS
+    is_short = isinstance(text, str) and len(text) <= DEFAULT_MAX_CHARS and not names
     return SynthesisRequest(
-        segmenter=segmenter,
+        segmenter=new_segmenter(),
         pieces=None if isinstance(text, str) else text,
         starts_quickly=is_short and not (isinstance(voice, Voice) and voice.clip),
         language=language,
@@ -124,15 +150,26 @@ def make_synthesis_request(
         guards=_guards_without(given.get("skip_guards", ())),
         lexicon=lexicon,
         raw_text=raw,
+        new_segmenter=new_segmenter,
+        text_voices=text_voices,
+        spoken_language=info.text_rules.language or language,
         text=text if isinstance(text, str) else None,
     )
+
+
+def with_row_options(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of one text in a batch. A voice of its own replaces the shared one."""
+    own = {name: value for name, value in own.items() if value is not None}
+    of_voice = ("speaker", "voice", "ref_audio", "ref_text")
+    has_voice = not own.keys().isdisjoint(of_voice)
+    return {name: value for name, value in shared.items() if not (has_voice and name in of_voice)} | own
 
 
 def _check_text(text: object) -> None:
     if isinstance(text, bytes | bytearray) or not isinstance(text, Iterable | AsyncIterable):
         raise InputError(f"text must be one string, or an iterable of them, not {type(text).__name__}")
     if isinstance(text, str):
-        check_speakable(PAUSE.sub("", text))
+        check_speakable(TAG.sub("", text))
         check_pauses(text)
     elif isinstance(text, list | tuple) and _looks_like_a_batch(text):
         logger.warning(

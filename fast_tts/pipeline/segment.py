@@ -30,6 +30,12 @@ _RETRIED = ("budget", "silence", "loop")
 _SUMMED = ("chunk_steps", "prefill_ms", "decode_ms")
 
 
+def labels_of(segment: Segment) -> dict[str, Any]:
+    """What the outputs need to know, as keys for a chunk's `timing`."""
+    labels = {"voice": segment.voice and segment.voice.lower(), "chapter": segment.chapter}
+    return {name: value for name, value in labels.items() if value is not None}
+
+
 class SegmentGenerator:
     """Receives a handle's chunks on the step loop's thread, and puts finished chunks in `output`.
 
@@ -53,6 +59,7 @@ class SegmentGenerator:
         self.first_audio_at: float | None = None
         self._request, self._index, self._output = request, index, output
         self._seed, self._attempt = handle.request.seed, 0
+        self._labels = labels_of(segment)
         self._on_done: Callable[[SegmentGenerator], None] | None = None
 
     def start(self, on_done: Callable[["SegmentGenerator"], None]) -> None:
@@ -131,6 +138,7 @@ class SegmentGenerator:
 
     def _send(self, audio: Samples, timing: dict[str, Any]) -> None:
         timing["chunk_index"] = self._chunk_index
+        timing |= self._labels
         self._chunk_index += 1
         self.first_audio_at = self.first_audio_at or time.perf_counter()
         self.clock.add(len(audio) / SAMPLE_RATE, time.monotonic())

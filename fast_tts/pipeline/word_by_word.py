@@ -2,8 +2,8 @@
 
 from fast_tts.pipeline.producer import Producer
 from fast_tts.pipeline.segment import SegmentGenerator
-from fast_tts.text.normalize import Pause
 from fast_tts.text.segments import Segment
+from fast_tts.text.tags import Pause
 
 
 class WordByWordProducer(Producer):
@@ -16,8 +16,9 @@ class WordByWordProducer(Producer):
 
     def _grow(self, prefix: str) -> bool:
         """Returns False if the utterance has ended, so that it takes no more text."""
-        self._growing = self._growing or self._start_segment(Segment(prefix), is_open=True)
-        self._growing.extend(Segment(prefix), is_open=True)
+        segment = Segment(prefix, voice=self.request.segmenter.voice)
+        self._growing = self._growing or self._start_segment(segment, is_open=True)
+        self._growing.extend(segment, is_open=True)
         return not self._growing.is_done
 
     def _start_item(self, item: Segment | Pause | None) -> bool:

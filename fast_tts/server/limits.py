@@ -1,7 +1,8 @@
 """How much one request or utterance may ask for."""
 
 from fast_tts.server.errors import APIError, param_errors
-from fast_tts.text.normalize import Pause, TextNormalizer
+from fast_tts.text.normalize import TextNormalizer
+from fast_tts.text.tags import Pause
 
 _MOST_PAUSE_SEC = 600  # Ten characters can ask for a minute of audio.
 

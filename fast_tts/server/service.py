@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fast_tts._patch.loading import choose_device_and_dtype, streams_for
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, read_info
 from fast_tts.engine import FastTTS
@@ -30,8 +29,6 @@ from fast_tts.text.checks import check_speakable, check_string
 from fast_tts.text.lexicon import open_lexicon
 from fast_tts.voices.voice import make_clone
 
-MOST_GPU_STREAMS = 64  # By default.
-_MOST_CPU_STREAMS = 8  # More gain nothing, because arithmetic is then the limit.
 _KINDS: dict[TaskType, str] = {"CustomVoice": CUSTOM_VOICE, "Base": BASE, "VoiceDesign": VOICE_DESIGN}
 
 
@@ -61,14 +58,10 @@ class Service:
     def load(self) -> None:
         """Whoever calls it makes the state "ready"."""
         settings = self.settings
-        device, dtype = choose_device_and_dtype(settings.torch_device, settings.dtype)
-        most = MOST_GPU_STREAMS if device.type == "cuda" else _MOST_CPU_STREAMS
-        self.streams = settings.max_streams or streams_for(
-            settings.model, device, dtype, settings.max_seq_len, most
-        )
         engine = {option.name: getattr(settings, option.name) for option in fields(EngineOptions)}
-        engine["max_streams"] = self.streams
-        self.tts = FastTTS(settings.model, str(device), dtype=settings.dtype, **engine)
+        engine["max_streams"] = settings.max_streams or "auto"
+        self.tts = FastTTS(settings.model, settings.torch_device, dtype=settings.dtype, **engine)
+        self.streams = self.tts.session.slots
         self._warm_up()
         self.metrics.slots.set(self.streams)
         self.metrics.busy_slots.set_function(lambda: self.tts.session.busy_slots)
@@ -131,6 +124,7 @@ class Service:
             "language": language,
             "instruct": params.instructions,
             "lexicon": self._lexicon,
+            "_find_voice": lambda name: self.voices.find(name, ""),
             "raw_text": self.settings.raw_text if params.raw_text is None else params.raw_text,
             **params.model_dump(include={"speed", "seed", "max_new_tokens"}),
         }

@@ -1,13 +1,17 @@
 """What the measuring scripts share."""
 
 import argparse
+import multiprocessing
 import os
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from filelock import FileLock
 
@@ -71,3 +75,32 @@ def conditions(arguments: argparse.Namespace, device: str, dtype: torch.dtype) -
         "torch": torch.__version__,
         "chunk_size": arguments.chunk_size,
     }
+
+
+@contextmanager
+def peak_memory(device: torch.device) -> Iterator[Callable[[], int]]:
+    """In bytes: what torch reserves on a GPU, or else the whole process's resident memory."""
+    if device.type == "cuda":
+        yield lambda: torch.cuda.max_memory_reserved(device)
+        return
+    readings, done = [psutil.Process().memory_info().rss], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            readings.append(psutil.Process().memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield lambda: max(readings)
+    finally:
+        done.set()
+
+
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call in a new process, so that no engine inherits another's memory, threads or broken GPU context."""
+    with new_process() as process:
+        return process.submit(function, *arguments).result()

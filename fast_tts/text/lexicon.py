@@ -1,20 +1,15 @@
 """Pronunciations: what to say in place of certain words."""
 
-import os
 import unicodedata
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 import regex
 
 from fast_tts.errors import InputError
 from fast_tts.text.checks import check_speakable, check_string
-from fast_tts.text.decoding import read_text_file
+from fast_tts.text.pairs import Pairs, read_pairs
 from fast_tts.text.writing_systems import UNSPACED
-
-LexiconOption = str | os.PathLike[str] | Mapping[str, str]
 
 _MOST_ENTRIES, _LONGEST_ENTRY = 100_000, 200
 # Korean attaches its particles to foreign words too, so Hangul starts a new token.
@@ -89,33 +84,10 @@ class Lexicon:
 NO_LEXICON = Lexicon({})
 
 
-def open_lexicon(source: LexiconOption | Lexicon | None) -> Lexicon:
+def open_lexicon(source: Pairs | Lexicon | None) -> Lexicon:
     if source is None or isinstance(source, Lexicon):
         return source or NO_LEXICON
-    if isinstance(source, Mapping):
-        return Lexicon(source)
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"lexicon must be a file or a dict, not {type(source).__name__}")
-    file = Path(os.path.expanduser(source))
-    return _parse(read_text_file(file, None, "save it as UTF-8"), str(file))
-
-
-@lru_cache(4)
-def _parse(text: str, name: str) -> Lexicon:
-    entries: dict[str, str] = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip() or regex.match(r"\s*#(?!\S* *=)", line):
-            continue
-        # A spaced sign comes first, so that a written form may contain one.
-        written, *spoken = (
-            part.strip()
-            for part in regex.split(r"\s=\s" if regex.search(r"\s=\s", line) else "[=＝]", line, maxsplit=1)
-        )
-        if not (written and spoken and spoken[0]):
-            raise InputError(f"{name}, line {number}: write `written = spoken`, not {line.strip()!r:.60}")
-        if entries.setdefault(written, spoken[0]) != spoken[0]:
-            raise InputError(f"{name}, line {number}: {written!r:.60} already has another pronunciation")
-    return Lexicon(entries)
+    return Lexicon(read_pairs(source, "lexicon", "written = spoken"))
 
 
 def _comparable(token: str) -> str:

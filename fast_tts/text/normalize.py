@@ -8,17 +8,15 @@ from typing import Literal, NamedTuple
 
 import regex
 
-from fast_tts.errors import InputError
 from fast_tts.text import markdown
+from fast_tts.text.cast import Cast
 from fast_tts.text.spoken import CITATION, CSI, INVISIBLE, NO_SPACE, WRAP_WITHOUT_SPACE, SpokenText
+from fast_tts.text.tags import PAUSE, VOICE, Pause, VoiceChange, pause_of, voice_of
 from fast_tts.text.writing_systems import UNSPACED
 
-LONGEST_PAUSE_SEC = 60
 CODE, REASONING = "code", "reasoning"
-_PLAIN_PAUSE_SEC = 1.0
 _LONGEST_UNIT = 4000
 
-PAUSE = regex.compile(r"(?i:\[pause(?::?\s{0,9}(\d{0,9}[.,]?\d{1,9})\s{0,9}(ms|s|sec|seconds?)?)?\])")
 _INCOMPLETE = regex.compile(rf"(?r)(?:{CSI}|\x1b)\Z")
 _LINE_END = regex.compile(r"\r\n?|[\x85\u2028]|(\u2029)")
 _SPACE = regex.compile(r"\s{2,}|[^\S ]")  # All but a single plain space.
@@ -59,7 +57,7 @@ _EMBEDDED_IMAGE = regex.compile(r"(?<=!)\[[^\[\]\n]{0,200}\]\(data:|<img [^<>]{0
 _FENCE_IN_LINE = regex.compile(r"(?P<fence>`{3,20})[\w+-]{0,20}\n")
 # By first character: constructs that are a unit of their own, and those that continue a word.
 _ALONE = {
-    "[": (PAUSE, _EMBEDDED_IMAGE),
+    "[": (PAUSE, VOICE, _EMBEDDED_IMAGE),
     "<": (_STARTS_REASONING, _EMBEDDED_IMAGE, _UNSPOKEN),
     "`": (_FENCE_IN_LINE,),
 }
@@ -71,12 +69,6 @@ _SPANS = {
     "$": (markdown.FORMULA,),
     "\\": (markdown.FORMULA, regex.compile(r"\\[[:punct:]]")),
 }
-
-
-class Pause(NamedTuple):
-    """A `[pause]` tag."""
-
-    seconds: float
 
 
 class Boundary(NamedTuple):
@@ -93,16 +85,11 @@ class Skipped(NamedTuple):
     text: str
 
 
-Part = str | Pause | Boundary | Skipped
+Part = str | Pause | VoiceChange | Boundary | Skipped
 
 
 class _Incomplete(Exception):
     """More text is needed to decide."""
-
-
-def check_pauses(text: str) -> None:
-    for tag in PAUSE.finditer(text):
-        _pause_of(tag)
 
 
 def joined(text: str) -> str:
@@ -114,28 +101,19 @@ def joined(text: str) -> str:
     )
 
 
-def spoken_text(text: str, raw: bool = False) -> str:
-    """A whole text on one line, without its pauses."""
-    parts = TextNormalizer(raw).whole(text)
+def spoken_text(text: str, raw: bool = False, cast: Cast | None = None) -> str:
+    """A whole text on one line, without its tags."""
+    parts = TextNormalizer(raw, cast).whole(text)
     return joined(
         "".join(part if isinstance(part, str) else " " * (type(part) is not Skipped) for part in parts)
     )
 
 
-def _pause_of(tag: regex.Match[str]) -> Pause:
-    number, unit = tag.groups()
-    seconds = float(number.replace(",", ".")) if number else _PLAIN_PAUSE_SEC
-    seconds /= 1000 if unit and unit.lower() == "ms" else 1
-    if seconds > LONGEST_PAUSE_SEC:
-        raise InputError(f"{tag[0]} is too long; a pause lasts at most {LONGEST_PAUSE_SEC} s")
-    return Pause(seconds)
-
-
 class TextNormalizer:
-    """Reads Markdown, with the HTML and TeX in it. If `raw`, it only joins wrapped lines and finds pauses."""
+    """Reads Markdown, with the HTML and TeX in it. If `raw`, it only joins wrapped lines and finds tags."""
 
-    def __init__(self, raw: bool = False) -> None:
-        self._raw, self._spoken = raw, SpokenText()
+    def __init__(self, raw: bool = False, cast: Cast | None = None) -> None:
+        self._raw, self._cast, self._spoken = raw, cast, SpokenText()
         self._inline = markdown.InlineReader(self._spoken)
         self._parts: list[Part] = []
         # `_text[_at:]` has not been read. The characters before it are there for patterns that look back.
@@ -198,7 +176,7 @@ class TextNormalizer:
     def _emit(self, part: Part | None) -> None:
         if text := self._spoken.take():
             self._parts.append(_SPACE.sub(" ", text))
-        if isinstance(part, Boundary | Pause):
+        if isinstance(part, Boundary | Pause | VoiceChange):
             self._spoken.start_paragraph()
         if isinstance(part, Boundary):
             self._inline.open_markers.clear()
@@ -210,6 +188,7 @@ class TextNormalizer:
             if match := pattern.match(self._text, at, partial=not self._is_final):
                 if match.partial:
                     raise _Incomplete
+                self._need(match.end() if pattern is VOICE else 0)  # A link's target may follow.
                 return match
         return None
 
@@ -248,6 +227,11 @@ class TextNormalizer:
         if len(start.number) > 2 and self._line == "text":  # A wrapped line that starts with a year.
             start = markdown.parse_line_start("")
         at += len(head) - len(head.lstrip()) + start.length
+        if self._cast and (speaker := self._match(at, self._cast.pattern)):
+            self._end_block()
+            self._emit(self._cast.voice_of(speaker))
+            self._at, self._line, self._has_started, self._at_line_start = speaker.end(), "text", True, False
+            return
         whole = None if self._raw else self._match(at, _FENCE, _DEFINITION, _CHECKBOX)
         is_row = not self._raw and (self._in_table or text.startswith("|", at))
 
@@ -320,7 +304,13 @@ class TextNormalizer:
                     )
 
     def _alone(self, character: str) -> tuple[regex.Pattern[str], ...]:
-        return (PAUSE,) if self._raw and character == "[" else () if self._raw else _ALONE.get(character, ())
+        return (
+            (PAUSE, VOICE)
+            if self._raw and character == "["
+            else ()
+            if self._raw
+            else _ALONE.get(character, ())
+        )
 
     def _unit_end(self) -> int:
         text, start = self._text, self._at
@@ -353,7 +343,9 @@ class TextNormalizer:
     def _read_alone(self, match: regex.Match[str]) -> None:
         self._at = match.end()
         if match.re is PAUSE:
-            self._emit(_pause_of(match))
+            self._emit(pause_of(match))
+        elif match.re is VOICE:
+            self._emit(voice_of(match[1]))
         elif match.re is _FENCE_IN_LINE:
             self._start_code(match["fence"])
         elif match.re is _STARTS_REASONING:

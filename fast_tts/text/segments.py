@@ -4,18 +4,21 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import regex
 
 from fast_tts.options import DEFAULT_MAX_CHARS, check_number
+from fast_tts.text.cast import Cast
 from fast_tts.text.checks import check_string, is_speakable, letters_of
+from fast_tts.text.documents.rendering import DocumentText
 from fast_tts.text.languages import language_name
 from fast_tts.text.lexicon import NO_LEXICON, Lexicon
-from fast_tts.text.normalize import Boundary, Part, Pause, Skipped, TextNormalizer
+from fast_tts.text.normalize import Boundary, Part, Skipped, TextNormalizer
 from fast_tts.text.rules import TextRules
 from fast_tts.text.sentences import CONTEXT, LOOKAHEAD, sentence_ends
 from fast_tts.text.spoken import NO_SPACE
+from fast_tts.text.tags import ChapterStart, Pause, VoiceChange
 from fast_tts.text.writing_systems import CLOSERS, UNSPACED, is_tiny, with_closing_mark
 
 logger = logging.getLogger(__name__)
@@ -39,6 +42,8 @@ class Segment(NamedTuple):
     text: str
     ends_sentence: bool = True
     is_last: bool = False
+    voice: str | None = None  # The name in the tag before it.
+    chapter: int | None = None
 
     @property
     def utterance(self) -> str:
@@ -76,16 +81,21 @@ class Segmenter:
         rules: TextRules | None = None,
         raw: bool = False,
         lexicon: Lexicon = NO_LEXICON,
+        cast: Cast | None = None,
     ) -> None:
         check_number("max_chars", max_chars, int, 1)
-        self._max_chars, self._language = max_chars, language_name(language)
+        self.max_chars, self._language = max_chars, language_name(language)
         self._rules = rules or TextRules()
-        self._normalizer, self._lexicon = TextNormalizer(raw), lexicon
-        self._raw: deque[str] = deque()
-        self._normalized: deque[str | Pause] = deque()
+        self._normalizer, self._lexicon = TextNormalizer(raw, cast), lexicon
+        self._raw: deque[str | ChapterStart] = deque()
+        self._normalized: deque[str | Pause | VoiceChange | ChapterStart] = deque()
         self._before = self._text = ""  # The end of what was taken, and what is next, up to any pause.
         self._gap = ""  # The space between those two.
         self._stable_chars = 0
+        self._tagged_voice = VoiceChange(None)
+        self._cast_line: Literal["none", "named", "begun"] = "none"
+        self.voice: str | None = None  # Of the next segment.
+        self.chapter: int | None = None
         self.closed = False
 
     @property
@@ -106,7 +116,12 @@ class Segmenter:
         self._raw.append("")  # An empty piece flushes the normaliser.
 
     def of(self, text: str) -> Iterator[Segment | Pause]:
-        self.add(check_string("text", text))
+        if isinstance(text, DocumentText):
+            for number, part in text.parts():
+                self._raw.append(ChapterStart(number))
+                self.add(part)
+        else:
+            self.add(check_string("text", text))
         self.close()
         return iter(self.take, None)
 
@@ -124,7 +139,11 @@ class Segmenter:
             ended = self._fill(stalled)
             if not self._text:
                 item = self._normalized.popleft() if self._normalized else None
-                return item if isinstance(item, Pause) else None
+                if not isinstance(item, VoiceChange | ChapterStart):
+                    return item if isinstance(item, Pause) else None
+                self.voice = item.name if isinstance(item, VoiceChange) else self.voice
+                self.chapter = item.number if isinstance(item, ChapterStart) else self.chapter
+                continue
             if (cut := self._choose_cut(ended or (given_up and not self._raw), buffer_low, stalled)) is None:
                 return None
             end, ends_sentence = cut
@@ -134,7 +153,7 @@ class Segmenter:
             self._before = (self._before + text + self._gap)[-CONTEXT:]
             if is_speakable(text):
                 self._fill(False)
-                return Segment(text.strip(), ends_sentence, self.exhausted)
+                return Segment(text.strip(), ends_sentence, self.exhausted, self.voice, self.chapter)
 
     def skip(self, spoken: Iterable[str]) -> bool:
         """Skip segments that were spoken before, however they were cut. False if the text differs."""
@@ -172,16 +191,18 @@ class Segmenter:
 
     def _fill(self, stalled: bool) -> bool:
         """Normalise enough to choose a cut. Returns whether nothing can follow `_text` without a pause."""
-        while len(self._text) <= self._max_chars + LOOKAHEAD:
+        while len(self._text) <= self.max_chars + LOOKAHEAD:
             if self._normalized:
                 part = self._normalized[0]
-                if isinstance(part, Pause):
+                if not isinstance(part, str):
                     break
                 self._normalized.popleft()
                 joined = _SPACES.sub(_one_space, self._text[-1:] + part)
                 self._text = (self._text[:-1] + joined).lstrip()
             elif self._raw:
-                piece = self._raw.popleft()
+                if isinstance(piece := self._raw.popleft(), ChapterStart):
+                    self._normalized.append(piece)
+                    continue
                 self._queue(self._normalizer.add(piece) if piece else self._normalizer.flush())
                 if not piece and (reason := self._normalizer.unclosed):
                     logger.warning("the text ends inside a block of %s, which was not spoken", reason)
@@ -190,19 +211,29 @@ class Segmenter:
                 stalled = False
             else:
                 break
-        ended = isinstance(self._normalized[0], Pause) if self._normalized else self.closed and not self._raw
+        ended = (
+            not isinstance(self._normalized[0], str) if self._normalized else self.closed and not self._raw
+        )
         if ended:
             self._text = self._text.rstrip()
-        return ended and len(self._text) <= self._max_chars + LOOKAHEAD
+        return ended and len(self._text) <= self.max_chars + LOOKAHEAD
 
     def _queue(self, parts: list[Part]) -> None:
-        self._normalized += (
-            "\n" if isinstance(p, Boundary) else p for p in parts if not isinstance(p, Skipped)
-        )
+        for part in parts:
+            if not isinstance(part, Skipped):
+                self._normalized.append("\n" if isinstance(part, Boundary) else part)
+            if isinstance(part, VoiceChange):
+                self._tagged_voice = self._tagged_voice if part.is_for_one_line else part
+                self._cast_line = "named" if part.is_for_one_line else "none"
+            elif self._cast_line == "named" and isinstance(part, str) and is_speakable(part):
+                self._cast_line = "begun"
+            elif self._cast_line == "begun" and isinstance(part, Boundary):
+                self._normalized.append(self._tagged_voice)
+                self._cast_line = "none"
 
     def _limit(self) -> int:
-        window = self._text[: self._max_chars + 1]
-        limit = min(self._rules.longest_segment(window), self._max_chars)
+        window = self._text[: self.max_chars + 1]
+        limit = min(self._rules.longest_segment(window), self.max_chars)
         if self._lexicon is not NO_LEXICON:  # Its spoken forms may have more words than the rules allow.
             for end in (limit, *(word.end() for word in _WORD_END.finditer(window, endpos=limit))):
                 spoken = self._lexicon.apply(window[:end])
@@ -212,7 +243,7 @@ class Segmenter:
 
     def _outside_entries(self, end: int, ended: bool = False) -> int:
         """`end`, or else the start of the lexicon's entry that a cut there would split."""
-        window = self._text[: end + self._max_chars]
+        window = self._text[: end + self.max_chars]
         return next((a for a, b, _ in self._lexicon.matches(window, not ended) if a < end < b), end)
 
     def _choose_cut(self, ended: bool, buffer_low: bool, stalled: bool) -> tuple[int, bool] | None:

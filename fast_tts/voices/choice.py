@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Sequence
+from typing import Any
 
 from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo
@@ -31,6 +33,24 @@ def model_for(named: str | None, voice: Voice | str | None) -> str:
         return named
     voice = library.find(voice) if isinstance(voice, str) else voice
     return voice.checkpoint if voice else DEFAULT_MODEL
+
+
+def can_speak(info: CheckpointInfo, voice: Voice | str) -> bool:
+    if isinstance(voice, str):
+        return info.kind == CUSTOM_VOICE and voice in info.speakers
+    return info.kind == (BASE if voice.clip else VOICE_DESIGN)
+
+
+def choose_voice_among(infos: Sequence[CheckpointInfo], *arguments: Any) -> Voice | str:
+    """`choose_voice` for the first checkpoint that accepts the arguments."""
+    errors = []
+    for info in infos:
+        try:
+            return choose_voice(info, *arguments)
+        except InputError as error:
+            errors.append(error)
+    # That one checkpoint is of the wrong kind says less than what is wrong for another.
+    raise min(errors, key=lambda error: "checkpoint cannot" in str(error))
 
 
 def choose_voice(

@@ -6,7 +6,7 @@ from pathlib import Path
 import platformdirs
 import regex
 
-from fast_tts._system.paths import why_name_is_invalid
+from fast_tts._system.paths import make_folder, why_name_is_invalid
 from fast_tts.errors import InputError, OutputError
 from fast_tts.voices.voice import SUFFIX, Voice
 
@@ -34,12 +34,17 @@ def find(name: object) -> Voice | None:
     return Voice.load(file) if file and file.is_file() else None
 
 
+def is_preset(name: str) -> bool:
+    """Whether the published CustomVoice checkpoints have a speaker of that name."""
+    return regex.sub("[- ]", "_", name.strip().lower()) in _PRESETS
+
+
 def check_new(name: str) -> Path:
     if not (file := _file(name)):
         raise InputError(f"a voice's name is at most 50 letters, digits, - and _, not {name!r}")
     if problem := why_name_is_invalid(file.name):
         raise InputError(f"{problem}; choose another name")
-    if file.stem.replace("-", "_") in _PRESETS:
+    if is_preset(name):
         raise InputError(f"{name!r} is a preset speaker; choose another name")
     if file.exists():
         raise InputError(f"there is a voice {name!r} already; remove it first, or choose another name")
@@ -48,10 +53,7 @@ def check_new(name: str) -> Path:
 
 def add(name: str, voice: Voice) -> Path:
     file = check_new(name)
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OutputError(f"cannot make the folder {file.parent}: {error.strerror}") from error
+    make_folder(file.parent)
     voice.save(file)
     return file
 

@@ -18,7 +18,7 @@ from fast_tts import InputError, OutputError
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.cli import main
 from fast_tts.output.files import OutputFiles
-from fast_tts.pipeline.batch import BatchProducer
+from fast_tts.pipeline.tasks import TaskRunner
 from tests.support.demo import RECORDINGS
 from tests.support.speech import FRAME, clip, eventually, snr_db
 
@@ -106,21 +106,24 @@ def test_ctrl_c_then_resume_gives_the_uninterrupted_files(run, monkeypatch, name
     assert "nothing to resume" in run(*command, "--resume")[2][0]
 
 
-def test_only_the_part_still_to_come_may_change(tts, made_codes):
+def test_the_text_of_an_unfinished_run_may_change(tts):
+    with pytest.raises(KeyboardInterrupt):
+        tts.save(THREE, "a.wav", resume=True, on_chunk=interrupt_at("Two"), **OPTIONS)
+    chunks = []
+    result = tts.save(THREE.replace("One", "None"), "a.wav", resume=True, on_chunk=chunks.append, **OPTIONS)
+    spoken = {chunk.segment: "resumed" in chunk.timing for chunk in chunks if chunk.is_final}
+    assert spoken == {"None came.": False, "Two came.": True, "Three came.": False}
+    assert result.duration == soundfile.info("a.wav").duration == pytest.approx(0.3 + 6 * 0.08)
+
+
+def test_segments_that_were_cut_at_another_length_must_keep_their_text(tts):
     with pytest.raises(KeyboardInterrupt):
         tts.save(THREE, "a.wav", resume=True, on_chunk=interrupt_at("Two"), **OPTIONS)
     before = Path("a.wav").read_bytes()
     with pytest.raises(InputError, match="the text has changed"):
-        tts.save(THREE.replace("One", "None"), "a.wav", resume=True, **OPTIONS)
+        tts.save(THREE.replace("One", "None"), "a.wav", resume=True, max_chars=5, **OPTIONS)
     assert Path("a.wav").read_bytes() == before
-    spoken = []
-    result = tts.save(THREE.replace("Three", "Ten"), "a.wav", resume=True, on_chunk=spoken.append, **OPTIONS)
-    assert [chunk.segment for chunk in spoken if chunk.timing["is_final"]] == [
-        "One came.",
-        "Two came.",
-        "Ten came.",
-    ]
-    assert result.duration == soundfile.info("a.wav").duration == pytest.approx(0.3 + 6 * 0.08)
+    assert tts.save(THREE, "a.wav", resume=True, max_chars=5, **OPTIONS).reused_segments == 2
 
 
 def test_a_version_1_resume_file_is_resumed(demo):
@@ -133,7 +136,7 @@ def test_a_version_1_resume_file_is_resumed(demo):
 
 def test_a_resume_file_that_cannot_be_used_is_left_as_it_is(tts):
     with closing(sqlite3.connect("a.wav.resume")) as other:
-        other.execute("PRAGMA user_version = 2")
+        other.execute("PRAGMA user_version = 3")
         with pytest.raises(InputError, match="newer fast_tts"):
             tts.save(THREE, "a.wav", resume=True)
         other.execute("BEGIN EXCLUSIVE")
@@ -146,14 +149,14 @@ def test_a_resume_file_that_cannot_be_used_is_left_as_it_is(tts):
 
 
 def test_ctrl_c_inside_the_first_segment_leaves_what_was_made(tts, monkeypatch):
-    unpack = BatchProducer.unpack
+    collect = TaskRunner._collect
 
-    def interrupt_the_wait(producer, segment):
+    def interrupt_the_wait(runner, task, segment):
         eventually(lambda: len(segment.chunks) > 1)
-        monkeypatch.setattr(producer._changed, "wait_for", Mock(side_effect=KeyboardInterrupt))
-        return unpack(producer, segment)
+        monkeypatch.setattr(runner._changed, "wait_for", Mock(side_effect=KeyboardInterrupt))
+        return collect(runner, task, segment)
 
-    monkeypatch.setattr(BatchProducer, "unpack", interrupt_the_wait)
+    monkeypatch.setattr(TaskRunner, "_collect", interrupt_the_wait)
     with pytest.raises(KeyboardInterrupt):
         tts.save("The morning train.", "a.wav", max_new_tokens=1900, resume=True)
     assert Path("a.wav.resume").exists()
@@ -210,3 +213,23 @@ def test_text_options_in_a_dry_run(run, no_model_may_load):
     assert run("Use **SQL**", "--dry-run", "--raw-text")[1].strip() == b"Use **SQL**"
     assert "put --file before it" in run("a.md", "--dry-run")[2][0]
     assert run("--text", "a.md", "--dry-run")[2] == []
+
+
+def test_chapters_and_voices_are_listed_and_checked_with_no_model(run, no_model_may_load):
+    Path("a.md").write_text("# One\n\nAnna: Hello there.\n\n# Two\n\n" + "Word " * 300)
+    Path("cast.txt").write_text("Anna = Ryan")
+    lines = [line.split("\t") for line in run("-f", "a.md", "--list-chapters")[1].decode().splitlines()]
+    assert [line[:3] for line in lines] == [["1", "One", "4 words"], ["2", "Two", "301 words"]]
+    assert "0:01:" < lines[1][3] < "0:03:"
+    out = run("-f", "a.md", "--chapters", "1", "--cast", "cast.txt", "--dry-run")[1]
+    assert out.decode().splitlines() == ["One", "[voice Ryan] Hello there."]
+    Path("cast.txt").write_text("Anna = Nobody")
+    assert "Nobody" in run("-f", "a.md", "--cast", "cast.txt", "-o", "a.m4b")[2][0]
+
+
+def test_a_second_run_says_how_many_segments_it_generated(run):
+    assert "--keep-resume" in run(*FLAGS, "-o", "a.m4b", "--redo", "1")[2][0]
+    assert run(*FLAGS, "-o", "a.m4b", "--keep-resume")[0] == 0
+    Path("book.md").write_text(BOOK.replace("train", "bus"))
+    assert "generated 1 of 4 segments" in run(*FLAGS, "-o", "a.m4b", "--resume")[2][-1]
+    assert "generated 2 of 4 segments" in run(*FLAGS, "-o", "a.m4b", "--redo", "0", "--redo", "0:03.1")[2][-1]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fast_tts import InputError, read_document
-from fast_tts.output.resume_alignment import spoken_prefix
+from fast_tts.output.resume_alignment import spoken_words
 
 PAGE = """<ul><li><a href=a>Home</a><li><a href=b>The bridge</a><li><a href=c>Contact</a></ul><h1>The bridge</h1>
 <p>It opened in 1932<sup><a href="#n">4</a></sup> and carried 10<sup>3</sup> carts a day, as https://a.org/the/bridge/report says.</p>
@@ -36,7 +36,9 @@ def text(tmp_path):
 
 @pytest.mark.parametrize("count", range(1, len(OLD) + 1))
 def test_the_place_is_found_after_every_segment(text, count):
-    prefix = spoken_prefix([segment for segment, _ in OLD[:count]], text.document)
+    prefix = [
+        word for words in spoken_words([old for old, _ in OLD[:count]], text.document) for word in words
+    ]
     assert " ".join(prefix[-2:]) == OLD[count - 1][1]
 
 

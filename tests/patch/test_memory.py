@@ -79,7 +79,7 @@ def test_the_small_model_fits_the_card(monkeypatch, kind, dtype, card_bytes, slo
     assert estimate == pytest.approx(loaded, rel=0.05)
 
     monkeypatch.setattr(memory, "free_memory", lambda device: card_bytes - OUTSIDE_TORCH - loaded)
-    fitted = memory.streams_that_fit(shapes, CARD, dtype, 2048, 4, is_loaded=True)
+    fitted = memory.streams_that_fit([shapes], CARD, dtype, 2048, 4, is_loaded=True)
     assert fitted in slots
     decoder = model.speech_tokenizer.model.decoder
     monkeypatch.setattr(runner, "float32_decoder", lambda *_: on_the_card(type(decoder), decoder.config))

@@ -193,4 +193,6 @@ def test_streams_beyond_the_codecs_widest_batch(shared_model, captured, monkeypa
 def test_the_default_number_of_streams_fits_the_memory(monkeypatch, device, free_gb, streams):
     monkeypatch.setattr(memory, "free_memory", lambda device: free_gb * 1e9)
     shapes, most = Shapes.of_configs(*configs.synthetic_configs("0.6B")), 64 if device == "cuda" else 8
-    assert memory.streams_that_fit(shapes, torch.device(device), torch.bfloat16, 2048, most, False) == streams
+    assert (
+        memory.streams_that_fit([shapes], torch.device(device), torch.bfloat16, 2048, most, False) == streams
+    )

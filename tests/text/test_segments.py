@@ -8,8 +8,9 @@ import pytest
 from fast_tts import InputError, split_segments
 from fast_tts.text import sentences
 from fast_tts.text.checks import is_speakable
-from fast_tts.text.normalize import Pause, TextNormalizer
+from fast_tts.text.normalize import TextNormalizer
 from fast_tts.text.segments import Segment, Segmenter
+from fast_tts.text.tags import Pause
 
 CASES = json.loads(Path(__file__).with_name("sentences.json").read_bytes())  # Model-labelled.
 

@@ -2,13 +2,14 @@
 
 import ctypes
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import psutil
 import torch
 
 from fast_tts._patch.model.codec import MAX_ROWS
 from fast_tts._patch.model.shapes import Shapes
+from fast_tts.errors import ModelError
 
 _SHARE = 2 / 3  # Of what the weights leave. The rest is for encoding clips, and for other programs.
 # Calculated from the published shapes, in bytes:
@@ -17,20 +18,39 @@ _CODEC_STATE, _CODEC_ROW = 10e6, 150e6  # For each slot, and for each row of the
 
 
 def streams_that_fit(
-    shapes: Shapes, device: torch.device, dtype: torch.dtype, max_seq_len: int, most: int, is_loaded: bool
+    models: Sequence[Shapes],
+    device: torch.device,
+    dtype: torch.dtype,
+    max_seq_len: int,
+    most: int,
+    is_loaded: bool,
 ) -> int:
-    """`most`, halved until it fits the free memory. If the model `is_loaded`, its weights need no room."""
-    talker = shapes.talker
-    keys = talker["num_hidden_layers"] * talker["num_key_value_heads"] * talker["head_dim"]
-    state_bytes = 4 if device.type == "cpu" else dtype.itemsize
-    slot = max_seq_len * (2 * keys + talker["hidden_size"]) * state_bytes + _CODEC_STATE
-    weights = 0 if is_loaded else model_parameters(shapes) * dtype.itemsize + _CLIP_ENCODERS
-    room = _SHARE * (free_memory(device) - weights - _CODEC_WEIGHTS - _WORKSPACE)
+    """`most` for each model, halved until they fit the free memory. If `is_loaded`, weights need no room."""
+    state_bytes, slot = 4 if device.type == "cpu" else dtype.itemsize, 0.0
+    for talker, *_ in models:
+        keys = talker["num_hidden_layers"] * talker["num_key_value_heads"] * talker["head_dim"]
+        slot += max_seq_len * (2 * keys + talker["hidden_size"]) * state_bytes + _CODEC_STATE
+    room = _SHARE * (free_memory(device) - sum(_fixed_bytes(shapes, dtype, is_loaded) for shapes in models))
 
     streams, codec_rows = most, 1 if device.type == "cpu" else MAX_ROWS
-    while streams > 1 and streams * slot + min(streams, codec_rows) * _CODEC_ROW > room:
+    while streams > 1 and streams * slot + len(models) * min(streams, codec_rows) * _CODEC_ROW > room:
         streams //= 2
     return streams
+
+
+def check_models_fit(models: Sequence[Shapes], device: torch.device, dtype: torch.dtype) -> None:
+    smallest = torch.bfloat16 if device.type == "cpu" else dtype
+    needed, free = sum(_fixed_bytes(shapes, smallest, False) for shapes in models), free_memory(device)
+    if needed > free:
+        raise ModelError(
+            f"{len(models)} checkpoints need about {needed / 1e9:.1f} GB, "
+            f"and {device} has {free / 1e9:.1f} GB free; use voices of one kind"
+        )
+
+
+def _fixed_bytes(shapes: Shapes, dtype: torch.dtype, is_loaded: bool) -> float:
+    weights = 0 if is_loaded else model_parameters(shapes) * dtype.itemsize + _CLIP_ENCODERS
+    return weights + _CODEC_WEIGHTS + _WORKSPACE
 
 
 def model_parameters(shapes: Shapes) -> int:

@@ -3,21 +3,22 @@
 import logging
 import os
 import unicodedata
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
 from fast_tts.errors import CompatibilityError, InputError
 from fast_tts.text.checks import is_speakable
 from fast_tts.text.decoding import decode_markup, read_bytes, read_text_file
-from fast_tts.text.documents.chapters import choose_chapters
+from fast_tts.text.documents.chapters import choose_chapters, select_chapters
 from fast_tts.text.documents.markdown import read_markdown
 from fast_tts.text.documents.matter import leave_out_matter
 from fast_tts.text.documents.model import NEVER_SPOKEN, Document
 from fast_tts.text.documents.plain import read_plain
-from fast_tts.text.documents.rendering import render
+from fast_tts.text.documents.rendering import DocumentText, render
 from fast_tts.text.documents.subtitles import read_subtitles
-from fast_tts.text.normalize import PAUSE
 from fast_tts.text.spoken import INVISIBLE
+from fast_tts.text.tags import TAG
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,8 @@ def read_document(
     *,
     read_all: bool = False,
     raw_text: bool = False,
-) -> str:
+    chapters: str | Iterable[int] | None = None,
+) -> DocumentText:
     """Return a document's text for speaking, with `[pause]` tags at its paragraphs and headings.
 
     A warning is logged that says what was left out, and how many words that is.
@@ -42,6 +44,7 @@ def read_document(
         encoding: For a file that does not state its own. It is UTF-8 by default, and is never guessed.
         read_all: Also keep the table of contents, notes, code, licences and the text around an article.
         raw_text: Keep Markdown, TeX, URLs and the like as they are written.
+        chapters: Read only these, such as "2-5,7" or `[1, 2]`. The result's `chapters` lists them.
 
     Raises:
         InputError: The file cannot be read or decoded, is too large, or has nothing to say.
@@ -62,7 +65,7 @@ def read_document(
     for block in document.blocks if read_all else ():
         block.left_out = block.left_out if block.left_out in NEVER_SPOKEN else ""
     report = _describe_left_out(document)
-    if not any(is_speakable(PAUSE.sub("", block.text)) for block in document.blocks if not block.left_out):
+    if not any(is_speakable(TAG.sub("", block.text)) for block in document.blocks if not block.left_out):
         raise InputError(
             f"nothing to say: the file {file} has no letters or digits"
             + f" but those {report}" * bool(report)
@@ -71,7 +74,7 @@ def read_document(
         logger.warning("%s", report)
     document.title = document.title or next((b.text for b in document.blocks[:3] if b.level == 1), file.stem)
     document.chapters = choose_chapters(document)
-    return render(document, raw_text)
+    return render(document, raw_text, select_chapters(chapters, len(document.chapters)))
 
 
 def _read(file: Path, kind: str, encoding: str | None, raw: bool) -> Document:

@@ -1,9 +1,13 @@
 """Chooses the chapters from a document's outline, or from its headings."""
 
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 
+import regex
+
+from fast_tts.errors import InputError
 from fast_tts.text.documents.model import Chapter, Document
-from fast_tts.text.normalize import PAUSE
+from fast_tts.text.tags import TAG
 
 _TITLE_PAGE_WORDS = 40  # Less text than this before a first chapter is only a title page.
 _PART_WORDS = 3000  # A part is split into its chapters if it is longer than this.
@@ -19,7 +23,7 @@ def choose_chapters(document: Document) -> list[Chapter]:
             (i, block) for i, block in enumerate(blocks) if block.kind == "heading" and not block.left_out
         )
         outline = [
-            Chapter(PAUSE.sub("", block.text).strip(), i, block.level) for i, block in headings
+            Chapter(TAG.sub("", block.text).strip(), i, block.level) for i, block in headings
         ] or outline
     # The words of the spoken paragraphs before each block.
     before = [0, *accumulate(0 if b.left_out or b.kind != "paragraph" else len(b.words) for b in blocks)]
@@ -37,6 +41,27 @@ def choose_chapters(document: Document) -> list[Chapter]:
             chapters.append(Chapter(entry.title, start))
             start = following.start
     return chapters or [Chapter(document.title, 0)]
+
+
+def select_chapters(selection: str | Iterable[int] | None, count: int) -> set[int]:
+    """`selection` is numbers from 1, or a string such as "2-5,7" or "3-"."""
+    if selection is None:
+        return set(range(1, count + 1))
+    if isinstance(selection, Iterable) and not isinstance(selection, str):
+        selection = ",".join(map(str, selection))
+    numbers: set[int] = set()
+    for part in str(selection).strip(" ,").split(","):
+        if not (match := regex.fullmatch(r" *(\d{1,9})(?: *([-–]) *(\d{1,9})?)? *", part)):
+            raise InputError(
+                f"write the chapters as numbers and ranges, such as 2-5,7, not {selection!r:.60}"
+            )
+        first, last = int(match[1]), int(match[3] or (count if match[2] else match[1]))
+        if not 1 <= first <= last <= count:
+            raise InputError(
+                f"cannot select the chapters {part.strip()}: they go from 1 to {count}; see --list-chapters"
+            )
+        numbers.update(range(first, last + 1))
+    return numbers
 
 
 def _choose(outline: list[Chapter], end: int, before: list[int], depth: int) -> list[Chapter]:

@@ -10,7 +10,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from fast_tts.errors import InputError
 from fast_tts.text.documents.elements import NOT_TEXT, Attributes, ElementRules
-from fast_tts.text.documents.model import NEVER_SPOKEN, NOTES, Block
+from fast_tts.text.documents.model import NEVER_SPOKEN, NEW_SPEAKER, NOTES, Block
 from fast_tts.text.markdown import BLOCK_TAGS, FORMULA
 from fast_tts.text.normalize import SCENE_BREAK, joined
 from fast_tts.text.spoken import CITATION, SpokenText, join_lines
@@ -202,7 +202,9 @@ class HtmlReader:
 
     def _end_block(self, following: _Context) -> None:
         paragraph = self._paragraph
-        text, context = joined(paragraph.spoken.take()), paragraph.context
+        *lines, text = map(joined, NEW_SPEAKER.split(paragraph.spoken.take()))
+        context = paragraph.context
+        self.blocks += [Block(line, left_out=context.left_out) for line in lines]
         block = Block(paragraph.number + text, left_out=context.left_out, level=context.heading_level)
         if SCENE_BREAK.fullmatch(text):
             self.blocks.append(replace(block, text="", kind="break"))

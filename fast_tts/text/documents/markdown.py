@@ -5,8 +5,9 @@ from itertools import groupby
 
 import regex
 
-from fast_tts.text.documents.model import Block, Document
-from fast_tts.text.normalize import Boundary, Pause, Skipped, TextNormalizer, joined
+from fast_tts.text.documents.model import NEW_SPEAKER, Block, Document
+from fast_tts.text.normalize import Boundary, Skipped, TextNormalizer, joined
+from fast_tts.text.tags import Pause, VoiceChange
 
 _FRONT_MATTER = regex.compile(r"(?s)\s*(---|\+\+\+)[^\S\n]*\n(.{0,20000}?)\n\1")
 
@@ -19,7 +20,7 @@ def read_markdown(text: str, raw: bool = False) -> Document:
             blocks.append(replace(block, text=words))
         pieces.clear()
 
-    parts = TextNormalizer(raw).whole(text)
+    parts = TextNormalizer(raw).whole(NEW_SPEAKER.sub("\n\n", text))
     for reason, run in groupby(parts, lambda part: part.reason if isinstance(part, Skipped) else ""):
         if reason:
             end_block()
@@ -33,6 +34,8 @@ def read_markdown(text: str, raw: bool = False) -> Document:
                 end_block()
                 blocks += [Block("", "break")] * (part.kind == "break")
                 block = Block("", "heading", part.level) if part.kind == "heading" else Block("")
+            elif isinstance(part, VoiceChange):
+                pieces.append(f" [voice {part.name or 'default'}] ")
             else:
                 pieces.append(f" [pause {part.seconds:g}s] " if isinstance(part, Pause) else str(part))
     end_block()

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import regex
 
 from fast_tts.text.checks import words_of
-from fast_tts.text.normalize import PAUSE
+from fast_tts.text.tags import TAG
 
 # Why a block is left out. The user sees these names.
 CONTENTS, IMPRINT, GUTENBERG = (
@@ -24,6 +24,9 @@ OUTSIDE_ARTICLE, CAPTIONS = "text around the article", "illustrations"
 HIDDEN, NAVIGATION, NAVIGATION_PAGE = "hidden text", "navigation", "navigation page"
 NEVER_SPOKEN = (HIDDEN, NAVIGATION, NAVIGATION_PAGE)
 
+_NAME = r"[^\S\n]*+[*_]{0,2}\p{L}[\p{L}\p{M}\d'’.-]{0,30}(?: [\p{L}\p{M}\d'’.-]{1,30}){0,2}[*_]{0,2} ?[:：]"
+# A line break before "Anna:" is not one of wrapped text, if a sentence or another such line has just ended.
+NEW_SPEAKER = regex.compile(rf"(?m)\n(?={_NAME})(?<=(?:[.!?…。！？][\p{{Pe}}\p{{Pf}}\"' ]*|^{_NAME}.*)\n)")
 _ENDS_SENTENCE = regex.compile(r"(?r)[.!?…。！？][\p{Pe}\p{Pf}\"']*\Z")
 
 
@@ -39,7 +42,7 @@ class Block:
 
     @property
     def words(self) -> list[str]:
-        return words_of(PAUSE.sub(" ", self.text))
+        return words_of(TAG.sub(" ", self.text))
 
     @property
     def ends_sentence(self) -> bool:

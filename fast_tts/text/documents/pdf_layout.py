@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import regex
 
-from fast_tts.text.documents.model import Block
+from fast_tts.text.documents.model import NEW_SPEAKER, Block
 from fast_tts.text.documents.plain import NUMBERED_HEADING, join_hyphenated
 
 _PAGE_NUMBER = regex.compile(
@@ -138,6 +138,8 @@ def _starts_block(previous: Line, line: Line, body: _Body) -> bool:
         or (is_heading and abs(line.height - previous.height) > 1)
         or _BULLET.match(line.text)
     ):
+        return True
+    if NEW_SPEAKER.search(f"{previous.text}\n{line.text}"):
         return True
     if line.text[0].islower() and not Block(previous.text).ends_sentence:
         return False
