@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from fast_tts.audio.loudness import LoudnessMeter, limit
 from fast_tts.results import Chunk
 
 _MOST_GAIN_DB = 30  # More would only make noise audible.
+_CORRECTIONS, _CLOSE_DB = 3, 0.3
 
 
 class Leveler:
@@ -37,21 +38,31 @@ class Leveler:
     def close(self) -> None:
         with self._file:
             self._store()
-            measured = {voice: meter.lufs() for voice, meter in self._meters.items()}
-            # Rounded, so that a small edit of the text seldom changes the other segments.
-            gains = {
-                voice: min(round(self._lufs - lufs, 1), _MOST_GAIN_DB)
-                for voice, lufs in measured.items()
-                if lufs
-            }
-            count, self._count = self._count, 0
-            if count:
-                self._file.seek(0)
-            for _ in range(count):
-                chunk: Chunk = pickle.load(self._file)
-                gain = 10 ** (gains.get(chunk.timing.get("voice"), 0) / 20) / FULL_SCALE
-                audio = chunk.audio.astype(np.float32) * np.float32(gain)
-                self._deliver(replace(chunk, audio=audio if chunk.is_pause else limit(audio)))
+            gains, meters = dict.fromkeys(self._meters, 0.0), self._meters
+            # The limiter takes some loudness away, so the result is measured, and the gains are corrected.
+            for corrections_left in reversed(range(_CORRECTIONS)):
+                missing = {
+                    voice: self._lufs - (meter.lufs() or self._lufs) for voice, meter in meters.items()
+                }
+                for voice, decibels in missing.items():
+                    # Rounded, so that a small edit of the text seldom changes the other segments.
+                    gains[voice] = min(round(gains[voice] + decibels, 1), _MOST_GAIN_DB)
+                if not corrections_left or all(abs(decibels) < _CLOSE_DB for decibels in missing.values()):
+                    break
+                meters = defaultdict(LoudnessMeter)
+                for chunk in self._leveled(gains):
+                    if not chunk.is_pause:
+                        meters[chunk.timing.get("voice")].add(chunk.audio)
+            for chunk in self._leveled(gains):
+                self._deliver(chunk)
+
+    def _leveled(self, gains: Mapping[str | None, float]) -> Iterator[Chunk]:
+        self._file.seek(0)
+        for _ in range(self._count):
+            chunk: Chunk = pickle.load(self._file)
+            gain = 10 ** (gains.get(chunk.timing.get("voice"), 0) / 20) / FULL_SCALE
+            audio = chunk.audio.astype(np.float32) * np.float32(gain)
+            yield replace(chunk, audio=audio if chunk.is_pause else limit(audio))
 
     def _store(self) -> None:
         pieces, self._pieces = self._pieces, []

@@ -13,6 +13,7 @@ from fast_tts.text.words import DIGITS, words_of
 _ATTEMPTS = 3
 # Whisper itself drops or adds a short word now and then, so one counts only in a short segment.
 _FEWEST_LETTERS, _SHORT_SEGMENT = 4, 12
+_MOST_UNIT_WORDS = 2  # Beside a number, which Whisper may write as signs.
 _MOST_RESPELLED = 8  # Letters. A name that is spelled another way changes its length by less.
 
 
@@ -27,7 +28,9 @@ def wrong_letters(text: str, transcript: str) -> int:
         has_number = any(map(str.isdecimal, text)) and any(
             word in DIGITS for word in expected[max(0, start - 1) : end + 1]
         )
-        if kind == "equal" or (has_number and len("".join(heard_words)) >= len("".join(words)) / 3):
+        is_mostly_heard = len("".join(heard_words)) >= len("".join(words)) / 3
+        unheard_words = sum(word not in DIGITS for word in words) - len(heard_words)
+        if kind == "equal" or (has_number and is_mostly_heard and unheard_words <= _MOST_UNIT_WORDS):
             continue
         if kind == "replace":
             wrong += difference * (len(words) != len(heard_words) and difference > _MOST_RESPELLED)

@@ -216,13 +216,13 @@ def test_text_options_in_a_dry_run(run, no_model_may_load):
 
 
 def test_chapters_and_voices_are_listed_and_checked_with_no_model(run, no_model_may_load):
-    Path("a.md").write_text("# One\n\nAnna: Hello there.\n\n# Two\n\n" + "Word " * 300)
+    Path("a.md").write_text("# Book\n\n## One\n\nAnna: Hello there.\n\n## Two\n\n" + "Word " * 300)
     Path("cast.txt").write_text("Anna = Ryan")
     lines = [line.split("\t") for line in run("-f", "a.md", "--list-chapters")[1].decode().splitlines()]
-    assert [line[:3] for line in lines] == [["1", "One", "4 words"], ["2", "Two", "301 words"]]
+    assert [line[:3] for line in lines] == [["1", "One", "5 words"], ["2", "Two", "301 words"]]
     assert "0:01:" < lines[1][3] < "0:03:"
     out = run("-f", "a.md", "--chapters", "1", "--cast", "cast.txt", "--dry-run")[1]
-    assert out.decode().splitlines() == ["One", "[voice Ryan] Hello there."]
+    assert out.decode().splitlines() == ["Book", "One", "[voice Ryan] Hello there."]
     Path("cast.txt").write_text("Anna = Nobody")
     assert "Nobody" in run("-f", "a.md", "--cast", "cast.txt", "-o", "a.m4b")[2][0]
 

@@ -59,9 +59,8 @@ def book(tmp_path, monkeypatch):
         "nav.html": page(f'<nav epub:type="toc"><ol>{links}</ol></nav>'),
         "c.jpg": Path("cover.jpg").read_bytes(),
     }
-    items = (
-        '<item id="n" href="nav.html" properties="nav"/><item id="c" href="c.jpg" properties="cover-image"/>'
-    )
+    items = '<item id="n" href="nav.html" properties="nav"/>'
+    items += '<item id="c" href="c.jpg" properties="cover-image" media-type="image/jpeg"/>'
     metadata = "<dc:title>A=1; #2 \\ é</dc:title><dc:creator>The Author</dc:creator>"
     return read_document(write_book(tmp_path / "book.epub", pages, files, items, metadata))
 

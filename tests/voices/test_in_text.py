@@ -17,11 +17,11 @@ OPTIONS = {"max_new_tokens": 4, "do_sample": False, "subtalker_dosample": False}
     ("text", "expected"),
     [
         (
-            "Hi. [voice Ryan] Yes.\n\nNo. [Voice: default] Bye.",
-            [(None, "Hi."), ("Ryan", "Yes."), ("Ryan", "No."), (None, "Bye.")],
+            "Hi. [voice Ryan] Yes.\n\nNot at all. [Voice: default] Bye.",
+            [(None, "Hi."), ("Ryan", "Yes."), ("Ryan", "Not at all."), (None, "Bye.")],
         ),
         (
-            "Anna: Hello.\nDR. LEE: Hi.\nThey left.",
+            "Anna: Hello.\nDR. LEE: Hi.\n\nThey left.",
             [("Serena", "Hello."), ("Ryan", "Hi."), (None, "They left.")],
         ),
         ("**Anna:** Hello.\n\n**Anna**: Again.", [("Serena", "Hello."), ("Serena", "Again.")]),
