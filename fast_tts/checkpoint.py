@@ -5,7 +5,7 @@ import json
 import os
 import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,7 @@ _KINDS = {
     BASE: ("Base", "clone a voice", "Qwen/Qwen3-TTS-12Hz-0.6B-Base"),
     VOICE_DESIGN: ("VoiceDesign", "design a voice", "Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign"),
 }
+KIND_OF_TASK = {name: kind for kind, (name, *_) in _KINDS.items()}  # By the names in the server's API.
 _HUB_TIMEOUT_SEC = 8
 _WITHOUT_A_DOWNLOAD = f', give the folder of a downloaded copy, or test with the model "{DEMO}"'
 # A checkpoint needs one file of each group.
@@ -68,6 +69,10 @@ class CheckpointInfo:
         return cls(kind, str(config.get("tts_model_size")), speakers, (AUTO, *sorted(languages)), rules)
 
     @property
+    def task_type(self) -> str:
+        return _KINDS[self.kind][0]
+
+    @property
     def follows_instructions(self) -> bool:
         return self.kind == VOICE_DESIGN or (self.kind == CUSTOM_VOICE and self.size != "0b6")
 
@@ -102,6 +107,13 @@ class CheckpointInfo:
         if name not in self.languages:
             raise InputError(f"unknown language {language!r}; choose from {', '.join(self.languages)}")
         return name
+
+
+def first_of_kind(infos: Sequence[CheckpointInfo], kind: str, otherwise: str = "") -> CheckpointInfo:
+    """If there is none, the error says which checkpoint to use."""
+    info = next((info for info in infos if info.kind == kind), infos[0])
+    info.require(kind, otherwise)
+    return info
 
 
 def example_of(kind: str) -> str:

@@ -17,6 +17,7 @@ DEFAULT_MAX_CHARS = 300
 DEFAULT_PREROLL_SEC = 0.3
 DEFAULT_STALL_SEC = 1.0
 GUARDS = ("leading_silence", "endless_silence", "loop", "retry")
+API_KEY_VARIABLE, SERVER_VARIABLE = "FAST_TTS_API_KEY", "FAST_TTS_SERVER"
 DTYPES = ("auto", "float32", "bfloat16")
 BACKENDS = ("auto", "fused", "graphs", "eager")
 
@@ -29,6 +30,13 @@ def check_number(name: str, value: object, kind: type, low: float, high: float =
         noun = "a whole number" if kind is int else "a number"
         span = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
         raise InputError(f"{name} must be {noun} {span}, not {value!r}")
+
+
+def check_api_key(key: str) -> str:
+    # An empty one is most likely an unset variable, and must not leave a server open.
+    if not (key and all("!" <= character <= "~" for character in key)):
+        raise InputError("the API key must be ASCII with no spaces, and not empty")
+    return key
 
 
 def parse_time(time: str) -> float:

@@ -1,5 +1,6 @@
 """What callers get back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,6 +18,12 @@ CUT_OFF_MESSAGES: dict[str | None, str] = {
     "loop": "the model fell into a loop, and was cut off; try another seed",
 }
 Backend = Literal["fused", "graphs", "eager"]
+
+
+def worst_reason(reasons: Iterable[FinishReason]) -> FinishReason:
+    """One reason for a whole text: a failure first, and then a limit that the caller set."""
+    ranks = {reason: (reason not in CUT_OFF_MESSAGES, reason == "stop") for reason in reasons}
+    return min(ranks, key=ranks.__getitem__) if ranks else "stop"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,15 +1,18 @@
 """Audio to bytes for a listener, a chunk at a time: one header and one encoder."""
 
+import io
 import weakref
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple, Protocol
 
 import av
+import numpy as np
 
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.audio.files import to_pcm, wav_header
+from fast_tts.errors import InputError
 
-Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
+Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"]
 MEDIA_TYPES: dict[Format, str] = {
     "mp3": "audio/mpeg",
     "opus": "audio/ogg",
@@ -17,7 +20,10 @@ MEDIA_TYPES: dict[Format, str] = {
     "flac": "audio/flac",
     "wav": "audio/wav",
     "pcm": "audio/pcm",
+    "mulaw": "audio/PCMU",
+    "alaw": "audio/PCMA",
 }
+LOWEST_RATE, HIGHEST_RATE = 8000, 48_000
 
 
 class _Recipe(NamedTuple):
@@ -35,6 +41,8 @@ _RECIPES = {
     "opus": _Recipe("ogg", {"page_duration": "20000"}, "libopus", {"b": "64000"}),
     "aac": _Recipe("adts", {}, "aac", {"b": "96000"}),
     "flac": _Recipe("flac", {"metadata_header_padding": "0"}, "flac", {"frame_size": "960"}),
+    "mulaw": _Recipe("mulaw", {}, "pcm_mulaw", {}),
+    "alaw": _Recipe("alaw", {}, "pcm_alaw", {}),
 }
 
 
@@ -48,24 +56,64 @@ class Encoder(Protocol):
     def finish(self) -> bytes: ...
 
 
-def encoder_for(kind: Format) -> Encoder:
-    return _Compressed(_RECIPES[kind]) if kind in _RECIPES else _Plain(wav_header() if kind == "wav" else b"")
+def choose_rate(kind: Format, rate: int | None) -> int:
+    if rate is None:
+        return LOWEST_RATE if kind in ("mulaw", "alaw") else SAMPLE_RATE
+    rates = av.Codec(_RECIPES[kind].codec, "w").audio_rates if kind in _RECIPES else None
+    if rates and rate not in rates:
+        usable = sorted(each for each in rates if LOWEST_RATE <= each <= HIGHEST_RATE)
+        raise InputError(f"{kind} has no rate of {rate} Hz; choose from {', '.join(map(str, usable))}")
+    return rate
+
+
+def encoder_for(kind: Format, rate: int = SAMPLE_RATE, whole: bool = False) -> Encoder:
+    """If `whole`, all bytes come from `finish`, and the header states the length."""
+    if kind in _RECIPES:
+        return _Compressed(_RECIPES[kind], rate, whole)
+    return _Plain(kind == "wav", rate, whole)
+
+
+def _frame(audio: Samples) -> av.AudioFrame:
+    frame = av.AudioFrame.from_ndarray(to_pcm(audio)[None], format="s16", layout="mono")
+    frame.sample_rate, frame.time_base = SAMPLE_RATE, Fraction(1, SAMPLE_RATE)
+    return frame
 
 
 class _Plain:
-    """16-bit samples, after a header."""
+    """16-bit samples, with or without a WAV header."""
 
     is_slow = False
 
-    def __init__(self, header: bytes) -> None:
-        self._header = header
+    def __init__(self, has_header: bool, rate: int, whole: bool) -> None:
+        self._needs_header, self._rate, self._whole = has_header, rate, whole
+        # Not soxr, which would hold back up to 60 ms.
+        self._resampler = None if rate == SAMPLE_RATE else av.AudioResampler("s16", "mono", rate)
+        self._pieces: list[bytes] = []
 
     def encode(self, audio: Samples) -> bytes:
-        return self.finish() + to_pcm(audio).astype("<i2", copy=False).tobytes()
+        if self._resampler is None:
+            self._add(to_pcm(audio))
+        elif len(audio):
+            self._resample(_frame(audio))
+        return b"" if self._whole else self._take()
 
     def finish(self) -> bytes:
-        header, self._header = self._header, b""
-        return header
+        self._resample(None)
+        return self._take()
+
+    def _resample(self, frame: av.AudioFrame | None) -> None:
+        for resampled in self._resampler.resample(frame) if self._resampler else ():
+            self._add(resampled.to_ndarray())
+
+    def _add(self, pcm: np.ndarray[Any, Any]) -> None:
+        self._pieces.append(pcm.astype("<i2", copy=False).tobytes())
+
+    def _take(self) -> bytes:
+        data, self._pieces = b"".join(self._pieces), []
+        if not self._needs_header:
+            return data
+        self._needs_header = False
+        return (wav_header(len(data), self._rate) if self._whole else wav_header(rate=self._rate)) + data
 
 
 class _Pipe:
@@ -88,27 +136,27 @@ class _Compressed:
 
     is_slow = True
 
-    def __init__(self, recipe: _Recipe) -> None:
-        self._pipe = _Pipe()
+    def __init__(self, recipe: _Recipe, rate: int, whole: bool) -> None:
+        self._pipe = io.BytesIO() if whole else _Pipe()
         options = {"flush_packets": "1", **recipe.container_options}
         self._container = av.open(self._pipe, "w", recipe.container, container_options=options)
         # If the garbage collector closed it, it would write to a pipe that is half freed, and crash.
         self._close = weakref.finalize(self, self._container.close)
-        self._stream: Any = self._container.add_stream(
-            recipe.codec, SAMPLE_RATE, options=recipe.codec_options, layout="mono"
-        )
+        settings = dict(recipe.codec_options)
+        if "b" in settings:  # A low sample rate cannot use as many bits.
+            settings["b"] = str(min(int(settings["b"]), 4 * rate))
+        self._stream: Any = self._container.add_stream(recipe.codec, rate, options=settings, layout="mono")
         self._samples = 0
 
     def encode(self, audio: Samples) -> bytes:
         if len(audio):
-            frame = av.AudioFrame.from_ndarray(to_pcm(audio)[None], format="s16", layout="mono")
-            frame.sample_rate, frame.time_base = SAMPLE_RATE, Fraction(1, SAMPLE_RATE)
+            frame = _frame(audio)
             frame.pts = self._samples
             self._samples += len(audio)
             self._container.mux(self._stream.encode(frame))
-        return self._pipe.take()
+        return self._pipe.take() if isinstance(self._pipe, _Pipe) else b""
 
     def finish(self) -> bytes:
         self._container.mux(self._stream.encode(None))
         self._close()
-        return self._pipe.take()
+        return self._pipe.take() if isinstance(self._pipe, _Pipe) else self._pipe.getvalue()

@@ -105,8 +105,8 @@ def to_pcm(audio: Samples) -> np.ndarray[Any, Any]:
     return np.rint(scaled, out=scaled).astype(np.int16)
 
 
-def wav_header(size: int = _UNKNOWN_SIZE) -> bytes:
-    mono_pcm16 = struct.pack("<HHIIHH", 1, 1, SAMPLE_RATE, 2 * SAMPLE_RATE, 2, 16)
+def wav_header(size: int = _UNKNOWN_SIZE, rate: int = SAMPLE_RATE) -> bytes:
+    mono_pcm16 = struct.pack("<HHIIHH", 1, 1, rate, 2 * rate, 2, 16)
     riff = struct.pack("<4sI8sI", b"RIFF", min(size + 36, _UNKNOWN_SIZE), b"WAVEfmt ", len(mono_pcm16))
     return riff + mono_pcm16 + struct.pack("<4sI", b"data", size)
 

@@ -69,10 +69,11 @@ def _run(argv: list[str]) -> int:
         return tune.run(tune_arguments)
 
     arguments = parse_arguments(argv)
-    from fast_tts.cli import batch, lists, speak, voices
+    from fast_tts.cli import batch, lists, speak
+    from fast_tts.cli.models import Models
 
     if arguments.list_speakers:
-        lists.print_speakers(voices.choose_model(arguments))
+        lists.print_speakers(Models(arguments, ()).infos[0])
     if arguments.list_devices:
         show(lists.describe_outputs())
     if arguments.list_speakers or arguments.list_devices:

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
@@ -10,6 +11,7 @@ from typing import Any, NoReturn
 from fast_tts import __version__
 from fast_tts.errors import InputError
 from fast_tts.options import (
+    API_KEY_VARIABLE,
     BACKENDS,
     DEFAULT_MAX_CHARS,
     DEFAULT_MODEL,
@@ -17,12 +19,13 @@ from fast_tts.options import (
     DEFAULT_STALL_SEC,
     DTYPES,
     GUARDS,
+    SERVER_VARIABLE,
     EngineOptions,
     GenerationOptions,
     did_you_mean,
     parse_time,
 )
-from fast_tts.server.settings import API_KEY_VARIABLE, Settings
+from fast_tts.server.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +59,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    arguments = _parser().parse_intermixed_args(argv)
+    arguments = (parser := _parser()).parse_intermixed_args(argv)
     if arguments.words and arguments.text:
         raise InputError("give the text once, after --text or as plain arguments; quote values with spaces")
     if arguments.file is not None and (arguments.words or arguments.text):
@@ -69,7 +72,34 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         raise InputError(
             f"{arguments.words[0]!r} is reserved for a command, which must come first; --text speaks it"
         )
+    _choose_server(arguments, parser)
     return arguments
+
+
+def _choose_server(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
+    """A flag that a server cannot follow is an error with `--server`, and overrides the variable."""
+    names = [
+        option.name for option in fields(GenerationOptions) if option.name not in ("seed", "max_new_tokens")
+    ]
+    names += [
+        "model",
+        "extra_model",
+        "torch_device",
+        "dtype",
+        "backend",
+        "quantize",
+        "threads",
+        "max_seq_len",
+    ]
+    names += ["word_by_word", "skip_guards"]
+    given = [name for name in names if getattr(arguments, name) != parser.get_default(name)]
+    flag = given and f"--{given[0].replace('_', '-').replace('guards', 'guard')}"
+    if arguments.server is None and (url := os.environ.get(SERVER_VARIABLE)):
+        if flag and arguments.model is None:
+            logger.warning("not using %s, because %s needs the model in this process", SERVER_VARIABLE, flag)
+        arguments.server = None if flag else url
+    elif arguments.server and flag:
+        raise InputError(f"{flag} needs the model in this process; leave it out, or leave out --server")
 
 
 def parse_doctor_arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -105,8 +135,14 @@ def parse_serve_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add("--max-streams", type=int, metavar="N", help="in one batch (default: what fits the memory)")
     add("--speaker", metavar="NAME", help="a preset or saved voice that answers to OpenAI's names")
     add("--language", metavar="NAME", help="of a request that names none (default: automatic)")
+    add(
+        "--wyoming-port",
+        type=int,
+        metavar="PORT",
+        help="also serve Home Assistant, with no key, such as 10200",
+    )
     _add_text_options(parser)
-    _add_model(parser)
+    _add_model(parser, with_extra=True)
 
     add = parser.add_argument_group("access").add_argument
     add("--api-key", metavar="KEY", help=f"that clients must send (default: ${API_KEY_VARIABLE}, or none)")
@@ -116,12 +152,15 @@ def parse_serve_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add(
         "--ref-audio-host", action="append", metavar="HOST[:PORT]", help="where ref_audio may be fetched from"
     )
+    add("--allow-origin", action="append", metavar="URL", help="a site whose pages may call this server")
+    add("--allow-voice-upload", action="store_true", help="let clients save and delete voices")
 
     add = parser.add_argument_group("limits").add_argument
     for name, kind, help_text in (
         ("max_text_chars", int, "in a request or an utterance"),
         ("max_upload_mb", float, "in a body, a message or a fetched clip"),
         ("max_queue", int, "requests beyond --max-streams"),
+        ("max_voices", int, "saved ones, beyond which uploads are refused"),
         ("timeout_sec", float, "for a client that stops sending or reading"),
     ):
         flag, default = f"--{name.replace('_', '-')}", getattr(Settings, name)
@@ -178,6 +217,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--version", action="version", version=f"%(prog)s {__version__}")
 
     _add_text_options(parser)
+    add("--server", metavar="URL", help=f"speak through a running server (default: ${SERVER_VARIABLE})")
     _add_model(parser, with_extra=True)
     _add_voice(parser)
 

@@ -16,16 +16,15 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fast_tts._system.paths import as_folder, check_distinct, make_folder, safe_name
 from fast_tts.audio.files import FORMATS
-from fast_tts.cli.models import choose_models, load_engine
+from fast_tts.cli.models import Models
 from fast_tts.cli.options import file_options, input_files, speech_options
 from fast_tts.cli.process import BAD_INPUT, CUT_OFF, FAILED, show
 from fast_tts.errors import FastTTSError, InputError
-from fast_tts.options import DEFAULT_SPEAKER
 from fast_tts.output.files import OutputFiles
 from fast_tts.output.manifest import NAME, Entry, Manifest
 from fast_tts.output.resume_plan import voice_name
 from fast_tts.pipeline.request import SynthesisRequest, make_synthesis_request, with_row_options
-from fast_tts.results import CUT_OFF_MESSAGES, Chunk, Result
+from fast_tts.results import CUT_OFF_MESSAGES, Chunk, Result, worst_reason
 from fast_tts.text.batch_file import Row, read_batch_file
 from fast_tts.text.cast import open_cast
 from fast_tts.text.lexicon import open_lexicon
@@ -76,9 +75,8 @@ class _Batch:
         self._file_options, self._options = file_options(arguments), speech_options(arguments)
         self._options["lexicon"] = open_lexicon(arguments.lexicon)
         names = voice_names("\n".join(row.text for row in rows), open_cast(arguments.cast))
-        self._models, self._infos = choose_models(
-            arguments, [row.speaker for row in rows if row.speaker] + names
-        )
+        self._models = Models(arguments, [row.speaker for row in rows if row.speaker] + names)
+        self._infos = self._models.infos
         self._counts: Counter[str] = Counter()
         self._status = 0
         if not all(row.speaker for row in rows):
@@ -96,7 +94,7 @@ class _Batch:
 
     def _request(self, row: Row) -> SynthesisRequest:
         options = with_row_options(self._options, {"speaker": row.speaker, "language": row.language})
-        return make_synthesis_request(self._infos, DEFAULT_SPEAKER, row.text, options)
+        return make_synthesis_request(self._infos, self._models.default_speaker, row.text, options)
 
     def _jobs(self, manifest: Manifest) -> Iterator[_Job]:
         """The rows that are neither done nor bad."""
@@ -142,9 +140,9 @@ class _Batch:
     def _speak(self, jobs: list[_Job], manifest: Manifest) -> None:
         characters = sum(len(job.row.text) for job in jobs)
         with (
-            load_engine(self._arguments, self._models, max(len(jobs), characters // 100)) as tts,
+            closing(self._models.load(max(len(jobs), characters // 100))) as dispatcher,
             closing(
-                tts.dispatcher.synthesize_many(
+                dispatcher.synthesize_many(
                     [job.row for job in jobs], self._request, self._file_options.verify
                 )
             ) as results,
@@ -163,15 +161,13 @@ class _Batch:
         with closing(OutputFiles(self._folder / entry["file"], None, {}, None, options)) as files:
             for chunk in chunks:
                 files.write(chunk)
-        reasons = sorted(
-            result.finish_reasons, key=lambda reason: (reason not in CUT_OFF_MESSAGES, reason == "stop")
-        )
-        self._counts["cut off" if reasons[0] in CUT_OFF_MESSAGES else "written"] += 1
-        self._status = self._status or CUT_OFF * (reasons[0] in CUT_OFF_MESSAGES)
+        reason = worst_reason(result.finish_reasons)
+        self._counts["cut off" if reason in CUT_OFF_MESSAGES else "written"] += 1
+        self._status = self._status or CUT_OFF * (reason in CUT_OFF_MESSAGES)
         if result.doubtful:
             logger.warning("%s may have skipped or repeated words", entry["file"])
         doubt = {"doubtful": bool(result.doubtful)} if options.verify else {}
-        return {"seconds": round(result.duration, 3), "finish_reason": reasons[0]} | doubt
+        return {"seconds": round(result.duration, 3), "finish_reason": reason} | doubt
 
     def _fail(self, entry: Entry, error: FastTTSError, manifest: Manifest) -> None:
         logger.warning("line %d: %s", entry["line"], error)

@@ -1,13 +1,12 @@
 """`--list-speakers` and `--list-devices`."""
 
 from fast_tts.audio.devices import list_outputs
-from fast_tts.checkpoint import CUSTOM_VOICE, read_info
+from fast_tts.checkpoint import CUSTOM_VOICE, CheckpointInfo
 from fast_tts.cli.process import show
 from fast_tts.errors import AudioDeviceError
 
 
-def print_speakers(model: str) -> None:
-    info = read_info(model)
+def print_speakers(info: CheckpointInfo) -> None:
     info.require(CUSTOM_VOICE)
     for speaker in info.speakers:
         show(speaker.title() if speaker.islower() else speaker)

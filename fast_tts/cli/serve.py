@@ -7,46 +7,64 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from importlib.util import find_spec
 
+from fast_tts._system.limits import raise_open_files_limit
 from fast_tts.errors import CompatibilityError, FastTTSError
+from fast_tts.options import API_KEY_VARIABLE
 from fast_tts.server.garbage import freeze_loaded_objects
-from fast_tts.server.settings import API_KEY_VARIABLE, Settings
+from fast_tts.server.settings import Settings
 from fast_tts.voices.choice import model_for
 
 logger = logging.getLogger(__name__)
 
-_EXTRA = ("fastapi", "httpx", "prometheus_client", "uvicorn", "websockets")
+_EXTRA = ("fastapi", "httpx", "prometheus_client", "python_multipart", "uvicorn", "websockets")
 _POLL_SECONDS = 0.05
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if missing := [name for name in _EXTRA if find_spec(name) is None]:
+    has_wyoming = arguments.wyoming_port is not None
+    if missing := [name for name in (*_EXTRA, *["wyoming"] * has_wyoming) if find_spec(name) is None]:
+        extra = "wyoming" if has_wyoming else "server"
         raise CompatibilityError(
-            f'the server needs {", ".join(missing)}; run: pip install "qwen3-fast-tts[server]"'
+            f'the server needs {", ".join(missing)}; run: pip install "qwen3-fast-tts[{extra}]"'
         )
+    from fast_tts.server.connections import bind
     from fast_tts.server.service import Service
-    from fast_tts.server.thread import ServerThread, bind
+    from fast_tts.server.thread import ServerThread
 
     given = {setting.name: getattr(arguments, setting.name) for setting in fields(Settings)}
     given["model"] = model_for(arguments.model, arguments.speaker)
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
     service = Service(settings)
-    with bind(arguments.host, arguments.port) as bound, _logging_requests():
+    raise_open_files_limit()
+    with (
+        bind(arguments.host, arguments.port) as bound,
+        bind(arguments.host, arguments.wyoming_port, "--wyoming-port")
+        if has_wyoming
+        else nullcontext() as wyoming,
+        _logging_requests(),
+    ):
         host, port = bound.getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         if settings.api_key is None and not ipaddress.ip_address(host).is_loopback:
             logger.warning("anyone who can reach this port can use the server; set %s", API_KEY_VARIABLE)
-        server_thread, signals = ServerThread(service, bound), list[int]()
+        if wyoming and settings.api_key is not None:
+            logger.warning(
+                "the Wyoming protocol has no key; anyone who can reach its port can use the server"
+            )
+        server_thread, signals = ServerThread(service, bound, wyoming), list[int]()
 
         def wait_until(condition: Callable[[], object]) -> None:
             while server_thread.is_alive and not condition():
                 time.sleep(_POLL_SECONDS)
 
         try:
-            _say(f"listening on {url}; loading {service.model_id}")
+            _say(f"listening on {url}; loading {' and '.join(service.model_ids)}")
+            if wyoming:
+                _say(f"Wyoming is on port {wyoming.getsockname()[1]}")
             service.load()
             freeze_loaded_objects()
             for number in (signal.SIGINT, signal.SIGTERM):

@@ -15,7 +15,7 @@ from fast_tts.audio.devices import choose_format, list_outputs
 from fast_tts.audio.files import FORMATS, Destination
 from fast_tts.checkpoint import read_info
 from fast_tts.cli.lists import describe_outputs
-from fast_tts.cli.models import choose_models, load_engine
+from fast_tts.cli.models import Models
 from fast_tts.cli.options import file_options, input_files, speech_options
 from fast_tts.cli.process import CUT_OFF, show
 from fast_tts.cli.progress import progress_bar
@@ -23,7 +23,7 @@ from fast_tts.cli.text_source import read_text
 from fast_tts.cli.voices import choose_model
 from fast_tts.demo import DEMO
 from fast_tts.errors import AudioDeviceError, InputError
-from fast_tts.options import DEFAULT_MAX_CHARS, DEFAULT_SPEAKER, check_number
+from fast_tts.options import DEFAULT_MAX_CHARS, check_number
 from fast_tts.output.files import OutputFiles
 from fast_tts.output.resume import ResumeFile, resume_path
 from fast_tts.output.resume_plan import ResumePlan
@@ -53,8 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
     check_number("min_start_sec", arguments.min_start_sec, float, 0)
     output, for_files = _check_output(arguments.output), file_options(arguments)
     names = voice_names(text if isinstance(text, str) else "", open_cast(arguments.cast))
-    models, infos = choose_models(arguments, names)
-    request = make_synthesis_request(infos, DEFAULT_SPEAKER, text, options)
+    models = Models(arguments, names)
+    request = make_synthesis_request(models.infos, models.default_speaker, text, options)
     for name in ("resume", "keep_resume", "redo", "verify"):
         if getattr(arguments, name) and (arguments.play or not isinstance(output, str | Path)):
             raise InputError(f"--{name.replace('_', '-')} needs a file as --output, and no --play")
@@ -65,7 +65,9 @@ def run(arguments: argparse.Namespace) -> int:
     with ExitStack() as stack:
 
         def make_plan(path: str | Path) -> ResumePlan:
-            return ResumePlan(stack.enter_context(closing(ResumeFile(path))), infos[0], request, for_files)
+            return ResumePlan(
+                stack.enter_context(closing(ResumeFile(path))), models.infos[0], request, for_files
+            )
 
         files = OutputFiles(output, arguments.subtitles, input_files(arguments), text, for_files)
         stack.callback(files.close)
@@ -76,27 +78,26 @@ def run(arguments: argparse.Namespace) -> int:
             logger.warning("with no --ref-text, only the timbre is cloned, and not the way of speaking")
         # One that exists is checked before the model loads. A new one is made only when speech starts.
         plan = make_plan(resumable) if resumable and resume_path(resumable).exists() else None
-        tts = stack.enter_context(
-            load_engine(arguments, models, segments if files.has_path and not play else 1, device)
-        )
+        dispatcher = models.load(segments if files.has_path and not play else 1, device)
+        stack.callback(dispatcher.close)
         plan = plan or (make_plan(resumable) if resumable else None)
         with progress_bar(text) if isinstance(text, DocumentText) else nullcontext() as on_chunk:
             try:
                 if play:
-                    result = tts.dispatcher.play(request, arguments.min_start_sec, files, on_chunk)
+                    result = dispatcher.play(request, arguments.min_start_sec, files, on_chunk)
                 else:
-                    result = tts.dispatcher.save(request, files, plan, for_files, on_chunk)
+                    result = dispatcher.save(request, files, plan, for_files, on_chunk)
             except KeyboardInterrupt:
                 if plan and (plan.file.rows or plan.file.is_needed):
                     logger.warning("interrupted; to continue, run the same command with --resume")
                 raise
-        if 0 < result.speed < 1 and tts.session.device_type == "cpu" and not arguments.quantize:
+        if 0 < result.speed < 1 and dispatcher.sessions[0].device_type == "cpu" and not arguments.quantize:
             logger.warning(
                 "slower than real time; --quantize int8 is faster, and changes the speech slightly"
             )
     for seconds, segment in result.doubtful:
         logger.warning("words may be skipped or repeated at %s: %s", _clock(seconds, exact=True), segment)
-    print(_summary(result, output), file=sys.stderr)
+    print(_summary(result, output, models.load_sec), file=sys.stderr)
     return 0 if set(result.finish_reasons) <= {"stop", "max_new_tokens"} else CUT_OFF
 
 
@@ -186,12 +187,14 @@ def _name(output: Destination) -> str:
     return str(output) if isinstance(output, str | Path) else "stdout"
 
 
-def _summary(result: Result, output: Destination | None) -> str:
+def _summary(result: Result, output: Destination | None, load_sec: float | None) -> str:
     parts = [
         f"{result.duration:.2f} s of audio" + (f" in {_name(output)}" if output else ""),
         f"first audio after {1000 * result.time_to_first_audio:.0f} ms",
         f"{result.speed:.2f}x real time ({result.backend})",
     ]
+    if load_sec is not None:
+        parts.append(f"loading took {load_sec:.1f} s")
     if result.reused_segments:
         total = len(result.finish_reasons)
         parts.append(f"generated {total - result.reused_segments} of {total} segments")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from fast_tts.audio import Samples
+from fast_tts.checkpoint import first_of_kind
 from fast_tts.errors import FastTTSError, GenerationError, InputError
 from fast_tts.options import check_number
 from fast_tts.output.files import OutputFiles
@@ -50,9 +51,8 @@ class Dispatcher:
         return sessions
 
     def session_of_kind(self, kind: str) -> "Session":
-        session = next((each for each in self.sessions if each.info.kind == kind), self.sessions[0])
-        session.info.require(kind)
-        return session
+        info = first_of_kind([session.info for session in self.sessions], kind)
+        return next(session for session in self.sessions if session.info is info)
 
     def producer(self, request: SynthesisRequest) -> Producer:
         return self._track((WordByWordProducer if request.word_by_word else Producer)(self.sessions, request))

@@ -47,9 +47,10 @@ class Access:
             return APIError(
                 403, "unknown_host", "this host name is not the server's; list it with --allow-host"
             )
-        if path != "/" and _is_from_another_site(headers):
-            return APIError(403, "cross_origin", "another site's page may not use this server")
-        if path not in _OPEN_PATHS and not has_key(headers, settings):
+        if path != "/" and _is_from_another_site(headers) and headers.get("origin") not in settings.origins:
+            return APIError(403, "cross_origin", "another site's page must be listed with --allow-origin")
+        is_open = path in _OPEN_PATHS and scope.get("method") in ("GET", "HEAD")
+        if not is_open and not has_key(headers, settings):
             return APIError(401, "invalid_api_key", "send the server's API key as Authorization: Bearer KEY")
         return None
 

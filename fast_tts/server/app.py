@@ -7,11 +7,15 @@ from fastapi import FastAPI, Request, WebSocket
 from fastapi.responses import FileResponse, JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
+from fast_tts.checkpoint import CheckpointInfo
+from fast_tts.errors import FastTTSError
 from fast_tts.server.access import PAGE_FILES, Access, has_key
-from fast_tts.server.errors import APIError
-from fast_tts.server.http import SpeechResponse
+from fast_tts.server.errors import APIError, to_api_error
+from fast_tts.server.http import FINISH_REASON_HEADER, SpeechResponse
 from fast_tts.server.service import Service
+from fast_tts.server.voice_routes import add_voice, remove_voice
 from fast_tts.server.websocket import Session
 
 _PAGE = Path(__file__).with_name("page")
@@ -26,7 +30,18 @@ _PAGE_HEADERS = {
 def create_app(service: Service) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its pages would load scripts from elsewhere.
     app.add_middleware(Access, settings=service.settings)
-    model = {"id": service.model_id, "object": "model", "created": service.created, "owned_by": "fast_tts"}
+    if origins := service.settings.origins:  # Added last, so that it answers before the key is checked.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=[FINISH_REASON_HEADER, "retry-after"],
+        )
+    listed = [
+        {"id": name, "object": "model", "created": service.created, "owned_by": "fast_tts"}
+        for name in service.model_ids
+    ]
 
     @app.post("/v1/audio/speech")
     async def speech() -> Response:
@@ -38,22 +53,31 @@ def create_app(service: Service) -> FastAPI:
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:
-        return {"object": "list", "data": [model]}
+        return {"object": "list", "data": listed}
 
     @app.get("/v1/audio/models")
     async def audio_models() -> dict[str, Any]:
-        about = {
-            "name": service.model_id,
-            "task_type": service.task_type,
-            "languages": service.info.languages,
+        pairs = zip(listed, service.infos, strict=True)
+        server = {
+            "streams": service.streams,
+            "backend": service.tts.backend if service.streams else None,
+            "max_upload_mb": service.settings.max_upload_mb,
+            "allows_voice_upload": service.settings.allow_voice_upload,
         }
-        instructions = {"follows_instructions": service.info.follows_instructions}
-        return {"models": [{**model, **about, **instructions, **service.info.text_rules.description}]}
+        return {"models": [model | _describe(model["id"], info) for model, info in pairs], "server": server}
 
     @app.get("/v1/audio/voices")
     def voices(request: Request) -> dict[str, Any]:
         names = service.voices.names(with_saved=has_key(request.headers, service.settings))
         return {"voices": [{"id": name, "name": name} for name in names]}
+
+    @app.post("/v1/audio/voices")
+    async def upload_voice(request: Request) -> dict[str, Any]:
+        return await add_voice(service, request)
+
+    @app.delete("/v1/audio/voices/{name}")
+    def delete_voice(name: str) -> dict[str, Any]:
+        return remove_voice(service, name)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
@@ -73,7 +97,17 @@ def create_app(service: Service) -> FastAPI:
         response.headers.update(error.headers or {})
         return response
 
+    @app.exception_handler(APIError)
+    @app.exception_handler(FastTTSError)
+    async def failed(_: Request, error: Exception) -> Response:
+        return to_api_error(error).response()
+
     return app
+
+
+def _describe(name: object, info: CheckpointInfo) -> dict[str, Any]:
+    about = {"name": name, "task_type": info.task_type, "size": info.size, "languages": info.languages}
+    return {**about, "follows_instructions": info.follows_instructions, **info.text_rules.description}
 
 
 def _add_file(app: FastAPI, path: str, file: Path) -> None:

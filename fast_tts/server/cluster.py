@@ -21,7 +21,7 @@ from fast_tts.voices.choice import model_for
 
 __all__ = ["build"]
 
-_LISTS = ("allow_host", "ref_audio_host")
+_LISTS = ("allow_host", "allow_origin", "extra_model", "ref_audio_host")
 _DRAIN_SEC = 300
 
 
@@ -61,7 +61,9 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
         return app
 
     # Ray's default of five would cap the batch. An open WebSocket counts as a request there.
-    capacity = (settings.max_streams or MOST_GPU_STREAMS) + settings.max_queue
+    capacity = (settings.max_streams or MOST_GPU_STREAMS) * (
+        1 + len(settings.extra_model)
+    ) + settings.max_queue
     deployment = serve.deployment(
         serve.ingress(load)(),
         name="fast_tts",

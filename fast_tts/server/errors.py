@@ -41,6 +41,10 @@ def bad_value(param: str | None, message: str) -> APIError:
     return APIError(400, "invalid_value", message, param)
 
 
+def client_left() -> APIError:
+    return APIError(CANCELLED, "cancelled", "the client has left")
+
+
 @contextmanager
 def param_errors(param: str) -> Iterator[None]:
     try:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from fast_tts.audio.encoders import Format
+from fast_tts.audio.encoders import HIGHEST_RATE, LOWEST_RATE, Format
 from fast_tts.audio.tempo import FASTEST, SLOWEST
 
 TaskType = Literal["CustomVoice", "Base", "VoiceDesign"]
@@ -28,8 +28,10 @@ class SpeechParams(_Message):
     """How to speak. This is also a WebSocket's `session.config`."""
 
     voice: Annotated[Name, BeforeValidator(_id_of)] = ""
+    speaker: Name = ""
     instructions: str = ""
     response_format: Format = "wav"
+    sample_rate: int | None = Field(default=None, ge=LOWEST_RATE, le=HIGHEST_RATE)
     speed: float = Field(default=1.0, ge=SLOWEST, le=FASTEST)
     language: Name = ""
     seed: int | None = Field(default=None, ge=0, lt=2**64)
@@ -47,6 +49,7 @@ class SpeechRequest(SpeechParams):
     input: str
     response_format: Format = "mp3"
     stream_format: Literal["audio", "sse"] = "audio"
+    stream: bool = True
 
 
 class Envelope(_Message):

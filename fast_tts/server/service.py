@@ -12,38 +12,41 @@ from typing import Any, Literal
 import numpy as np
 
 from fast_tts.audio import SAMPLE_RATE
-from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, read_info
+from fast_tts.audio.clips import Clip
+from fast_tts.audio.encoders import choose_rate
+from fast_tts.checkpoint import BASE, KIND_OF_TASK, CheckpointInfo, first_of_kind, read_info
 from fast_tts.engine import FastTTS
 from fast_tts.errors import InputError
 from fast_tts.options import EngineOptions
 from fast_tts.server.errors import CANCELLED, APIError, bad_value, param_errors, to_api_error
 from fast_tts.server.garbage import collect_periodically
-from fast_tts.server.limits import InputLimits
+from fast_tts.server.limits import ClipPermit, InputLimits
 from fast_tts.server.metrics import Metrics
-from fast_tts.server.schemas import SpeechParams, TaskType
+from fast_tts.server.schemas import SpeechParams
 from fast_tts.server.settings import Settings
-from fast_tts.server.speech import Speech
+from fast_tts.server.speech import Speech, SpeechConfig
 from fast_tts.server.uploads import read_clip
-from fast_tts.server.voices import Voices
+from fast_tts.server.voices import Voices, is_alias
 from fast_tts.text.checks import check_speakable, check_string
 from fast_tts.text.lexicon import open_lexicon
-from fast_tts.voices.voice import make_clone
+from fast_tts.voices.voice import Voice, make_clone
 
-_KINDS: dict[TaskType, str] = {"CustomVoice": CUSTOM_VOICE, "Base": BASE, "VoiceDesign": VOICE_DESIGN}
+_CLIPS_FOR_EACH_SLOT = 2  # One is being spoken, and one is being read and encoded.
 
 
 class Service:
-    """Creating it checks the settings against the checkpoint's config. `load` reads the weights."""
+    """Creating it checks the settings against the checkpoints' configs. `load` reads the weights."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.info = read_info(settings.model)
-        self.info.language(settings.language)
-        self.voices = Voices(self.info, settings.speaker)
+        models = [settings.model, *settings.extra_model]
+        self.infos, self.model_ids = [read_info(model) for model in models], list(map(_model_id, models))
+        self.infos[0].language(settings.language)
+        if settings.allow_voice_upload and all(info.kind != BASE for info in self.infos):
+            base = self.infos[0].published_name(BASE)
+            raise InputError(f"uploaded voices need a Base checkpoint; add --extra-model {base}")
+        self.voices = Voices(self.infos, settings.speaker)
         self._lexicon = open_lexicon(settings.lexicon)
-        folder = Path(settings.model).expanduser()
-        self.model_id = folder.resolve().name if folder.is_dir() else settings.model
-        self.task_type = next(name for name, kind in _KINDS.items() if kind == self.info.kind)
         self.created = int(time.time())
         self.state: Literal["loading", "ready", "draining"] = "loading"
         self.streams = self.in_flight = self.sockets = 0
@@ -60,11 +63,14 @@ class Service:
         settings = self.settings
         engine = {option.name: getattr(settings, option.name) for option in fields(EngineOptions)}
         engine["max_streams"] = settings.max_streams or "auto"
-        self.tts = FastTTS(settings.model, settings.torch_device, dtype=settings.dtype, **engine)
-        self.streams = self.tts.session.slots
-        self._warm_up()
+        engine |= {"dtype": settings.dtype, "extra_models": settings.extra_model}
+        self.tts = tts = FastTTS(settings.model, settings.torch_device, **engine)
+        self.streams = sum(session.slots for session in tts.dispatcher.sessions)
+        self._clip_permits = asyncio.Semaphore(_CLIPS_FOR_EACH_SLOT * tts.session.slots)
+        for info in self.infos:
+            self._warm_up(info)
         self.metrics.slots.set(self.streams)
-        self.metrics.busy_slots.set_function(lambda: self.tts.session.busy_slots)
+        self.metrics.busy_slots.set_function(lambda: sum(each.busy_slots for each in tts.dispatcher.sessions))
 
     def check_ready(self) -> None:
         if self.state != "ready":
@@ -95,52 +101,78 @@ class Service:
     def input_limits(self, param: str) -> InputLimits:
         return InputLimits(param, self.settings.max_text_chars)
 
-    async def options(self, params: SpeechParams) -> dict[str, Any]:
-        """The keywords for `FastTTS`."""
+    def clip_permit(self) -> ClipPermit:
+        return ClipPermit(self._clip_permits)
+
+    async def configure(self, params: SpeechParams, permit: ClipPermit) -> SpeechConfig:
         for param, text in (("instructions", params.instructions), ("ref_text", params.ref_text)):
-            self.input_limits(param).add(text)
-            with param_errors(param):
-                check_string(param, text)
+            self.check_text(param, text)
+        with param_errors("sample_rate"):
+            rate = choose_rate(params.response_format, params.sample_rate)
         with param_errors("language"):
-            language = self.info.language(params.language or self.settings.language)
+            language = self.infos[0].language(params.language or self.settings.language)
         with param_errors("task_type"):
-            self.info.require(_KINDS[params.task_type or self.task_type])
-        if params.ref_audio:  # OpenAI's clients must send a voice too, so that is ignored.
-            transcript = None if params.x_vector_only_mode else params.ref_text.strip() or None
-            with param_errors("ref_text"):
-                transcript = transcript and check_speakable(transcript, "transcript")
+            kind = (
+                first_of_kind(self.infos, KIND_OF_TASK[params.task_type]).kind if params.task_type else None
+            )
+        # OpenAI's clients must send a voice, even beside `speaker` or a clip.
+        name = params.speaker if params.speaker and is_alias(params.voice) else params.voice
+        if params.ref_audio:
             with param_errors("ref_audio"):
-                self.info.require(BASE)
+                first_of_kind(self.infos, BASE)
+                await permit.take()
                 clip = await read_clip(params.ref_audio, self.settings)
-                voice: Any = await asyncio.to_thread(make_clone, self.model_id, clip, transcript)
+            params.ref_audio = ""  # Megabytes.
+            voice: Any = await self.clone(
+                clip, "" if params.x_vector_only_mode else params.ref_text, "ref_audio"
+            )
         elif params.ref_text.strip():
             raise bad_value("ref_text", "a transcript needs its reference clip (ref_audio)")
-        elif not self.voices.may_read_a_file(params.voice):
-            voice = self.voices.find(params.voice, params.instructions)
+        elif not self.voices.may_read_a_file(name):
+            voice = self.voices.find(name, params.instructions, kind)
         else:
-            voice = await asyncio.to_thread(self.voices.find, params.voice, params.instructions)
-        return {
+            voice = await asyncio.to_thread(self.voices.find, name, params.instructions, kind)
+        options = {
             "speaker" if isinstance(voice, str) else "voice": voice,  # Only `voice` could name a file.
             "language": language,
             "instruct": params.instructions,
             "lexicon": self._lexicon,
-            "_find_voice": lambda name: self.voices.find(name, ""),
+            "_find_voice": self.voices.find,
             "raw_text": self.settings.raw_text if params.raw_text is None else params.raw_text,
             **params.model_dump(include={"speed", "seed", "max_new_tokens"}),
         }
+        return SpeechConfig(params.response_format, rate, options)
 
-    def speak(self, text: str | AsyncIterable[str], options: dict[str, Any]) -> Speech:
+    def check_text(self, param: str, text: str) -> None:
+        self.input_limits(param).add(text)
+        with param_errors(param):
+            check_string(param, text)
+
+    async def clone(self, clip: Clip, ref_text: str, clip_param: str) -> Voice:
+        with param_errors("ref_text"):
+            transcript = check_speakable(ref_text.strip(), "transcript") if ref_text.strip() else None
+        with param_errors(clip_param):
+            checkpoint = first_of_kind(self.infos, BASE).published_name(BASE)
+            return await asyncio.to_thread(make_clone, checkpoint, clip, transcript)
+
+    def speak(self, text: str | AsyncIterable[str], config: SpeechConfig, limits: InputLimits) -> Speech:
+        """`limits` has counted the text, or counts it as it comes."""
         with param_errors("input"):
-            return Speech(self.tts.astream(text, **options), self.metrics)
+            return Speech(lambda: self.tts.astream(text, **config.options), limits, self.metrics)
 
-    def _warm_up(self) -> None:
+    def _warm_up(self, info: CheckpointInfo) -> None:
         """A first utterance pays for lazy imports, and a first clip for librosa's compiler."""
         options: dict[str, Any] = {"max_new_tokens": 2, "skip_guards": "all", "speed": 1.1}
-        if self.info.kind == BASE:
+        if info.kind == BASE:
             noise = np.random.default_rng(0).uniform(-0.1, 0.1, SAMPLE_RATE)
             options |= {"ref_audio": (noise, SAMPLE_RATE), "ref_text": "Well."}
         else:
-            voice = self.voices.find("", "")
+            voice = Voices([info], None).find("")
             options["speaker" if isinstance(voice, str) else "voice"] = voice
         with suppress(InputError):  # max_seq_len may be too small for it.
             self.tts.synthesize("Hello.", **options)
+
+
+def _model_id(model: str) -> str:
+    folder = Path(model).expanduser()
+    return folder.resolve().name if folder.is_dir() else model

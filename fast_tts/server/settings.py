@@ -1,12 +1,11 @@
 """What an operator chooses, declared once for `fast-tts serve` and for Ray."""
 
 import os
+import re
 from dataclasses import dataclass, field
 
 from fast_tts.errors import InputError
-from fast_tts.options import DEFAULT_MODEL, EngineOptions, check_number
-
-API_KEY_VARIABLE = "FAST_TTS_API_KEY"
+from fast_tts.options import API_KEY_VARIABLE, DEFAULT_MODEL, EngineOptions, check_api_key, check_number
 
 
 @dataclass(frozen=True)
@@ -14,6 +13,7 @@ class Settings(EngineOptions):
     """With no `max_streams`, a server takes as many as fit the memory."""
 
     model: str = DEFAULT_MODEL
+    extra_model: tuple[str, ...] = ()
     torch_device: str = "auto"
     dtype: str = "auto"
     speaker: str | None = None
@@ -23,10 +23,13 @@ class Settings(EngineOptions):
 
     api_key: str | None = field(default_factory=lambda: os.environ.get(API_KEY_VARIABLE), repr=False)
     allow_host: tuple[str, ...] = ()
+    allow_origin: tuple[str, ...] = ()
+    allow_voice_upload: bool = False
     ref_audio_host: tuple[str, ...] = ()
     max_text_chars: int = 4096
     max_upload_mb: float = 20
     max_queue: int = 64
+    max_voices: int = 100
     timeout_sec: float = 60
 
     def __post_init__(self) -> None:
@@ -34,13 +37,22 @@ class Settings(EngineOptions):
         check_number("max_text_chars", self.max_text_chars, int, 1)
         check_number("max_upload_mb", self.max_upload_mb, float, 0.01)
         check_number("max_queue", self.max_queue, int, 0)
+        check_number("max_voices", self.max_voices, int, 1)
         check_number("timeout_sec", self.timeout_sec, float, 0.1)
-        # An empty one is most likely an unset variable, and must not leave the server open.
-        if self.api_key is not None and not (self.api_key and all("!" <= c <= "~" for c in self.api_key)):
-            raise InputError("the API key must be ASCII with no spaces, and not empty")
+        if self.api_key is not None:
+            check_api_key(self.api_key)
         for host in (*self.allow_host, *self.ref_audio_host):
             if not host or set(host) & set("/*@, "):
                 raise InputError(f"give one host's name, such as example.com, not {host!r}")
+        for origin in self.origins:
+            if not re.fullmatch(r"[a-z][a-z\d+.-]*://[^\s/*@,?#]+", origin):
+                raise InputError(f"give one site's origin, such as https://example.com, not {origin!r}")
+
+    @property
+    def origins(self) -> list[str]:
+        """As browsers send them."""
+        plain = (origin.lower().rstrip("/") for origin in self.allow_origin)
+        return [origin.removesuffix(":443" if origin.startswith("https:") else ":80") for origin in plain]
 
     @property
     def max_upload_bytes(self) -> int:

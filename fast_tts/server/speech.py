@@ -1,32 +1,54 @@
-"""One utterance on its way to a client: measured, encoded, and checked to be whole."""
+"""One utterance on its way to a client: measured and encoded."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from fast_tts.audio import Samples
 from fast_tts.audio.clock import PlaybackClock
 from fast_tts.audio.encoders import Format, encoder_for
-from fast_tts.results import CUT_OFF_MESSAGES, Chunk
-from fast_tts.server.errors import APIError
+from fast_tts.results import Chunk, FinishReason, pause_chunk
+from fast_tts.server.limits import InputLimits
 from fast_tts.server.metrics import Metrics
+from fast_tts.text.checks import NothingToSay
+
+_SILENCE_SEC = 0.1
+
+
+class SpeechConfig(NamedTuple):
+    """A client's checked choices. `options` are the keywords for `FastTTS`."""
+
+    format: Format
+    sample_rate: int
+    options: dict[str, Any]
 
 
 class Speech:
     """An async iterator of chunks. Closing it frees its slot."""
 
-    def __init__(self, chunks: AsyncGenerator[Chunk, None], metrics: Metrics) -> None:
+    def __init__(
+        self, start: Callable[[], AsyncGenerator[Chunk, None]], limits: InputLimits, metrics: Metrics
+    ) -> None:
         self.frames = 0
-        self.finish_reasons: list[str] = []
-        self._chunks, self._metrics = chunks, metrics
+        self.finish_reasons: list[FinishReason] = []
+        self._limits, self._metrics = limits, metrics
         self._started, self._clock = time.monotonic(), PlaybackClock()
+        try:
+            self._chunks = start()
+        except NothingToSay as error:
+            self._chunks = self._silence(error)
 
     def __aiter__(self) -> "Speech":
         return self
 
     async def __anext__(self) -> Chunk:
-        chunk, now = await anext(self._chunks), time.monotonic()
+        try:
+            chunk = await anext(self._chunks)
+        except NothingToSay as error:  # Text in pieces, or text that was all markup.
+            self._chunks = self._silence(error)
+            chunk = await anext(self._chunks)
+        now = time.monotonic()
         if not self._clock.ends_at:
             self._metrics.first_audio.observe(now - self._started)
         if self._clock.add(chunk.duration, now):
@@ -41,18 +63,22 @@ class Speech:
     async def aclose(self) -> None:
         await self._chunks.aclose()
 
-    def check_whole(self) -> None:
-        """At the end, so that the listener has had all that there is."""
-        for reason in self.finish_reasons:
-            if reason in CUT_OFF_MESSAGES:
-                raise APIError(500, "speech_cut_off", CUT_OFF_MESSAGES[reason])
+    def _silence(self, error: NothingToSay) -> AsyncGenerator[Chunk, None]:
+        """Agents send an emoji or a divider as a sentence of its own, and an error would end their turn."""
+        if self._limits.is_blank:
+            raise error
+
+        async def chunks() -> AsyncGenerator[Chunk, None]:
+            yield pause_chunk(max(self._limits.pause_sec, _SILENCE_SEC))
+
+        return chunks()
 
 
 class AsyncEncoder:
     """Runs a slow encoder on a thread."""
 
-    def __init__(self, kind: Format) -> None:
-        self._encoder = encoder_for(kind)
+    def __init__(self, config: SpeechConfig, whole: bool = False) -> None:
+        self._encoder = encoder_for(config.format, config.sample_rate, whole)
 
     async def encode(self, audio: Samples) -> bytes:
         return await self._run(self._encoder.encode, audio)

@@ -7,37 +7,79 @@ from collections.abc import AsyncIterable
 from urllib.parse import unquote_to_bytes
 
 import httpx
+from starlette.requests import ClientDisconnect, Request
 
 from fast_tts.audio.clips import LONGEST_CLIP_SEC, Clip
 from fast_tts.audio.decoding import TooLong, decode
-from fast_tts.server.errors import APIError, bad_value
+from fast_tts.server.errors import APIError, bad_value, client_left
+from fast_tts.server.limits import ClipPermit
 from fast_tts.server.settings import Settings
 
 _HIGHEST_RATE, _MOST_CHANNELS = 192_000, 8
+_SMALL_BODY = 256_000  # Bytes. A larger one holds a clip.
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 async def read_clip(ref_audio: str, settings: Settings) -> Clip:
     if ref_audio[:5].lower() == "data:":
-        return await asyncio.to_thread(lambda: _decode(_unwrap(ref_audio)))
+        return await asyncio.to_thread(lambda: decode_clip(_unwrap(ref_audio)))
     url = _listed_url(ref_audio, settings)
     try:
         data = await asyncio.wait_for(_fetch(url, settings), settings.timeout_sec)
     except (httpx.HTTPError, asyncio.TimeoutError) as error:
         raise _refused(f"cannot be fetched from {url.host} ({type(error).__name__})") from error
-    return await asyncio.to_thread(_decode, data)
+    return await asyncio.to_thread(decode_clip, data)
 
 
-async def read_bounded(pieces: AsyncIterable[bytes], stated_length: str, settings: Settings) -> bytes:
-    """A body, refused as soon as it is known to be past the limit."""
-    too_large = APIError(413, "upload_too_large", f"an upload is at most {settings.max_upload_mb:g} MB")
-    if stated_length.isdecimal() and float(stated_length) > settings.max_upload_bytes:
-        raise too_large
+async def read_body(request: Request, settings: Settings, permit: ClipPermit) -> bytes:
+    """The rest of a large one is read only with a permit. Waiting for that is not the client's delay."""
+    _check_length(request.headers.get("content-length", ""), settings)
+    body = _Body(request, settings)
+    if not await body.read_up_to(_SMALL_BODY):
+        await permit.take()
+        await body.read_up_to(settings.max_upload_bytes)
+    return bytes(body.data)
+
+
+class _Body:
+    """A request's body, read in parts."""
+
+    def __init__(self, request: Request, settings: Settings) -> None:
+        self.data = bytearray()
+        self._pieces, self._settings = request.stream(), settings
+
+    async def read_up_to(self, size: int) -> bool:
+        """Returns whether the body has ended."""
+        seconds = self._settings.timeout_sec
+        try:
+            return await asyncio.wait_for(self._read(size), seconds)
+        except asyncio.TimeoutError:
+            raise APIError(408, "timeout", f"the request took over {seconds:g} s to send") from None
+        except ClientDisconnect:
+            raise client_left() from None
+
+    async def _read(self, size: int) -> bool:
+        async for piece in self._pieces:
+            self.data += piece
+            _check_length(str(len(self.data)), self._settings)
+            if len(self.data) > size:
+                return False
+        return True
+
+
+def _check_length(length: str, settings: Settings) -> None:
+    if length.isdecimal() and float(length) > settings.max_upload_bytes:
+        most = settings.max_upload_mb
+        message = f"an upload is at most {most:g} MB, which holds a clip of {0.75 * most:g} MB as base64"
+        raise APIError(413, "upload_too_large", message)
+
+
+async def _read_bounded(pieces: AsyncIterable[bytes], stated_length: str, settings: Settings) -> bytes:
+    _check_length(stated_length, settings)
     body = bytearray()
     async for piece in pieces:
         body += piece
-        if len(body) > settings.max_upload_bytes:
-            raise too_large
+        _check_length(str(len(body)), settings)
     return bytes(body)
 
 
@@ -77,16 +119,16 @@ async def _fetch(url: httpx.URL, settings: Settings) -> bytes:
     ):
         if response.status_code != 200:
             raise _refused(f"cannot be fetched from {url.host} (HTTP {response.status_code})")
-        return await read_bounded(response.aiter_raw(), response.headers.get("content-length", ""), settings)
+        return await _read_bounded(response.aiter_raw(), response.headers.get("content-length", ""), settings)
 
 
-def _decode(data: bytes) -> Clip:
+def decode_clip(data: bytes, param: str = "ref_audio") -> Clip:
     limits = {"most_channels": _MOST_CHANNELS, "highest_rate": _HIGHEST_RATE}
     try:
-        return decode(io.BytesIO(data), "ref_audio", LONGEST_CLIP_SEC, **limits)
+        return decode(io.BytesIO(data), param, LONGEST_CLIP_SEC, **limits)
     except TooLong as error:
-        message = f"ref_audio lasts at most {LONGEST_CLIP_SEC} s"
-        raise APIError(413, "upload_too_large", message, "ref_audio") from error
+        message = f"{param} lasts at most {LONGEST_CLIP_SEC} s"
+        raise APIError(413, "upload_too_large", message, param) from error
 
 
 def _refused(reason: str) -> APIError:

@@ -1,4 +1,4 @@
-"""One utterance of a WebSocket. It ends in exactly one `session.done` or `error`."""
+"""One utterance of a WebSocket. It ends in exactly one `session.done`, which may follow an `error`."""
 
 import asyncio
 import json
@@ -8,12 +8,10 @@ from typing import Any
 
 from starlette.types import Message, Send
 
-from fast_tts.audio import SAMPLE_RATE
-from fast_tts.audio.encoders import Format
 from fast_tts.results import CUT_OFF_MESSAGES, Chunk
 from fast_tts.server.errors import CANCELLED, APIError
 from fast_tts.server.service import Service
-from fast_tts.server.speech import AsyncEncoder
+from fast_tts.server.speech import AsyncEncoder, SpeechConfig
 from fast_tts.server.tasks import first_of
 
 
@@ -28,11 +26,9 @@ def error_event(api_error: APIError) -> dict[str, Any]:
 class Utterance:
     """Each segment or pause is a "sentence", whose bytes are a whole file of the session's format."""
 
-    def __init__(
-        self, service: Service, send: Send, index: int, kind: Format, options: dict[str, Any]
-    ) -> None:
+    def __init__(self, service: Service, send: Send, index: int, config: SpeechConfig) -> None:
         self._service, self._send, self._index = service, send, index
-        self._kind, self._options = kind, options
+        self._config = config
         self._pieces: asyncio.Queue[str | None] = asyncio.Queue()
         self._limits, self._was_accepted = service.input_limits("text"), service.state == "ready"
         self._has_text = False
@@ -56,7 +52,7 @@ class Utterance:
         self._stop(APIError(CANCELLED, "cancelled", "the client cancelled"))
 
     async def speak(self) -> None:
-        last: dict[str, Any] = {"type": "session.done", "cancelled": False}
+        cancelled = False
         try:
             with self._service.admit(self._was_accepted):
                 if self._has_text:
@@ -64,10 +60,11 @@ class Utterance:
         except APIError as api_error:
             self._stop(api_error)
             cancelled = api_error.status == CANCELLED
-            last = last | {"cancelled": True} if cancelled else error_event(api_error)
             if self._encoder:
                 await self._end_sentence("cancelled" if cancelled else "error")
-        await self._emit(last | {"total_sentences": self._sentences})
+            if not cancelled:
+                await self._emit(error_event(api_error) | {"total_sentences": self._sentences})
+        await self._emit({"type": "session.done", "cancelled": cancelled, "total_sentences": self._sentences})
 
     def _stop(self, api_error: APIError) -> None:
         if not self._stopped.done():
@@ -85,19 +82,19 @@ class Utterance:
             raise APIError(408, "timeout", f"neither text nor input.done came for {seconds:g} s") from None
 
     async def _send_sentences(self) -> None:
-        async with aclosing(self._service.speak(self._text(), self._options)) as speech:
+        async with aclosing(self._service.speak(self._text(), self._config, self._limits)) as speech:
             async for chunk in speech:
                 encoder = self._encoder or await self._start_sentence(chunk)
                 await self._send_audio(await encoder.encode(chunk.audio))
                 if chunk.is_final or chunk.is_pause:
                     await self._send_audio(await encoder.finish())
                     await self._end_sentence(chunk.finish_reason or "stop")
-        speech.check_whole()
 
     async def _start_sentence(self, chunk: Chunk) -> AsyncEncoder:
-        about = {"sentence_text": chunk.segment, "format": self._kind, "sample_rate": SAMPLE_RATE}
+        config = self._config
+        about = {"sentence_text": chunk.segment, "format": config.format, "sample_rate": config.sample_rate}
         await self._emit({"type": "audio.start", "sentence_index": self._sentences, **about})
-        self._encoder, self._sentence_bytes = AsyncEncoder(self._kind), 0
+        self._encoder, self._sentence_bytes = AsyncEncoder(config), 0
         return self._encoder
 
     async def _send_audio(self, data: bytes) -> None:

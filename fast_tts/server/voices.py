@@ -1,14 +1,18 @@
 """A client's name for a voice to the voice. A name is never a path."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo
+from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo, first_of_kind
 from fast_tts.errors import InputError
 from fast_tts.options import DEFAULT_SPEAKER
 from fast_tts.server.errors import param_errors
 from fast_tts.voices import library
-from fast_tts.voices.choice import choose_voice
+from fast_tts.voices.choice import choose_voice_among
 from fast_tts.voices.voice import Voice
+
+_CACHED_VOICES = 16
 
 
 class _Alias(NamedTuple):
@@ -33,41 +37,51 @@ _ALIASES = {
 }
 
 
+def is_alias(name: str) -> bool:
+    return name.strip().lower() in _ALIASES
+
+
 class Voices:
     """The operator's `speaker` answers to all of OpenAI's names, unless a voice is saved under one."""
 
-    def __init__(self, info: CheckpointInfo, speaker: str | None) -> None:
-        self._info, self._speaker = info, speaker
+    def __init__(self, infos: Sequence[CheckpointInfo], speaker: str | None) -> None:
+        self._infos, self._speaker = infos, speaker
+        # Requests that name one voice at the same time share one copy of its clip.
+        self._load = lru_cache(_CACHED_VOICES)(self._load_saved)
         if speaker is not None:
             self._named(speaker)
 
     def names(self, with_saved: bool) -> list[str]:
-        """Those that this checkpoint can speak as."""
-        own = list(self._info.speakers) if self._info.kind == CUSTOM_VOICE else []
+        """Those that the checkpoints can speak as."""
+        own = [name for info in self._infos if info.kind == CUSTOM_VOICE for name in info.speakers]
         saved = [name for name in library.names() if self._can_use(name)] if with_saved else []
-        has_aliases = self._speaker is not None or self._info.kind != BASE
+        has_aliases = self._speaker is not None or any(info.kind != BASE for info in self._infos)
         aliases = sorted(set(_ALIASES) - {"", "default"}) if has_aliases else []
         return list(dict.fromkeys([*own, *saved, *aliases]))
 
+    def is_preset(self, name: str) -> bool:
+        return any(info.has_speaker(name) for info in self._infos)
+
     def may_read_a_file(self, name: str) -> bool:
         """Whether `find` may load a saved voice, which is too slow for an event loop."""
-        saved_default = self._speaker is not None and not self._info.has_speaker(self._speaker)
-        return not self._info.has_speaker(name) and (saved_default or library.has(name))
+        saved_default = self._speaker is not None and not self.is_preset(self._speaker)
+        return not self.is_preset(name) and (saved_default or library.has(name))
 
-    def find(self, name: str, instructions: str) -> Voice | str:
+    def find(self, name: str, instructions: str = "", kind: str | None = None) -> Voice | str:
+        """`kind` is the checkpoint that the client asked for, if any."""
         plain = name.strip().lower()
         with param_errors("voice"):
-            if self._info.has_speaker(plain) or library.has(plain):
+            if self.is_preset(plain) or library.has(plain):
                 return self._named(plain)
             if plain in _ALIASES:
-                return self._alias(_ALIASES[plain], instructions)
-            self._info.require(CUSTOM_VOICE, otherwise=f"choose a saved voice instead of {name!r}")
+                return self._alias(_ALIASES[plain], instructions, kind)
+            first_of_kind(self._infos, CUSTOM_VOICE, otherwise=f"choose a saved voice instead of {name!r}")
             raise InputError(f"unknown voice {name!r}; choose from {', '.join(self.names(with_saved=True))}")
 
-    def _alias(self, alias: _Alias, instructions: str) -> Voice | str:
-        info = self._info
-        if self._speaker is not None:
+    def _alias(self, alias: _Alias, instructions: str, kind: str | None) -> Voice | str:
+        if self._speaker is not None and kind in (None, self._infos[0].kind):
             return self._named(self._speaker)
+        info = min(self._infos, key=lambda info: (info.kind != kind, info.kind == BASE))
         if info.kind == VOICE_DESIGN:
             description = instructions if instructions.strip() else alias.description
             return Voice(checkpoint=info.published_name(VOICE_DESIGN), description=description)
@@ -79,7 +93,11 @@ class Voices:
         return next(filter(info.has_speaker, (alias.preset, DEFAULT_SPEAKER, *info.speakers)), "")
 
     def _named(self, name: str) -> Voice | str:
-        return choose_voice(self._info, DEFAULT_SPEAKER, None, name, None, None, None)
+        return self._load(name, None if self.is_preset(name) else library.version(name))
+
+    def _load_saved(self, name: str, _version: object) -> Voice | str:
+        infos = sorted(self._infos, key=lambda info: not info.has_speaker(name))
+        return choose_voice_among(infos, DEFAULT_SPEAKER, None, name, None, None, None)
 
     def _can_use(self, name: str) -> bool:
         try:

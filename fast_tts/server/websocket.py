@@ -4,19 +4,19 @@ import asyncio
 import time
 from contextlib import suppress
 from itertools import count
-from typing import Any
 
 from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
-from fast_tts.audio.encoders import Format
+from fast_tts._threads.channel import Signal
 from fast_tts.server.errors import APIError, bad_value, to_api_error
 from fast_tts.server.schemas import Envelope, SpeechParams, TextPiece
 from fast_tts.server.service import Service
+from fast_tts.server.speech import SpeechConfig
 from fast_tts.server.tasks import first_of
 from fast_tts.server.utterance import Utterance, error_event, text_frame
 
-_MOST_UTTERANCES = 32  # that one connection may have unfinished
+_MOST_UTTERANCES = 256  # With so many unfinished, a connection is not read until one has ended.
 _CLOSE_CODES = {413: 1009, 429: 1013, 500: 1011, 503: 1013}  # Or else 1008.
 _RESTARTING = 1012
 _IDLE_TIMEOUTS = 10  # A connection may be idle for longer between utterances than inside one.
@@ -28,13 +28,14 @@ class Session:
 
     def __init__(self, service: Service, socket: WebSocket) -> None:
         self._service, self._socket = service, socket
-        self._params: tuple[Format, dict[str, Any]] | None = None
+        self._config: SpeechConfig | None = None
         self._indices = count()
         self._open: Utterance | None = None  # The one that text is added to.
         self._unfinished: set[Utterance] = set()
         self._queue: asyncio.Queue[Utterance | None] = asyncio.Queue()
         self._is_closing = self._owes_done = False
         self._active_at = time.monotonic()
+        self._finished_one = Signal()
 
     async def run(self) -> None:
         service, code = self._service, 1000
@@ -83,17 +84,17 @@ class Session:
             self._is_closing = True
             self._queue.put_nowait(None)
 
-    async def _configure(self, params: SpeechParams) -> tuple[Format, dict[str, Any]]:
-        self._params = params.response_format, await self._service.options(params)
-        return self._params
+    async def _configure(self, params: SpeechParams) -> SpeechConfig:
+        if params.ref_audio:  # Each waiting utterance keeps the clip that it is to be spoken with.
+            await self._finished_one.until(lambda: len(self._unfinished) <= 1)
+        with self._service.clip_permit() as permit:
+            self._config = await self._service.configure(params, permit)
+        return self._config
 
     async def _begin(self) -> Utterance:
-        if len(self._unfinished) >= _MOST_UTTERANCES:
-            raise APIError(
-                429, "queue_full", f"at most {_MOST_UTTERANCES} utterances may wait on one connection"
-            )
-        kind, options = self._params or await self._configure(SpeechParams())
-        self._open = Utterance(self._service, self._send, next(self._indices), kind, options)
+        await self._finished_one.until(lambda: len(self._unfinished) < _MOST_UTTERANCES)
+        config = self._config or await self._configure(SpeechParams())
+        self._open = Utterance(self._service, self._send, next(self._indices), config)
         self._owes_done = False
         self._unfinished.add(self._open)
         self._queue.put_nowait(self._open)
@@ -103,18 +104,21 @@ class Session:
         while utterance := await self._queue.get():
             await utterance.speak()
             self._unfinished.remove(utterance)
+            self._finished_one.notify()
             self._active_at = time.monotonic()
 
     async def _fail_when_unneeded(self) -> None:
         seconds = _IDLE_TIMEOUTS * self._service.settings.timeout_sec
         while self._unfinished or time.monotonic() - self._active_at < seconds:
+            if self._socket.application_state == WebSocketState.DISCONNECTED:  # Sending has failed.
+                return
             if not self._unfinished:
                 self._service.check_ready()
             await asyncio.sleep(_POLL_SECONDS)
         raise APIError(408, "idle", f"nothing was sent for {seconds:g} s")
 
     async def _send(self, message: Message) -> None:
-        """If the client has left, `_listen` notices it."""
+        """If the client has left, `_listen` or `_fail_when_unneeded` notices it."""
         if self._socket.application_state == self._socket.client_state == WebSocketState.CONNECTED:
             with suppress(WebSocketDisconnect):
                 await self._socket.send(message)

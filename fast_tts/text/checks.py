@@ -15,6 +15,10 @@ _WORD = regex.compile(
 _UNDECODED = regex.compile(r"[\x00\p{Surrogate}]")
 
 
+class NothingToSay(InputError):
+    """A text has no words, or none are left once its markup has been dropped."""
+
+
 def is_speakable(text: str) -> bool:
     return _SPEAKABLE.search(text) is not None
 
@@ -40,5 +44,5 @@ def check_string(name: str, text: object) -> str:
 def check_speakable(text: object, name: str = "text") -> str:
     checked = check_string(name, text)
     if not is_speakable(checked):
-        raise InputError(f"nothing to say: the {name} has no letters or digits")
+        raise NothingToSay(f"nothing to say: the {name} has no letters or digits")
     return checked

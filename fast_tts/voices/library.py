@@ -28,6 +28,15 @@ def has(name: object) -> bool:
     return file is not None and file.is_file()
 
 
+def version(name: object) -> tuple[object, ...] | None:
+    """A value that changes when the voice is saved again. None if there is no such voice."""
+    try:
+        status = file.stat() if (file := _file(name)) else None
+    except OSError:
+        return None
+    return status and (file, status.st_ino, status.st_mtime_ns, status.st_size)
+
+
 def find(name: object) -> Voice | None:
     """A name is never taken for a path."""
     file = _file(name)

@@ -86,7 +86,7 @@ def test_synthesize_batch_fills_the_slots_and_keeps_the_order(tts, monkeypatch):
 def test_synthesize_batch_raises_or_yields_an_error_in_its_place(tts):
     texts = ["One.", "", "Two."]
     results = tts.synthesize_batch(texts, return_exceptions=True, max_new_tokens=2)
-    assert [type(result).__name__ for result in results] == ["Result", "InputError", "Result"]
+    assert [isinstance(result, InputError) for result in results] == [False, True, False]
     results = tts.synthesize_batch(texts, max_new_tokens=2)
     assert next(results).duration == 0.08
     with pytest.raises(InputError, match="nothing to say"):

@@ -17,9 +17,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
 from fast_tts.audio.files import to_pcm
+from fast_tts.server.connections import bind
 from fast_tts.server.service import Service
 from fast_tts.server.settings import Settings
-from fast_tts.server.thread import ServerThread, bind
+from fast_tts.server.thread import ServerThread
 from tests.support.speech import TEXT, eventually
 
 SHORT = {"input": TEXT, "response_format": "pcm", "seed": 1, "max_new_tokens": 6}

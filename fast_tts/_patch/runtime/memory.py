@@ -9,6 +9,7 @@ import torch
 
 from fast_tts._patch.model.codec import MAX_ROWS
 from fast_tts._patch.model.shapes import Shapes
+from fast_tts._system.limits import memory_limit
 from fast_tts.errors import ModelError
 
 _SHARE = 2 / 3  # Of what the weights leave. The rest is for encoding clips, and for other programs.
@@ -69,7 +70,8 @@ def _layer_parameters(stack: Mapping[str, int]) -> int:
 
 def free_memory(device: torch.device) -> int:
     if device.type != "cuda":
-        return psutil.virtual_memory().available
+        in_container = memory_limit() - psutil.Process().memory_info().rss
+        return int(min(psutil.virtual_memory().available, in_container))
     torch.cuda.empty_cache()
     return torch.cuda.mem_get_info(device)[0]
 

@@ -1,0 +1,1 @@
+"""Speaks through a running `fast-tts serve`, in place of a loaded model. It never imports torch."""
