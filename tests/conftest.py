@@ -61,7 +61,8 @@ def quiet_environment(tmp_path_factory):
         patch.setattr("platformdirs.user_data_path", lambda *_, **__: folder / "data")
         patch.setattr("platformdirs.user_cache_path", lambda *_, **__: folder / "cache")
         patch.setenv("XDG_DATA_HOME", str(folder))
-        patch.delenv("MODEL_PATH", raising=False)
+        for name in ("MODEL_PATH", "FAST_TTS_SERVER", "FAST_TTS_API_KEY"):
+            patch.delenv(name, raising=False)
         yield
 
 

@@ -44,7 +44,7 @@ def test_a_chunk_says_what_it_is(demo):
     [
         ("speeker", "did you mean speaker"),
         ("Temperature", "did you mean temperature"),
-        ("zzz", "are chunk_size, "),
+        ("zzz", "are cast, chunk_size, "),
     ],
 )
 def test_a_misspelt_option_gets_the_nearest_name(demo, name, advice):

@@ -80,7 +80,7 @@ def test_a_markdown_file_in_a_run_that_is_killed_and_resumed(hear, tmp_path):
     flags = ["--model=demo", "--torch-device=cpu", "--seed=0", f"--file={tmp_path / 'book.md'}"]
     flags += [f"--output={tmp_path / 'book.ogg'}", f"--subtitles={tmp_path / 'book.srt'}"]
     with subprocess.Popen([sys.executable, "-m", "fast_tts", *flags]) as child:
-        eventually((tmp_path / "book.srt").exists, seconds=200)
+        eventually(lambda: any(file.stat().st_size for file in tmp_path.glob("*.srt")), seconds=200)
         child.kill()
     assert (tmp_path / "book.ogg.resume").exists()
     assert main([*flags, "--resume"]) == 0

@@ -25,7 +25,7 @@ class Models:
     """The checkpoints for a command's voices, here or on a server. Creating it reads only their configs."""
 
     def __init__(self, arguments: argparse.Namespace, voices: Iterable[str]) -> None:
-        self._arguments = arguments
+        self._arguments, self._options = arguments, engine_options(arguments, arguments.max_streams)
         self._server = connect(arguments.server, arguments.max_streams) if arguments.server else None
         self.default_speaker = DEFAULT_VOICE if self._server else DEFAULT_SPEAKER
         self.load_sec: float | None = None
@@ -37,7 +37,7 @@ class Models:
     def load(self, segments: int, device: int | str | None = None) -> Dispatcher:
         """`segments` is about how many could be generated side by side."""
         arguments, started = self._arguments, time.perf_counter()
-        options = engine_options(arguments, arguments.max_streams)
+        options = dict(self._options)
         if arguments.max_streams is None:
             options["max_streams"] = 1 if segments <= 1 else None if segments < _FEW_SEGMENTS else "auto"
         if arguments.verify:

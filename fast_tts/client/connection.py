@@ -27,9 +27,9 @@ class Connection:
         try:
             parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
             kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[parts.scheme]
-            if not parts.hostname or parts.username:
+            if not parts.hostname or parts.username or parts.port == 0:
                 raise ValueError
-            self._http = kind(parts.hostname, parts.port or kind.default_port, timeout=_CONNECT_SEC)
+            self._http: http.client.HTTPConnection = kind(parts.netloc, timeout=_CONNECT_SEC)
         except (KeyError, ValueError, http.client.InvalidURL):
             raise InputError(
                 f"give the server as a URL, such as http://127.0.0.1:8000, not {url!r}"

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from fast_tts.server.errors import APIError
 from fast_tts.server.settings import Settings
 
-PAGE_FILES = {"/": "index.html", "/page.css": "page.css", "/page.js": "page.js"}
+PAGE_FILES = {"/": "index.html", "/page.css": "page.css", "/page.js": "page.js", "/speech.js": "speech.js"}
 # Open WebUI asks for the two lists without its key.
 _OPEN_PATHS = {*PAGE_FILES, "/health", "/v1/audio/models", "/v1/audio/voices"}
 _PRIVATE_ENDINGS = (".localhost", ".internal", ".local", ".home.arpa")  # Nobody can register these.

@@ -61,6 +61,7 @@ def create_app(service: Service) -> FastAPI:
         server = {
             "streams": service.streams,
             "backend": service.tts.backend if service.streams else None,
+            "has_default_voice": service.voices.has_default,
             "max_upload_mb": service.settings.max_upload_mb,
             "allows_voice_upload": service.settings.allow_voice_upload,
         }

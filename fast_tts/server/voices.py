@@ -46,6 +46,7 @@ class Voices:
 
     def __init__(self, infos: Sequence[CheckpointInfo], speaker: str | None) -> None:
         self._infos, self._speaker = infos, speaker
+        self.has_default = speaker is not None or any(info.kind != BASE for info in infos)
         # Requests that name one voice at the same time share one copy of its clip.
         self._load = lru_cache(_CACHED_VOICES)(self._load_saved)
         if speaker is not None:
@@ -55,8 +56,7 @@ class Voices:
         """Those that the checkpoints can speak as."""
         own = [name for info in self._infos if info.kind == CUSTOM_VOICE for name in info.speakers]
         saved = [name for name in library.names() if self._can_use(name)] if with_saved else []
-        has_aliases = self._speaker is not None or any(info.kind != BASE for info in self._infos)
-        aliases = sorted(set(_ALIASES) - {"", "default"}) if has_aliases else []
+        aliases = sorted(set(_ALIASES) - {"", "default"}) if self.has_default else []
         return list(dict.fromkeys([*own, *saved, *aliases]))
 
     def is_preset(self, name: str) -> bool:

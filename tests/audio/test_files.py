@@ -123,14 +123,14 @@ def test_no_audio_leaves_no_new_file(tmp_path):
 
 @needs_posix
 def test_ctrl_c_in_the_middle_of_a_write_is_not_lost_and_tears_nothing(tmp_path, monkeypatch):
-    sink_write, signals = files._Sink.write, [signal.SIGUSR1]
+    sink_write, signals = files.Sink.write, [signal.SIGUSR1]
 
     def interrupted(sink, data):
         if len(data) > 1000 and signals:
             signal.pthread_kill(threading.main_thread().ident, signals.pop())
         return sink_write(sink, data)
 
-    monkeypatch.setattr(files._Sink, "write", interrupted)
+    monkeypatch.setattr(files.Sink, "write", interrupted)
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -85,7 +85,7 @@ def test_nothing_to_say_is_the_same_error_everywhere(run, tts, model, no_model_m
     ("arguments", "message"),
     [
         ("Hi --output missing/out.wav", "there is no folder missing"),
-        ("Hi --output out.m4a", "must end in one of .wav"),
+        ("Hi --output out.aiff", "must end in one of .wav"),
         ("Hi --speaker Nobody", "unknown speaker"),
         ("Hi --language xx", "unknown language"),
         ("Hi --chunk-size 0", "chunk_size must be"),

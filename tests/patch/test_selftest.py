@@ -234,7 +234,7 @@ def test_a_read_only_home_tests_once_in_each_process(tests_run, checkpoint, monk
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "home" / "triton"))
     assert [load(checkpoint()).backend for _ in range(2)] == ["fused"] * 2
     assert (len(tests_run), caplog.messages) == (1, [])
-    assert Path(os.environ["TRITON_CACHE_DIR"]).is_dir()
+    assert Path(os.environ["TRITON_CACHE_DIR"]).parent.is_dir()
 
 
 def test_a_second_process_waits_for_the_first_ones_verdict(tests_run, checkpoint):

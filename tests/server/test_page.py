@@ -1,5 +1,6 @@
 """The page, in headless Chromium."""
 
+import asyncio
 import re
 import shutil
 from itertools import pairwise
@@ -9,6 +10,7 @@ import soundfile
 
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
+from fast_tts.server.speech import AsyncEncoder
 from tests.conftest import import_or_skip, skip_outside_ci
 from tests.support.demo import RECORDINGS
 from tests.support.server import is_same, serving
@@ -107,7 +109,7 @@ def test_stop_silences_and_frees_the_slot_and_a_broken_response_says_so(page, se
     page.get_by_role("button", name="Speak").click()
     expect(page.get_by_role("status")).to_have_text("Speaking…")
     monkeypatch.setattr(Runner, "advance", lambda *_: 1 / 0)
-    expect(page.get_by_role("status")).to_have_text("The speech was interrupted by an error.")
+    expect(page.get_by_role("status")).to_contain_text("division by zero")
 
 
 def test_a_key_and_an_uploaded_clip(page, base_twin):
@@ -125,13 +127,75 @@ def test_a_key_and_an_uploaded_clip(page, base_twin):
         assert is_same(download(page)[1], locked.service.tts.synthesize("One two", **clone).audio)
 
 
+def speak(page, status):
+    page.get_by_role("button", name="Speak").click()
+    expect(page.get_by_role("status")).to_contain_text(status)
+
+
+def test_keys_and_clips_that_cannot_work_say_why_and_a_voice_is_saved(page, base_twin, saved_voices):
+    with serving(base_twin, max_streams=1, api_key="k", allow_voice_upload=True, max_upload_mb=1) as server:
+        page.goto(server.url)
+        for key, status in (("x", "key is wrong"), ("“k”", "curly quotes")):
+            page.get_by_label("API key").fill(key)
+            page.get_by_label("API key").blur()
+            expect(page.get_by_role("status")).to_contain_text(status)
+        page.get_by_label("API key").fill("k")
+        speak(page, "Choose a clip")
+        for size, status in (
+            (800_000, "The clip is 0.8 MB, and the limit is 0.75 MB"),
+            (9, "The clip is not audio"),
+        ):
+            page.locator("#clip").set_input_files(
+                {"name": "a", "mimeType": "audio/wav", "buffer": bytes(size)}
+            )
+            speak(page, status)
+        page.get_by_role("button", name="Remove the clip").click()
+        expect(page.locator("#no-voice")).to_have_text("Choose a clip below")
+        page.locator("#clip").set_input_files(REFERENCE_CLIP)
+        page.get_by_label("Name to save").fill("Me")
+        page.get_by_role("button", name="Save as a voice").click()
+        expect(page.get_by_role("status")).to_have_text("Saved as me.")
+        expect(page.locator("#voice option")).to_have_text(["me"])
+        speak(page, "Done.")
+
+
+def test_a_stopped_server_keeps_the_last_speech_and_a_new_one_is_noticed(page, checkpoint):
+    with serving("demo", max_streams=1) as first:
+        page.goto(first.url)
+        page.get_by_label("Speed").press("ArrowDown")
+        expect(page.get_by_label("Speed")).to_have_value("0.95")
+        page.get_by_label("Text").fill("Hello")
+        speak(page, "Done.")
+        before = download(page)
+    speak(page, "Is fast-tts serve running?")
+    assert download(page) == before
+    with serving(checkpoint(), port=first.port, max_streams=1, max_seq_len=32):
+        speak(page, "cut off, because it was too long")
+        expect(page.locator("#model")).to_have_text(checkpoint().name)
+        expect(page.locator("#voice")).to_contain_text("uncle_fu")
+
+
+def test_a_slow_server_is_played_without_a_gap(page, demo_server, monkeypatch):
+    encode = AsyncEncoder.encode
+
+    async def slowly(encoder, audio):
+        await asyncio.sleep(len(audio) / 24_000 / 1.3)
+        return await encode(encoder, audio)
+
+    monkeypatch.setattr(AsyncEncoder, "encode", slowly)
+    page.goto(demo_server.url)
+    page.get_by_label("Text").fill("One two three four five six")
+    speak(page, "Done.")
+    assert all(earlier[1] == later[0] for earlier, later in pairwise(page.evaluate("played")))
+
+
 def test_text_stays_text(page, demo_server, monkeypatch):
     markup = "<img src=x onerror=alert(1)>"
     monkeypatch.setattr(demo_server.service.voices, "names", lambda with_saved: [markup])
     page.goto(demo_server.url)
     page.get_by_label("Voice").select_option(label=markup)
     page.get_by_role("button", name="Speak").click()
-    expect(page.get_by_role("status")).to_contain_text(f"unknown voice '{markup}'")
+    expect(page.get_by_role("status")).to_contain_text(f"Unknown voice '{markup}'")
     assert page.locator("img").count() == 0
 
 

@@ -14,8 +14,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from fast_tts.cli import main
-from tests.support.server import decoded, is_same, pcm, say, server_process, wait_until_ready
-from tests.support.speech import TEXT, eventually
+from tests.support.server import decoded, file_of, is_same, pcm, say, server_process, wait_until_ready
+from tests.support.speech import TEXT, clip, eventually
 
 CODECS = {"mp3": "mp3", "opus": "opus", "aac": "aac", "flac": "flac", "wav": "pcm_s16le"}
 WORDS = "hello world one two three four five six"
@@ -65,7 +65,9 @@ def events_until_closed(opened):
 
 
 @pytest.mark.slow
-def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(checkpoint, library_audio, tmp_path):
+def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(
+    checkpoint, library_audio, cloning, tmp_path, monkeypatch
+):
     cases = [
         {"input": TEXT[: 9 + 3 * seed], "voice": voice, "seed": seed, "max_new_tokens": 3 + seed % 4}
         for seed, voice in enumerate(["ryan", "sohee", "eric", "vivian"] * 2)
@@ -74,7 +76,11 @@ def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(checkpoint, libra
         library_audio(c["input"], speaker=c["voice"], seed=c["seed"], max_new_tokens=c["max_new_tokens"])
         for c in cases
     ]
-    flags = ["--model", checkpoint(), "--dtype", "float32", "--max-streams", 4]
+    flags = ["--model", checkpoint(), "--dtype", "float32", "--max-streams", 4, "--timeout-sec", 10]
+    flags += ["--extra-model", checkpoint("base"), "--allow-voice-upload"]
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    sample, stalled = file_of(*clip(), subtype="FLOAT"), []
+    cloned = cloning.synthesize(TEXT, ref_audio=clip(), seed=1, max_new_tokens=6).audio
 
     def request(number):
         rng = random.Random(number)
@@ -93,10 +99,16 @@ def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(checkpoint, libra
                     next(response.iter_raw())
             return "abandoned"
         if number % 10 == 1:
-            wrong = rng.choice(
-                [{"voice": "x\nFORGED"}, {"input": "..."}, {"speed": 9}, {"input": "a" * 5000}]
-            )
+            wrong = rng.choice([{"voice": "x\nFORGED"}, {"input": " "}, {"speed": 9}, {"input": "a" * 5000}])
             return "refused" if server.post(**wrong).status_code in (400, 413) else "wrong"
+        if number % 10 == 2:
+            stalled.append(socket.create_connection(("127.0.0.1", server.port), 60))
+            stalled[-1].sendall(b"POST /v1/audio/speech HTTP/1.1\r\nHost: ")
+        if number % 10 == 4:
+            server.http.post("/v1/audio/voices", data={"name": f"v{number}"}, files={"audio_sample": sample})
+            audio = server.post(voice=f"v{number}").content
+            server.http.delete(f"/v1/audio/voices/v{number}").raise_for_status()
+            return "right" if is_same(audio, cloned) else "wrong"
         return "right" if is_same(server.post(**cases[case]).content, expected[case]) else "wrong"
 
     with server_process(tmp_path / "log", *flags) as server, ThreadPoolExecutor(8) as pool:
@@ -105,6 +117,9 @@ def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(checkpoint, libra
         for numbers in (range(200), range(200, 500)):
             outcomes.update(pool.map(request, numbers))
             server.wait_until_idle()
+            while stalled:
+                with stalled.pop() as connection:
+                    assert connection.recv(1) == b""
             sizes.append((process.memory_info().rss, process.num_threads(), len(process.net_connections())))
         assert outcomes == {"abandoned": 167, "refused": 34, "right": 299}
         (memory, threads, connections), (memory_after, threads_after, connections_after) = sizes
@@ -134,6 +149,9 @@ def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(checkpoint, libra
         (["--api-key", ""], "not empty"),
         (["--max-streams", "0"], "max_streams must be"),
         (["--max-queue", "-1"], "max_queue must be"),
+        (["--allow-origin", "*"], "one site's origin"),
+        (["--allow-voice-upload"], "add --extra-model"),
+        (["--wyoming-port", "70000"], "change --host or --wyoming-port"),
         (["--ref-audio-host", "https://example.com"], "one host's name"),
     ],
 )
@@ -147,9 +165,9 @@ def test_a_port_in_use_a_missing_extra_and_a_failed_load_are_one_line_each(capsy
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["serve", "--model", "demo", "--port", str(taken.getsockname()[1])]) == 2
     assert main(["serve", "--model", "demo", "--port", "0", "--torch-device", "abacus"]) == 2
-    monkeypatch.setattr("fast_tts.cli.serve.find_spec", lambda name: None if name == "av" else name)
+    monkeypatch.setattr("fast_tts.cli.serve.find_spec", lambda name: None if name == "uvicorn" else name)
     assert main(["serve"]) == 1
     in_use, _, device, extra = capsys.readouterr().err.splitlines()
     assert "already in use" in in_use
     assert "unknown torch device" in device
-    assert 'needs av; run: pip install "qwen3-fast-tts[server]"' in extra
+    assert 'needs uvicorn; run: pip install "qwen3-fast-tts[server]"' in extra

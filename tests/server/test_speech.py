@@ -2,7 +2,9 @@
 
 import base64
 import gc
+import io
 import json
+import wave
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from unittest.mock import Mock
@@ -11,13 +13,14 @@ import httpx
 import numpy as np
 import openai
 import pytest
+import soundfile
 
 from fast_tts import Voice
 from fast_tts._patch.runtime.runner import Runner
-from fast_tts.audio.encoders import MEDIA_TYPES, encoder_for
+from fast_tts.audio.encoders import encoder_for
 from fast_tts.voices import library
 from tests.support.demo import RECORDINGS
-from tests.support.server import SHORT, decoded, is_same, pcm, serving
+from tests.support.server import SHORT, decoded, file_of, is_same, pcm, say, serving, utterance
 from tests.support.speech import FRAME, TEXT, clip, eventually
 
 OPTIONS = {"seed": 1, "max_new_tokens": 6}
@@ -52,6 +55,10 @@ def test_in_a_full_batch_each_request_gives_its_audio_alone(server, monkeypatch)
         ({"voice": "Uncle Fu", "language": "zh"}, {"speaker": "uncle_fu", "language": "Chinese"}),
         ({"voice": {"id": "vivian"}, "speed": 1.5}, {"speaker": "vivian", "speed": 1.5}),
         ({"voice": "onyx", "model": "tts-1", "task_type": "CustomVoice"}, {"speaker": "ryan"}),
+        ({"speaker": "Eric"}, {"speaker": "eric"}),
+        ({"voice": "alloy", "speaker": "Eric"}, {"speaker": "eric"}),
+        ({"voice": "ryan", "speaker": "Eric"}, {"speaker": "ryan"}),
+        ({"input": f"[voice onyx] {TEXT}"}, {"speaker": "ryan"}),
         ({"speed": None, "voice": None, "stream": True, "ref_audio": None}, {}),
     ],
 )
@@ -65,7 +72,7 @@ def test_a_body_from_curl_or_from_a_windows_file(server):
     assert server.http.post("/v1/audio/speech", content=body, headers=form).content == server.post().content
 
 
-@pytest.mark.parametrize("kind", MEDIA_TYPES)
+@pytest.mark.parametrize("kind", ["mp3", "opus", "aac", "flac", "wav", "pcm"])
 def test_every_encoder_gives_audio_for_the_first_frame_and_one_stream_for_all(kind):
     samples, encoder = clip(2)[0], encoder_for(kind)
     pieces = [encoder.encode(samples[start : start + FRAME]) for start in range(0, len(samples), FRAME)]
@@ -113,7 +120,7 @@ def test_server_sent_events(server):
     [
         ({"input": None}, 400, "input", "input: Field required"),
         ({"input": ["a"]}, 400, "input", "valid string"),
-        ({"input": " \u200b..."}, 400, "input", "nothing to say: the text has no letters or digits"),
+        ({"input": " \n"}, 400, "input", "nothing to say: the text has no letters or digits"),
         ({"input": "a\x00b"}, 400, "input", "not text"),
         ({"input": "Wait [pause 99s]"}, 400, "input", "at most 60 s"),
         ({"input": "a" * 4097}, 413, "input", "4096 characters"),
@@ -128,6 +135,10 @@ def test_server_sent_events(server):
         ({"stream_format": "json"}, 400, "stream_format", "'sse'"),
         ({"speed": 4.1}, 400, "speed", "less than or equal to 4"),
         ({"speed": "NaN"}, 400, "speed", "speed"),
+        ({"sample_rate": 7999}, 400, "sample_rate", "8000"),
+        ({"sample_rate": 44_100, "response_format": "opus"}, 400, "sample_rate", "choose from 8000, 12000"),
+        ({"speaker": "nobody"}, 400, "voice", "unknown voice 'nobody'"),
+        ({"input": "Hi. [voice nobody] Bye."}, 400, "voice", "unknown voice 'nobody'"),
         ({"seed": -1}, 400, "seed", "greater than or equal to 0"),
         ({"task_type": "Base"}, 400, "task_type", "use Qwen/Qwen3-TTS-12Hz-0.6B-Base"),
         ({"ref_audio": "data:;base64,"}, 400, "ref_audio", "cannot clone a voice"),
@@ -178,16 +189,61 @@ def test_a_failure_after_the_first_byte_breaks_the_response(server, monkeypatch,
     assert server.post().status_code == 200
 
 
-def test_speech_that_a_limit_cut_off_is_all_sent_but_cannot_pass_for_complete(checkpoint):
-    received = b""
-    with (
-        serving(checkpoint(), max_streams=1, max_seq_len=64) as small,
-        small.stream(input="Hello there", response_format="pcm", seed=1) as response,
-    ):
-        with pytest.raises(httpx.RemoteProtocolError):
-            for piece in response.iter_raw():
-                received += piece
-        assert is_same(received, small.service.tts.synthesize("Hello there", seed=1).audio)
+def test_speech_that_is_cut_off_ends_normally_and_says_why(checkpoint, caplog):
+    request = {"input": "Hello there", "max_new_tokens": None}
+    with serving(checkpoint(), max_streams=1, max_seq_len=64) as small:
+        audio = small.post(**request).content
+        assert "filled the KV cache" in caplog.text
+        assert is_same(audio, small.service.tts.synthesize("Hello there", seed=1).audio)
+        assert events_of(small.post(**request, stream_format="sse"))[-1]["finish_reasons"] == ["max_seq_len"]
+        assert small.post(**request, stream=False).headers["x-finish-reason"] == "max_seq_len"
+        assert small.metric("segments_total", finish_reason="max_seq_len") == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("😊", 0.1), ("...", 0.1), ("---", 0.1), ("```\nx = 1\n```", 0.1), ("[pause 2s]", 2)],
+)
+def test_input_with_no_words_is_a_moment_of_silence(server, text, seconds):
+    assert server.post(input=text).content == bytes(round(48_000 * seconds))
+    assert not decoded(server.post(input=text, response_format="mp3").content)[1].any()
+
+
+@pytest.mark.parametrize("rate", [8000, 24_000, 44_100])
+def test_a_whole_file_states_its_length_and_rate(server, rate):
+    responses = [
+        server.post(stream=False, sample_rate=rate, response_format=k) for k in ("wav", "flac", "mp3")
+    ]
+    with wave.open(io.BytesIO(responses[0].content)) as file:
+        assert (file.getframerate(), file.getnframes()) == (rate, 0.4 * rate)
+    for response in responses:
+        assert int(response.headers["content-length"]) == len(response.content)
+        samples, stated = soundfile.read(io.BytesIO(response.content))
+        assert (len(samples), stated) == (0.4 * rate, rate)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rate", "subtype"), [("mulaw", None, "ULAW"), ("alaw", None, "ALAW"), ("pcm", 8000, "PCM_16")]
+)
+def test_telephone_audio_is_understood(demo_server, hear, kind, rate, subtype):
+    fields = {"response_format": kind, "sample_rate": rate, "max_new_tokens": None}
+    data = demo_server.post(input="Hello world, one two three.", **fields).content
+    with demo_server.socket() as socket:
+        say(socket, "session.config", seed=1, **fields)
+        say(socket, "input.text", text="Hello world, one two three.")
+        say(socket, "input.done")
+        events, sentences = utterance(socket)
+    assert (events[0]["sample_rate"], sentences) == (8000, [data])
+    samples, _ = soundfile.read(io.BytesIO(data), format="RAW", subtype=subtype, samplerate=8000, channels=1)
+    assert hear(decoded(file_of(samples, 8000))[1]) == ["hello", "world", "one", "two", "three"]
+
+
+def test_resampling_holds_back_little_and_removes_what_would_alias():
+    encoder = encoder_for("pcm", 8000)
+    tone = np.sin(2 * np.pi * 6000 * np.arange(FRAME) / 24_000).astype(np.float32) / 2
+    resampled = pcm(encoder.encode(tone))
+    assert len(resampled) > 600  # Of 640.
+    assert np.abs(resampled[50:]).max() < 30
 
 
 def test_speech_that_fell_silent_cannot_pass_for_complete(server, monkeypatch):
@@ -201,8 +257,7 @@ def test_speech_that_fell_silent_cannot_pass_for_complete(server, monkeypatch):
             runner.codec.peaks.zero_()
 
     monkeypatch.setattr(runner.codec_graph, "_step", fall_silent)
-    with pytest.raises(httpx.RemoteProtocolError):
-        server.post(max_new_tokens=200)
+    assert server.post(max_new_tokens=200, stream=False).headers["x-finish-reason"] == "silence"
     assert server.metric("segments_total", finish_reason="silence") == 1
     server.wait_until_idle()
 

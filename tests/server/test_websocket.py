@@ -129,6 +129,26 @@ def test_a_client_that_is_behind_when_the_server_closes_gets_all_its_audio(demo_
         assert close_code(socket) == 1000
 
 
+def test_any_number_of_utterances_may_be_sent_at_once(server, monkeypatch):
+    monkeypatch.setattr("fast_tts.server.websocket._MOST_UTTERANCES", 3)
+    with server.socket() as socket:
+        say(socket, "session.config", response_format="pcm", max_new_tokens=2)
+        for number in range(40):
+            speak(socket, f"Number {number}." if number else "🎉")
+        texts = [utterance(socket)[0][0]["sentence_text"] for _ in range(40)]
+    assert texts == ["", *(f"Number {number}." for number in range(1, 40))]
+
+
+def test_a_client_that_leaves_while_it_is_not_read_is_noticed(server, monkeypatch):
+    monkeypatch.setattr("fast_tts.server.websocket._MOST_UTTERANCES", 1)
+    with server.socket(close_timeout=0) as socket:
+        say(socket, "session.config", max_new_tokens=1900)
+        for _ in range(20):
+            speak(socket, f"{TEXT}\n\n" * 50)
+        first_audio(socket)
+    eventually(lambda: not server.service.sockets)
+
+
 def test_a_client_that_leaves_frees_its_slot(server):
     with server.socket(max_queue=None) as socket:
         say(socket, "session.config", max_new_tokens=1900)
@@ -141,25 +161,24 @@ def test_a_client_that_leaves_frees_its_slot(server):
     ("pieces", "message"),
     [
         ([""], "nothing to say"),
-        (["🎉"], "nothing to say"),
         (["a" * 4000] * 3, "4096"),
         (["\x00", "Hi"], "not text"),
     ],
 )
-def test_an_utterance_that_fails_ends_in_an_error_and_the_next_is_spoken(server, pieces, message):
+def test_an_utterance_that_fails_gives_an_error_and_the_next_is_spoken(server, pieces, message):
     with server.socket() as socket:
         say(socket, "session.config", **OPTIONS)
         for piece in pieces:
             say(socket, "input.text", text=piece)
         say(socket, "input.done")
         speak(socket, TEXT)
-        last = utterance(socket)[0][-1]
+        last = utterance(socket)[0][-2]
         assert (last["type"], last["utterance_index"]) == ("error", 0)
         assert message in last["message"]
         assert utterance(socket)[0][0]["sentence_text"] == TEXT
 
 
-def test_a_failure_in_the_middle_is_never_followed_by_session_done(server, monkeypatch):
+def test_a_failure_in_the_middle_gives_an_error_and_then_session_done(server, monkeypatch):
     with server.socket() as socket:
         say(socket, "session.config", max_new_tokens=1900)
         speak(socket, TEXT)
@@ -168,6 +187,7 @@ def test_a_failure_in_the_middle_is_never_followed_by_session_done(server, monke
         monkeypatch.setattr(Runner, "advance", lambda *_: 1 / 0)
         done, last = remaining_events(socket)
         assert (done["error"], last["type"], last["error"]["type"]) == (True, "error", "server_error")
+        assert [event["type"] for event in remaining_events(socket)] == ["session.done"]
         assert close_code(socket) == 1000
 
 
@@ -180,7 +200,6 @@ def test_a_failure_in_the_middle_is_never_followed_by_session_done(server, monke
         (['{"type": "input.text"}'], "text: Field required", 1008),
         (['{"type": "session.config", "voice": "nobody"}'], "unknown voice", 1008),
         (['{"type": "input.text", "text": "A"}', '{"type": "session.config"}'], "after input.done", 1008),
-        (['{"type": "input.text", "text": "Hello"}', *['{"type": "input.done"}'] * 33], "at most 32", 1013),
     ],
 )
 def test_a_message_that_cannot_be_followed_closes_the_connection(server, messages, text, code):
@@ -198,16 +217,16 @@ def test_limits_on_silence_connections_and_size(checkpoint):
         say(socket, "session.config", **OPTIONS)
         say(socket, "input.text", text="All of this is still spoken")
         events, sentences = utterance(socket)
-        assert (len(sentences), events[-1]["error"]["code"]) == (1, "timeout")
+        assert (len(sentences), events[-2]["error"]["code"]) == (1, "timeout")
 
         say(socket, "input.done")
         say(socket, "session.config", seed=1)
         speak(socket, "Hello there")
         _, done, last = utterance(socket)[0]
-        assert (done["finish_reason"], done["error"], last["error"]["code"]) == (
+        assert (done["finish_reason"], done["error"], last["type"]) == (
             "max_seq_len",
             True,
-            "speech_cut_off",
+            "session.done",
         )
 
         with small.socket() as second:

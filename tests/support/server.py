@@ -26,6 +26,8 @@ from tests.support.speech import TEXT, eventually
 SHORT = {"input": TEXT, "response_format": "pcm", "seed": 1, "max_new_tokens": 6}
 # About 160 s from a checkpoint that never stops, in each of many segments.
 ENDLESS = {"input": f"{TEXT}\n\n" * 50, "response_format": "pcm", "max_new_tokens": 1900}
+REPLY = "Hello world, one two three. 😊\n\n---\n\n**Four** five six seven."  # As an LLM writes.
+REPLY_WORDS = "hello world one two three four five six seven"
 
 
 class Client:
@@ -55,13 +57,13 @@ class Client:
 
 
 @contextmanager
-def serving(model, load=True, **settings):
+def serving(model, load=True, port=0, wyoming=None, **settings):
     service = Service(Settings(**{"model": str(model), "torch_device": "cpu", "dtype": "float32"} | settings))
     if load:
         service.load()
         service.state = "ready"
-    with bind("127.0.0.1", 0) as bound:
-        client, server_thread = Client(bound.getsockname()[1]), ServerThread(service, bound)
+    with bind("127.0.0.1", port) as bound:
+        client, server_thread = Client(bound.getsockname()[1]), ServerThread(service, bound, wyoming)
         client.service = service
         try:
             with client.http:
@@ -105,6 +107,10 @@ def pcm(data):
     return np.frombuffer(data, "<i2")
 
 
+def heard_in(hear, pieces, rate=24_000):
+    return " ".join(hear(decoded(file_of(pcm(b"".join(pieces)), rate))[1]))
+
+
 def is_same(data, audio):
     """To the last bit of 16, which another batch's order of sums may round the other way."""
     expected = to_pcm(audio).astype(int)
@@ -138,7 +144,7 @@ def say(socket, kind, **fields):
 def utterance(socket):
     """Its events, and the bytes of each of its sentences."""
     events, sentences = [], []
-    while not events or events[-1]["type"] not in ("session.done", "error"):
+    while not events or events[-1]["type"] != "session.done":
         message = socket.recv(60)
         if isinstance(message, bytes):
             assert events[-1]["type"] == "audio.start"

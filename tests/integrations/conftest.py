@@ -1,0 +1,1 @@
+from tests.server.conftest import demo_server as demo_server
