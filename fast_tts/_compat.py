@@ -1,5 +1,6 @@
 """Checks the installed versions, and the parts of qwen-tts that we use, before any weights load."""
 
+import gc
 import io
 import logging
 import os
@@ -59,18 +60,25 @@ def import_qwen_tts() -> Any:
     """Import qwen-tts without its banners about sox and flash-attn, which the 12 Hz models do not need."""
     check_versions()
     if "qwen_tts" not in sys.modules:
-        _import_torchaudio()
+        collects = gc.isenabled()
+        gc.disable()  # These imports make millions of objects, and no garbage.
         try:
+            _import_torchaudio()
             import_module("transformers.modeling_utils")  # The slow part, while stdout is still the user's.
             with _stderr_closed():
                 import_module("sox")
             with redirect_stdout(io.StringIO()):
                 import_module("qwen_tts")
+        except CompatibilityError:
+            raise
         except (ImportError, OSError, RuntimeError) as error:
             advice = "reinstall in a new environment"
             if "no locator available" in str(error) or "temporary directory" in str(error):
                 advice = "set TMPDIR to a writable folder"
             raise CompatibilityError(f"qwen-tts does not import ({first_line(error)}); {advice}") from error
+        finally:
+            if collects:
+                gc.enable()
     return import_module("qwen_tts")
 
 

@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-from huggingface_hub.errors import EntryNotFoundError, HFValidationError, RepositoryNotFoundError
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+import huggingface_hub  # Its parts are imported late, because `--server` needs none of them.
 
 from fast_tts.demo import DEMO, DEMO_FILES
 from fast_tts.demo.build import demo_folder
@@ -166,6 +164,8 @@ def download(
     name: str, is_whole: Callable[[Path], bool], files: list[str] | None = None, otherwise: str = ""
 ) -> Path:
     """A hub model's folder in the cache. The network is used only if it is not whole there."""
+    from huggingface_hub.errors import EntryNotFoundError
+
     with suppress(EntryNotFoundError):
         cached = Path(huggingface_hub.snapshot_download(name, local_files_only=True))
         if is_whole(cached):
@@ -176,6 +176,9 @@ def download(
 
 def _local_folder(model: str | os.PathLike[str]) -> Path | None:
     """The folder that `model` names, or None if it is a hub name."""
+    from huggingface_hub.errors import HFValidationError
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
     path = Path(os.path.expanduser(model))
     if str(model) and os.path.isdir(path):  # noqa: PTH112 (Path's own raises for an overlong name)
         if (path / "adapter_config.json").is_file() and missing_files(path):
@@ -198,6 +201,8 @@ def missing_files(folder: Path) -> list[str]:
 @contextmanager
 def _hub(name: str, otherwise: str) -> Iterator[None]:
     """Around a download: fails quickly, and in one line."""
+    from huggingface_hub.errors import RepositoryNotFoundError
+
     try:
         # A download retries for half a minute, or takes a partly cached model for done. This does not.
         huggingface_hub.model_info(name, revision="main", timeout=_HUB_TIMEOUT_SEC)

@@ -15,6 +15,7 @@ from fast_tts import checkpoint as checkpoints
 from fast_tts.cli import main
 from fast_tts.demo import REFERENCE_CLIP
 from tests.support.demo import RECORDINGS
+from tests.support.documents import write_book
 from tests.support.server import decoded, is_same, serving
 from tests.support.speech import clip
 
@@ -63,6 +64,18 @@ def test_documents(monkeypatch, capsys):
     assert capsys.readouterr().out == "Dawn\nThe train left.\n"
     assert all(soundfile.info(name).duration > 0.7 for name in ("book.mp3", "book.flac"))
     assert all("The train left." in Path(name).read_text() for name in ("book.srt", "book.vtt"))
+
+
+def test_audiobooks(monkeypatch):
+    write_book(Path("book.epub"), {f"{n}.html": f"<h1>Part {n}</h1><p>The train left.</p>" for n in range(7)})
+    Path("lines.csv").write_text("name,text\nbye,Goodbye.")
+    monkeypatch.setattr(
+        "fast_tts.pipeline.verification._faults", lambda task: 0
+    )  # Random weights say no words.
+    monkeypatch.setattr("fast_tts._patch.diagnostics.transcription.whisper", lambda: None)
+    run_examples("audiobooks.md", monkeypatch)
+    assert len(list(Path("chapters").iterdir())) == 5
+    assert all(Path(name).stat().st_size for name in ("book.m4b", "story.m4b", "audio/bye.flac"))
 
 
 def test_migration(monkeypatch, no_speakers):

@@ -1,5 +1,7 @@
 """The `fast-tts` command. Only audio, or a list that was asked for, goes to stdout."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -25,6 +27,7 @@ from fast_tts.errors import FastTTSError, InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Or Python would spend a second on collecting torch's modules.
     warnings = logging.StreamHandler()
     warnings.setFormatter(logging.Formatter("fast-tts: warning: %(message)s"))
     logger = logging.getLogger("fast_tts")

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import cached_assets_path
+import huggingface_hub
 
 from fast_tts import _compat
 from fast_tts._system.environment import is_writable, temporary_cache
@@ -47,7 +47,7 @@ def demo_folder() -> Path:
 
 def _cache() -> Path:
     with suppress(OSError, ValueError):
-        if is_writable(folder := cached_assets_path("fast_tts", DEMO)):
+        if is_writable(folder := huggingface_hub.cached_assets_path("fast_tts", DEMO)):
             return folder
     (folder := temporary_cache(DEMO)).mkdir(exist_ok=True)
     return folder

@@ -13,7 +13,7 @@ from websockets.exceptions import InvalidStatus
 
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.voices import library
-from tests.support.server import ENDLESS, is_same, say, serving, utterance
+from tests.support.server import ENDLESS, is_same, say, serving
 from tests.support.speech import TEXT, clip, eventually
 
 KEY = {"Authorization": "Bearer s3cret"}
@@ -68,7 +68,7 @@ def test_with_the_key_a_loading_server_says_so_on_every_route(locked):
     with pytest.raises(openai.InternalServerError, match="still loading"):
         locked.openai("s3cret").audio.speech.create(model="tts-1", voice="alloy", input=TEXT)
     with locked.socket(additional_headers=KEY) as opened:
-        assert utterance(opened)[0][0]["error"]["code"] == "loading"
+        assert json.loads(opened.recv(60))["error"]["code"] == "loading"
     assert locked.http.get("/metrics", headers=KEY | {"Host": "tts.example.com"}).status_code == 200
 
 
@@ -127,7 +127,7 @@ def test_a_full_queue_gives_429_and_a_client_that_leaves_it_makes_room(single):
         assert (response.status_code, response.headers["retry-after"]) == (429, "1")
         with single.socket() as opened:
             say(opened, "input.text", text=TEXT)
-            assert utterance(opened)[0][0]["error"]["type"] == "rate_limit_error"
+            assert json.loads(opened.recv(60))["error"]["type"] == "rate_limit_error"
         last.close()
         eventually(lambda: single.metric("requests_in_flight") == 1)
     single.wait_until_idle()
