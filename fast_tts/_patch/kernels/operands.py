@@ -12,6 +12,18 @@ from torch.nn import functional as F
 Weight = Any
 
 
+class Layer(NamedTuple):
+    """One layer's weights, packed for the kernels."""
+
+    attention_norm: Tensor
+    qkv: list[Weight]
+    qk_scale: Tensor | None  # [heads + kv_heads, head_dim]
+    output: Weight
+    mlp_norm: Tensor
+    gate_up: list[Weight]
+    down: Weight
+
+
 @dataclass
 class AttentionMetadata:
     """Where the new tokens of one pass are. Only the plain kernels need the tensors derived from that."""
@@ -96,7 +108,7 @@ class Convolution(NamedTuple):
     dilation: int
     state_offset: int
     snake: Snake | None = None
-    packed: Tensor | None = None  # The weight in a library's own layout. Then `weight` is only a shape.
+    packed: Tensor | None = None  # The weight in the kernels' own layout. Then `weight` is only a shape.
 
     @property
     def reach(self) -> int:

@@ -14,6 +14,7 @@ from fast_tts._patch.kernels.operands import (
     AttentionMetadata,
     Convolution,
     ConvState,
+    Layer,
     LogitsConstraints,
     Sampled,
     SamplingRule,
@@ -40,9 +41,28 @@ class Kernels:
         """A weight in the form that these kernels read best. With `exact`, it is never quantised."""
         return weight
 
-    def pack_convolution(self, conv: Convolution, fewest: int, most: int) -> Convolution:
-        """The same for a convolution, which will be given from `fewest` to `most` samples at a time."""
+    def pack_together(self, weights: Sequence[Tensor], exact: bool = False) -> list[Weight]:
+        """The same for weights that share their input. The result may have fewer parts."""
+        return [self.pack(weight, exact) for weight in weights]
+
+    def pack_layers(self, layers: list[Layer]) -> list[Layer]:
+        """A stack's layers, with anything that `run_layers_` wants to know in advance."""
+        return layers
+
+    def pack_convolution(self, conv: Convolution, most: int) -> Convolution:
+        """The same for a convolution, which will be given up to `most` samples at a time."""
         return conv
+
+    def run_layers_(
+        self, stream: Tensor, layers: list[Layer], eps: float, cache: Tensor, metadata: AttentionMetadata
+    ) -> None:
+        """One pass of a stack over [tokens, width], in place. `cache` is [rows, layers, positions, ...]."""
+        for layer, layer_cache in zip(layers, cache.unbind(1), strict=True):
+            qkv = self.norm_linear(stream, layer.attention_norm, eps, layer.qkv)
+            mixed = self.attend(qkv, layer.qk_scale, eps, layer_cache, metadata)
+            self.add_linear_(stream, mixed, layer.output)
+            gated = self.norm_gated(stream, layer.mlp_norm, eps, layer.gate_up)
+            self.add_linear_(stream, gated, layer.down)
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
         return F.linear(x, weight, bias)

@@ -4,27 +4,15 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.kernels.operands import AttentionMetadata, Weight
+from fast_tts._patch.kernels.operands import AttentionMetadata, Layer
 from fast_tts.errors import ModelError
-
-
-class Layer(NamedTuple):
-    """One layer's weights, packed for the kernels."""
-
-    attention_norm: Tensor
-    qkv: list[Weight]
-    qk_scale: Tensor | None  # [heads + kv_heads, head_dim]
-    output: Weight
-    mlp_norm: Tensor
-    gate_up: list[Weight]
-    down: Weight
 
 
 class Transformer:
@@ -43,7 +31,7 @@ class Transformer:
             kernels.activation_dtype(module.norm.weight.dtype),
         )
         self.final_norm: Tensor = module.norm.weight.detach().to(self.dtype)
-        self.layers = [self._pack(layer, kernels) for layer in module.layers]
+        self.layers = kernels.pack_layers([self._pack(layer, kernels) for layer in module.layers])
         self.head_dim: int = module.layers[0].self_attn.o_proj.weight.shape[1] // self.heads
 
         # The talker's three M-RoPE axes always hold the same position, which makes it plain RoPE.
@@ -66,7 +54,8 @@ class Transformer:
                 self.dtype
             )
         qkv, gate_up = (
-            list(map(pack, _merged_weights(each, kernels))) for each in shared_input_layers(layer)
+            kernels.pack_together(_merged_weights(each, kernels), exact=is_codec)
+            for each in shared_input_layers(layer)
         )
         return Layer(
             attention_norm=layer.input_layernorm.weight.detach().to(self.dtype),
@@ -92,13 +81,7 @@ class Transformer:
 
     def run_(self, kernels: Kernels, x: Tensor, cache: Tensor, metadata: AttentionMetadata) -> Tensor:
         """Overwrite [rows, steps, width] with the last layer's output, which still lacks the final norm."""
-        stream, eps = x.view(-1, x.shape[2]), self.eps
-        for layer, layer_cache in zip(self.layers, cache.unbind(1), strict=True):
-            qkv = kernels.norm_linear(stream, layer.attention_norm, eps, layer.qkv)
-            mixed = kernels.attend(qkv, layer.qk_scale, eps, layer_cache, metadata)
-            kernels.add_linear_(stream, mixed, layer.output)
-            gated = kernels.norm_gated(stream, layer.mlp_norm, eps, layer.gate_up)
-            kernels.add_linear_(stream, gated, layer.down)
+        kernels.run_layers_(x.view(-1, x.shape[2]), self.layers, self.eps, cache, metadata)
         return x
 
 

@@ -65,9 +65,7 @@ class Convolutions:
         return conv
 
     def _packed(self, conv: Convolution) -> Convolution:
-        return self._kernels.pack_convolution(
-            conv, self.samples_per_frame, self._most_frames * self.samples_per_frame
-        )
+        return self._kernels.pack_convolution(conv, self._most_frames * self.samples_per_frame)
 
     def _upsampler(self, module: Any, snake: Any = None) -> Stage:
         """A transposed convolution is a plain one whose output channels hold `stride` samples each."""

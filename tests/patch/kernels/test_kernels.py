@@ -210,7 +210,7 @@ def test_convolution(faster, taps, dilation, channels, outputs, samples_per_fram
         x = padded(3, frames * samples_per_frame, channels)
         residual = padded(*x.shape[:2], outputs) if adds else None
         expected = PLAIN.convolve(x, conv, ConvState(expected_memory, counts, frames), residual)
-        packed = kernels.pack_convolution(conv, 80, 640)
+        packed = kernels.pack_convolution(conv, 640)
         for got, wanted in zip(
             kernels.convolve(x, packed, ConvState(memory, counts, frames), residual),
             expected,

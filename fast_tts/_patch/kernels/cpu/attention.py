@@ -1,71 +1,91 @@
-"""q/k norm, RoPE, the cache write and attention over each row's live positions."""
+"""q/k norm, RoPE, the cache write and attention over each row's live positions.
+
+    a token    [ query heads | key heads | value heads ]
+    the cache  [rows, layers, positions, key heads | value heads, dim]
+
+A thread takes a range of one row's KV heads. No head's result depends on how they are divided.
+"""
 
 import numba
 import numpy as np
 
+from fast_tts._patch.kernels.cpu.activations import exp
 from fast_tts._patch.kernels.cpu.matmul import OPTIONS, Array
 
 
 @numba.njit(**OPTIONS)
-def _rotate(token: Array, heads: int, qk_scale: Array, eps: float, angles: Array) -> None:
-    dim = token.shape[1]
+def _rotate(head: Array, qk_scale: Array, index: int, eps: float, angles: Array) -> None:
+    dim = len(head)
     half = dim // 2
-    for head in range(heads):
-        if len(qk_scale):
-            squares = np.float32(0)
-            for k in range(dim):
-                squares += token[head, k] * token[head, k]
-            factor = np.float32(1 / np.sqrt(squares / dim + eps))
-            for k in range(dim):
-                token[head, k] *= factor * qk_scale[head, k]
-        for k in range(half):
-            low, high, cos, sin = token[head, k], token[head, half + k], angles[k], angles[dim + half + k]
-            token[head, k], token[head, half + k] = low * cos - high * sin, high * cos + low * sin
+    if len(qk_scale):
+        squares = np.float32(0)
+        for k in range(dim):
+            squares += head[k] * head[k]
+        factor = np.float32(1 / np.sqrt(squares / dim + eps))
+        for k in range(dim):
+            head[k] *= factor * qk_scale[index, k]
+    lows, highs, sines = head[:half], head[half:], angles[dim + half :]
+    for k in range(half):
+        low, high, cos, sin = lows[k], highs[k], angles[k], sines[k]
+        lows[k], highs[k] = low * cos - high * sin, high * cos + low * sin
 
 
 @numba.njit(**OPTIONS)
-def attend(
-    out: Array, qkv: Array, qk_scale: Array, eps: float, rope: Array, start: int, window: int, cache: Array
+def _attend_token(
+    out: Array,
+    token: Array,
+    qk_scale: Array,
+    eps: float,
+    angles: Array,
+    position: int,
+    window: int,
+    cache: Array,
+    first_key: int,
+    keys: int,
 ) -> None:
-    """`out` is zeros of [steps, heads, dim]; `qkv` is [steps, all heads, dim], and is overwritten."""
-    steps, heads, dim = out.shape
-    cache_length, kv_heads = len(cache), cache.shape[1] // 2
-    group = heads // kv_heads
-    for step in range(steps):
-        position, token = start + step, qkv[step]
-        _rotate(token, heads + kv_heads, qk_scale, eps, rope[position])
-        for head in range(2 * kv_heads):
+    """For so many KV heads, and the query heads that share them."""
+    (heads, dim), cache_length, kv_heads = out.shape, len(cache), cache.shape[1] // 2
+    group, scale = heads // kv_heads, np.float32(dim**-0.5)
+    queries, mixed = token[first_key * group : (first_key + keys) * group], out[first_key * group :]
+    for head in range(len(queries)):
+        _rotate(queries[head], qk_scale, first_key * group + head, eps, angles)
+    for key in range(first_key, first_key + keys):
+        _rotate(token[heads + key], qk_scale, heads + key, eps, angles)
+        for part in (key, kv_heads + key):
+            source, target = token[heads + part], cache[position % cache_length, part]
             for k in range(dim):
-                cache[position % cache_length, head, k] = token[heads + head, k]
+                target[k] = source[k]
 
-        first = max(0, position - window + 1)
-        weights = np.empty((heads, position + 1 - first), np.float32)
-        for past in range(weights.shape[1]):
-            cache_position = (first + past) % cache_length
-            for head in range(heads):
-                score, key = np.float32(0), head // group
+    first = max(0, position - window + 1)
+    weights = np.empty((len(queries), position + 1 - first), np.float32)
+    for past in range(weights.shape[1]):
+        stored = cache[(first + past) % cache_length, first_key:]
+        for key in range(keys):
+            for head in range(key * group, (key + 1) * group):
+                score = np.float32(0)
                 for k in range(dim):
-                    score += token[head, k] * cache[cache_position, key, k]
-                weights[head, past] = score * np.float32(dim**-0.5)
-        for head in range(heads):
-            best, total = np.float32(-np.inf), np.float32(0)
-            for past in range(weights.shape[1]):
-                best = max(best, weights[head, past])
-            for past in range(weights.shape[1]):
-                weights[head, past] = np.exp(weights[head, past] - best)
-                total += weights[head, past]
-            for past in range(weights.shape[1]):
-                weights[head, past] /= total
-        for past in range(weights.shape[1]):
-            cache_position = (first + past) % cache_length
-            for head in range(heads):
-                weight, value = weights[head, past], kv_heads + head // group
+                    score += queries[np.uint64(head), k] * stored[key, k]
+                weights[head, past] = score * scale
+    for scores in weights:
+        best, total = np.float32(-np.inf), np.float32(0)
+        for past in range(len(scores)):
+            best = max(best, scores[past])
+        for past in range(len(scores)):
+            scores[past] = exp(scores[past] - best)
+            total += scores[past]
+        for past in range(len(scores)):
+            scores[past] /= total
+    for past in range(weights.shape[1]):
+        stored = cache[(first + past) % cache_length, kv_heads + first_key :]
+        for key in range(keys):
+            for head in range(key * group, (key + 1) * group):
+                weight = weights[head, past]
                 for k in range(dim):
-                    out[step, head, k] += weight * cache[cache_position, value, k]
+                    mixed[np.uint64(head), k] += weight * stored[key, k]
 
 
 @numba.njit(**OPTIONS, parallel=True)
-def attend_rows(
+def attend(
     out: Array,
     qkv: Array,
     qk_scale: Array,
@@ -74,9 +94,27 @@ def attend_rows(
     starts: Array,
     window: int,
     caches: Array,
+    layer: int,
+    threads: int,
 ) -> None:
-    for row in numba.prange(len(out)):
-        # Each row's cache is contiguous already, so this copies nothing.
-        attend(
-            out[row], qkv[row], qk_scale, eps, rope, starts[row], window, np.ascontiguousarray(caches[row])
-        )
+    """`out` is zeros of [rows, steps, heads, dim]. `qkv` is overwritten. `starts` may be one for all."""
+    rows, kv_heads = len(out), caches.shape[3] // 2
+    parts = 1 if rows % threads == 0 else min(threads, kv_heads)
+    for task in numba.prange(rows * parts):
+        row, part = divmod(np.int64(task), parts)
+        first_key = part * kv_heads // parts
+        keys = (part + 1) * kv_heads // parts - first_key
+        for step in range(out.shape[1]):
+            position = starts[row % len(starts)] + step
+            _attend_token(
+                out[row, step],
+                qkv[row, step],
+                qk_scale,
+                eps,
+                rope[position],
+                position,
+                window,
+                caches[row, layer],
+                first_key,
+                keys,
+            )

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fast_tts import _system
-from fast_tts._patch.kernels.cpu import activations, attention, matmul, sampling
+from fast_tts._patch.kernels.cpu import activations, convolution, int8, matmul, sampling
+from fast_tts._patch.kernels.cpu import layers as stack
 from fast_tts._patch.kernels.cpu.blas import BlasKernels
 from fast_tts._patch.kernels.cpu.matmul import Array
 from fast_tts._patch.kernels.cpu.matrices import NONE, Matrix, in_place, quantised
@@ -20,6 +21,7 @@ from fast_tts._patch.kernels.operands import (
     AttentionMetadata,
     Convolution,
     ConvState,
+    Layer,
     LogitsConstraints,
     Sampled,
     SamplingRule,
@@ -28,7 +30,7 @@ from fast_tts._patch.kernels.operands import (
 )
 
 # Past these, the work is limited by arithmetic, which torch's libraries do better.
-_MOST_ROWS, _MOST_STEPS = 64, 8
+_MOST_ROWS = 64
 _WIDENED_AT_ONCE = 1 << 20
 _NO_ROWS = NONE.reshape(0, 0)
 # Where there is no OpenMP, Numba's own pool aborts the process if two threads use it at once.
@@ -50,42 +52,40 @@ class CompiledKernels(BlasKernels):
         return torch.float32
 
     def pack(self, weight: Tensor, exact: bool = False) -> Weight:
-        return quantised(weight) if self.quantizes and not exact else in_place(weight)
+        return quantised([weight]) if self.quantizes and not exact else in_place(weight)
+
+    def pack_together(self, weights: Sequence[Tensor], exact: bool = False) -> list[Weight]:
+        """Joining unquantised weights would copy them out of the mapped checkpoint."""
+        return [quantised(weights)] if self.quantizes and not exact else list(map(in_place, weights))
+
+    def pack_layers(self, layers: list[Layer]) -> list[Layer]:
+        return stack.PackedLayers(layers)
+
+    def run_layers_(
+        self, stream: Tensor, layers: list[Layer], eps: float, cache: Tensor, metadata: AttentionMetadata
+    ) -> None:
+        if len(stream) > _MOST_ROWS or not isinstance(layers, stack.PackedLayers):
+            super().run_layers_(stream, layers, eps, cache, metadata)
+            return
+        weights = layers.table, layers.norms, layers.qk_scales
+        where = (
+            metadata.rope.numpy(),
+            metadata.starts.contiguous().numpy(),
+            metadata.heads,
+            metadata.window or cache.shape[2],
+        )
+        with _pool:
+            stack.run_layers(stream.numpy(), *weights, eps, cache.numpy(), *where, numba.get_num_threads())
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
         result = torch.from_numpy(self._matmuls(x.reshape(-1, x.shape[-1]).float(), [weight]))
         return (result if bias is None else result.add_(bias)).view(*x.shape[:-1], -1)
 
     def add_linear_(self, residual: Tensor, x: Tensor, weight: Weight) -> None:
-        matrix, out, inputs = _matrix(weight), residual.numpy(), x.contiguous().numpy()
-        if len(matrix.column_scales) and len(x) <= _MOST_ROWS:
-            inputs = matmul.add_outliers(out, inputs, matrix.exact_packed, matrix.column_scales)
-        self._add_matmul(out, 0, inputs, NONE, 0.0, matrix)
+        self._add_matmul(residual.numpy(), 0, x.contiguous().numpy(), NONE, 0.0, _matrix(weight))
 
     def norm_linear(self, x: Tensor, scale: Tensor, eps: float, weights: Sequence[Weight]) -> Tensor:
         return torch.from_numpy(self._matmuls(x, weights, scale.numpy(), eps))
-
-    def norm_gated(self, x: Tensor, scale: Tensor, eps: float, gate_up: Sequence[Weight]) -> Tensor:
-        if len(x) > _MOST_STEPS:
-            return super().norm_gated(x, scale, eps, gate_up)
-        return torch.from_numpy(activations.gate(self._matmuls(x, gate_up, scale.numpy(), eps)))
-
-    def attend(
-        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, metadata: AttentionMetadata
-    ) -> Tensor:
-        if metadata.steps > _MOST_STEPS:
-            return super().attend(qkv, qk_scale, eps, cache, metadata)
-        rows, cache_length, _, dim = cache.shape
-        out = np.zeros((rows, metadata.steps, metadata.heads, dim), np.float32)
-        tokens, caches = qkv.numpy().reshape(rows, metadata.steps, -1, dim), cache.numpy()
-        scale, rope = _NO_ROWS if qk_scale is None else qk_scale.numpy(), metadata.rope.numpy()
-        starts, window = metadata.starts.tolist(), metadata.window or cache_length
-        if rows == 1:
-            attention.attend(out[0], tokens[0], scale, eps, rope, starts[0], window, caches[0])
-        else:
-            with _pool:
-                attention.attend_rows(out, tokens, scale, eps, rope, np.resize(starts, rows), window, caches)
-        return torch.from_numpy(out.reshape(rows * metadata.steps, -1))
 
     def sample(
         self,
@@ -110,30 +110,31 @@ class CompiledKernels(BlasKernels):
         embedding = torch.empty(len(code), 1, 0) if table is None else F.embedding(code, table).float()
         return Sampled(code, torch.from_numpy(best), embedding)
 
-    def pack_convolution(self, conv: Convolution, fewest: int, most: int) -> Convolution:
-        """oneDNN would otherwise reorder the weight again for every chunk."""
-        if most <= _MOST_ROWS or not torch.backends.mkldnn.is_available():
+    def pack_convolution(self, conv: Convolution, most: int) -> Convolution:
+        outputs, taps, _ = conv.weight.shape
+        if conv.weight.dtype != torch.float32:
             return conv
-        mkldnn, kernel = torch.ops.mkldnn, conv.weight[:, None].permute(0, 3, 1, 2)
-        short, long = (
-            mkldnn._reorder_convolution_weight(
-                kernel, [0, 0], [1, 1], [1, conv.dilation], 1, [1, kernel.shape[1], 1, samples + conv.reach]
-            )
-            for samples in (fewest, most)
-        )
-        # From one of its layouts to another takes a hundred times as long as the convolution.
-        if not mkldnn._get_mkldnn_serialized_md(short).equal(mkldnn._get_mkldnn_serialized_md(long)):
+        # Its weights are larger, which costs more than it saves on a few samples.
+        if taps == convolution.TAPS and (conv.dilation > 1 or (most > _MOST_ROWS and outputs > 1)):
+            packed = convolution.toom_cook_panels_of(conv.weight)
+        elif conv.dilation == 1:
+            packed = convolution.panels_of(conv.weight)
+        else:
             return conv
-        return conv._replace(weight=conv.weight.to("meta"), packed=long)
+        return conv._replace(weight=conv.weight.to("meta"), bias=conv.bias.contiguous(), packed=packed)
 
     def unpadded_convolve(self, x: Tensor, conv: Convolution) -> Tensor:
         if conv.packed is None:
             return super().unpadded_convolve(x, conv)
-        image, geometry = x[:, None].permute(0, 3, 1, 2), ([0, 0], [1, 1], [1, conv.dilation], 1)
-        out = torch.ops.mkldnn._convolution_pointwise(
-            image, conv.packed, conv.bias, *geometry, "none", [], ""
-        )
-        return out[:, :, 0].transpose(1, 2)
+        out = x.new_empty(len(x), x.shape[1] - conv.reach, len(conv.weight))
+        weights = conv.packed.numpy(), conv.bias.numpy()
+        with _pool:
+            for signals in zip(out.numpy(), x.contiguous().numpy(), strict=True):
+                if conv.packed.ndim == 3:
+                    convolution.convolve(*signals, *weights)
+                else:
+                    convolution.convolve_seven_taps(*signals, *weights, conv.dilation)
+        return out
 
     def convolve(
         self, x: Tensor, conv: Convolution, conv_state: ConvState, residual: Tensor | None = None
@@ -159,11 +160,13 @@ class CompiledKernels(BlasKernels):
         return out
 
     def _add_matmul(self, out: Array, start: int, x: Array, scale: Array, eps: float, matrix: Matrix) -> None:
+        if matrix.tensor is None:
+            with _pool:
+                int8.add_matmul(out, start, x, scale, eps, *matrix[1:])
+            return
         if len(x) <= _MOST_ROWS:
             with _pool:
-                matmul.add_matmul(
-                    out, start, x, scale, eps, matrix.packed, matrix.scales, matrix.column_scales
-                )
+                matmul.add_matmul(out, start, x, scale, eps, matrix.packed, matrix.scales)
             return
         inputs = torch.from_numpy(x)
         inputs = self.norm(inputs, torch.from_numpy(scale), eps) if len(scale) else inputs

@@ -1,10 +1,14 @@
-"""Matmuls of a few float32 rows with a weight in float32, bfloat16 or int8, which is read once.
+"""Matmuls of a few float32 rows with a weight in float32 or bfloat16, which is read once.
 
 A thread reads four far-apart rows of the weight at a time. That keeps four of the processor's prefetchers
 busy, and is nearly twice as fast as four neighbouring rows.
 
 bfloat16 comes as 32-bit words. A shift and a mask make two float32s of one, so the input is deinterleaved
-into its even and its odd columns to match.
+into its even and its odd columns to match:
+
+    weight, as words   [w1 w0] [w3 w2] [w5 w4] ...
+    input, plane 0      x0      x2      x4     ...    times (word << 16)
+    input, plane 1      x1      x3      x5     ...    times (word & 0xFFFF0000)
 """
 
 from typing import Any
@@ -23,12 +27,11 @@ Array = NDArray[Any]
 OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 # Rounding must not depend on where in a batch a row is.
 _IN_ORDER = {**OPTIONS, "fastmath": False}
-_MOST_OUTLIERS, _OUTLIER_SHARE = 8, 1 / 8
 _single, _pair, _tall = tile_of(1), tile_of(2), tile_of(TALLEST)
 
 
 @intrinsic
-def _as_float(_context: Any, bits: Any) -> Any:
+def as_float(_context: Any, bits: Any) -> Any:
     return numba.float32(numba.uint32), lambda _, builder, __, values: builder.bitcast(
         values[0], ir.FloatType()
     )
@@ -41,7 +44,7 @@ def _term(element: Any, even: Any, odd: Any) -> Any:
 @overload(_term, jit_options={"fastmath": False})
 def _term_for(element: Any, even: Any, odd: Any) -> Any:
     def pair(element: Any, even: Any, odd: Any) -> Any:
-        return _as_float(np.uint32(element << 16)) * even + _as_float(np.uint32(element & 0xFFFF0000)) * odd
+        return as_float(np.uint32(element << 16)) * even + as_float(np.uint32(element & 0xFFFF0000)) * odd
 
     def single(element: Any, even: Any, odd: Any) -> Any:
         return np.float32(element) * even
@@ -50,7 +53,7 @@ def _term_for(element: Any, even: Any, odd: Any) -> Any:
 
 
 @numba.njit(**OPTIONS)
-def _deinterleave(x: Array, scale: Array, eps: float, column_scales: Array, packed: int) -> Array:
+def _deinterleave(x: Array, scale: Array, eps: float, packed: int) -> Array:
     """[rows, 1 or 2, words]: `x`, normed if there is a `scale`."""
     rows, inputs = x.shape
     planes = inputs // packed
@@ -65,8 +68,6 @@ def _deinterleave(x: Array, scale: Array, eps: float, column_scales: Array, pack
         factor = np.float32(1 / np.sqrt(squares / inputs + eps))
         for k in range(len(scale)):
             row[k] *= factor * scale[k]
-        for k in range(len(column_scales)):
-            row[k] *= column_scales[k]
         if planes == 1:
             for k in range(packed):
                 deinterleaved[index, 0, k] = row[k]
@@ -77,7 +78,7 @@ def _deinterleave(x: Array, scale: Array, eps: float, column_scales: Array, pack
 
 
 @numba.njit(**OPTIONS, forceinline=True)
-def _outputs(first: int, apart: int, height: int) -> Any:
+def four_outputs(first: int, apart: int, height: int) -> Any:
     """Where the weight has no such row, the one before is repeated."""
     second = first + apart if first + apart < height else first
     third = second + apart if second + apart < height else second
@@ -85,7 +86,7 @@ def _outputs(first: int, apart: int, height: int) -> Any:
 
 
 @numba.njit(**_IN_ORDER, forceinline=True)
-def _add_sums(out: Array, row: int, start: int, outputs: Any, sums: Any, scales: Array) -> None:
+def add_sums(out: Array, row: int, start: int, outputs: Any, sums: Any, scales: Array) -> None:
     for stream in range(STREAMS):
         output = outputs[stream]
         if stream == 0 or output > outputs[stream - 1]:
@@ -114,10 +115,9 @@ def add_matmul(
     eps: float,
     packed: Array,
     scales: Array,
-    column_scales: Array,
 ) -> None:
-    """Add to `out`'s columns from `start`. `scales` are the weight's rows'; the other two may be empty."""
-    deinterleaved = _deinterleave(x, scale, eps, column_scales, packed.shape[1])
+    """Add to `out`'s columns from `start`. `scale` is the norm's, or empty. `scales` are per row."""
+    deinterleaved = _deinterleave(x, scale, eps, packed.shape[1])
     rows, (height, width) = len(x), packed.shape
     apart = (height + STREAMS - 1) // STREAMS
     # The next rows of the weight are fetched evenly over all the tiles that work on these.
@@ -125,21 +125,21 @@ def add_matmul(
     share, pace = size // tiles, (LANES * packed.itemsize + tiles - 1) // tiles
     for index in numba.prange(apart):
         first: Any = np.int64(index)
-        outputs = _outputs(first, apart, height)
+        outputs = four_outputs(first, apart, height)
         row, ahead = 0, size
         while row < rows:
             if row + TALLEST <= rows:
-                _add_sums(
+                add_sums(
                     out, row, start, outputs, _tall(packed, outputs, deinterleaved, row, ahead, pace), scales
                 )
                 row += TALLEST
             elif row + 2 <= rows:
-                _add_sums(
+                add_sums(
                     out, row, start, outputs, _pair(packed, outputs, deinterleaved, row, ahead, pace), scales
                 )
                 row += 2
             else:
-                _add_sums(
+                add_sums(
                     out,
                     row,
                     start,
@@ -151,28 +151,3 @@ def add_matmul(
             ahead += share
     if width % LANES:
         _add_last_columns(out, start, deinterleaved, packed, scales, width % LANES)
-
-
-@numba.njit(**OPTIONS)
-def add_outliers(out: Array, x: Array, exact_packed: Array, column_scales: Array) -> Array:
-    """Multiply inputs that are far larger than the rest by the unquantised weight. Returns `x` without them.
-
-    The predictor has activations near 130,000, and a weight's rounding error times that would ruin a row.
-    """
-    rest, planes = x.copy(), x.shape[1] // exact_packed.shape[1]
-    for row in range(len(x)):
-        for _ in range(_MOST_OUTLIERS):
-            total, most, column = np.float32(0), np.float32(0), 0
-            for k in range(x.shape[1]):
-                energy = (rest[row, k] * column_scales[k]) ** 2
-                total += energy
-                if energy > most:
-                    most, column = energy, k
-            if not most > _OUTLIER_SHARE * total:
-                break
-            value, zero = rest[row, column], np.float32(0)
-            even, odd = (zero, value) if column % planes else (value, zero)
-            for output in range(len(exact_packed)):
-                out[row, output] += _term(exact_packed[output, column // planes], even, odd)
-            rest[row, column] = 0
-    return rest

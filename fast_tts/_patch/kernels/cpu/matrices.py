@@ -1,5 +1,6 @@
 """A weight as the compiled matmuls read it: in place, or quantised to int8."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,11 @@ import torch
 from torch import Tensor
 
 from fast_tts._patch.kernels.cpu.matmul import Array
+from fast_tts._patch.kernels.cpu.tiles import BLOCK
+from fast_tts._system.pages import release_mapped_pages
 
 NONE = np.zeros(0, np.float32)
+_NO_WORDS = np.zeros((0, 0), np.uint32)
 _TINY = 1e-30
 _ROWS_AT_ONCE = 128  # Larger temporaries would leave holes between the weights, of 0.2 GB in all.
 
@@ -16,41 +20,44 @@ _ROWS_AT_ONCE = 128  # Larger temporaries would leave holes between the weights,
 class Matrix(NamedTuple):
     """The weight is `scales[:, None] * packed * column_scales`."""
 
-    tensor: Tensor  # Unquantised.
-    exact_packed: Array  # A view of that.
+    tensor: Tensor | None  # If it is not quantised.
     packed: Array
     scales: Array
     column_scales: Array = NONE
+    exact: Array = _NO_WORDS  # For outliers: the weight before it was quantised, as 32-bit words.
 
 
 def in_place(weight: Tensor) -> Matrix:
     weight = weight.detach()
-    packed = (
-        weight.view(torch.int32).numpy().view(np.uint32) if weight.dtype == torch.bfloat16 else weight.numpy()
-    )
-    return Matrix(weight, packed, packed, np.ones(len(weight), np.float32))
+    packed = _words(weight) if weight.dtype == torch.bfloat16 else weight.numpy()
+    return Matrix(weight, packed, np.ones(len(weight), np.float32))
 
 
-def quantised(weight: Tensor) -> Matrix:
-    """With a scale for each row and each column, so that a few huge weights do not harm the others."""
-    packed, column_scales = (
-        torch.empty_like(weight, dtype=torch.int8),
-        weight.new_full(weight.shape[1:], _TINY).float(),
-    )
-    for rows in weight.split(_ROWS_AT_ONCE):
+def quantised(weights: Sequence[Tensor]) -> Matrix:
+    """Joined into one. Each row and each column has a scale, so that a few huge weights harm no others."""
+    blocks = [rows for weight in weights for rows in weight.detach().split(_ROWS_AT_ONCE)]
+    heights, width = [len(rows) for rows in blocks], weights[0].shape[1]
+    column_scales = weights[0].new_full([width], _TINY).float()
+    for rows in blocks:
         sizes = rows.float().abs()
         torch.maximum(
             column_scales,
             sizes.div_(sizes.mean(1, keepdim=True).clamp_(min=_TINY)).amax(0),
             out=column_scales,
         )
-    scales = column_scales.new_empty(len(weight))
+    scales = column_scales.new_empty(sum(heights))
+    packed = scales.new_zeros((len(scales), -(-width // BLOCK) * BLOCK), dtype=torch.int8)
     for rows, packed_rows, row_scales in zip(
-        *(t.split(_ROWS_AT_ONCE) for t in (weight, packed, scales)), strict=True
+        blocks, packed.split(heights), scales.split(heights), strict=True
     ):
         levelled = rows / column_scales
         row_scales.copy_(levelled.abs().amax(1).clamp_(min=_TINY).div_(127))
-        packed_rows.copy_(levelled.div_(row_scales[:, None]).round_())
-    return in_place(weight)._replace(
-        packed=packed.numpy(), scales=scales.numpy(), column_scales=column_scales.numpy()
-    )
+        packed_rows[:, :width] = levelled.div_(row_scales[:, None]).round_()
+    for weight in weights:
+        release_mapped_pages(weight.data_ptr(), weight.nbytes)
+    exact = _words(weights[0].detach()) if len(weights) == 1 else _NO_WORDS
+    return Matrix(None, packed.numpy(), scales.numpy(), column_scales.numpy(), exact)
+
+
+def _words(weight: Tensor) -> Array:
+    return weight.view(torch.int32).numpy().view(np.uint32)

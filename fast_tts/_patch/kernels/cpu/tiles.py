@@ -1,23 +1,35 @@
-"""The matmul's inner loop, as LLVM's vector instructions: four rows of a weight times a few of the input.
+"""The matmuls' inner loops, as LLVM's vector instructions: four rows of a weight times a few of the input.
 
 Numba would not vectorise a loop that prefetches. Written out, it also adds in one order, so that a row's sums
 do not depend on the rest of its batch. LLVM fits the vectors to any processor.
+
+                       a vector
+                       |-----|
+    weight row i       [#####.............]         input row r      [#####.............]
+    weight row i + n   [#####.............]    x    input row r + 1  [#####.............]
+    weight row i + 2n  [#####.............]
+    weight row i + 3n  [#####.............]         Each pair of rows has a vector of running sums.
 """
 
 from typing import Any
 
 import numba
-import torch
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 STREAMS = 4
 # A tile's sums have to stay in registers.
-LANES, TALLEST = (16, 4) if torch.backends.cpu.get_cpu_capability() == "AVX512" else (8, 2)
+_FEATURES = numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
+LANES, TALLEST = (16, 4) if "+avx512bw" in _FEATURES else (8, 2)
+PANEL, PANEL_ROWS = 2 * LANES, 8 if LANES == 16 else 6
+_PANEL_AHEAD = 4096  # Bytes.
+BLOCK = 128  # So many int16 inputs share a scale.
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT, _INDEX, _ADDRESS = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
+_INTS = ir.VectorType(_INT, LANES)
+_VECTORS_IN_A_BLOCK, _CACHE_LINE = BLOCK // (2 * LANES), 64
 _FUSED = ("contract",)
 
 
@@ -52,8 +64,7 @@ def tile_of(height: int) -> Any:
                 for line, row_totals in zip(inputs[plane::planes], totals, strict=True):
                     x = _load(builder, line, ir.FloatType(), loop.index)
                     for weight, total in zip(widened, row_totals, strict=True):
-                        product = builder.fmul(weight, x, flags=_FUSED)
-                        builder.store(builder.fadd(builder.load(total), product, flags=_FUSED), total)
+                        _add_product(builder, total, weight, x)
         sums = _sum_each(builder, [builder.load(total) for row_totals in totals for total in row_totals])
         return context.make_tuple(builder, signature.return_type, sums)
 
@@ -66,6 +77,112 @@ def tile_of(height: int) -> Any:
         return sums(packed, numba.types.UniTuple(index, STREAMS), deinterleaved, index, index, index), build
 
     return intrinsic(tile)
+
+
+def int8_tile_of(height: int) -> Any:
+    """As `tile_of`, for int8 times int16: `tile(packed, outputs, inputs, scales, row, ahead, pace)`.
+
+    A block is summed exactly, in int32. Only then is it converted, and multiplied by its input's scale.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        packed, inputs, scales = (
+            context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 2, 3)
+        )
+        row, ahead, pace = values[4:]
+
+        def start(array: Any, line: Any) -> Any:
+            return builder.gep(array.data, [builder.mul(line, builder.extract_value(array.shape, 1))])
+
+        weights = [start(packed, output) for output in cgutils.unpack_tuple(builder, values[1])]
+        lines = [builder.add(row, _INDEX(line)) for line in range(height)]
+        totals = [[cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in weights] for _ in lines]
+        with cgutils.for_range(builder, builder.extract_value(scales.shape, 1)) as loop:
+            block_sums = [[_INTS(None)] * STREAMS for _ in lines]
+            for part in range(_VECTORS_IN_A_BLOCK):
+                index = builder.add(builder.mul(loop.index, _INDEX(_VECTORS_IN_A_BLOCK)), _INDEX(part))
+                loaded = [_load_integers(builder, weight, 8, index) for weight in weights]
+                for weight in weights if part * 2 * LANES % _CACHE_LINE == 0 else ():
+                    _prefetch(builder, weight, builder.add(ahead, builder.mul(index, pace)))
+                for line, row_sums in zip(lines, block_sums, strict=True):
+                    x = _load_integers(builder, start(inputs, line), 16, index)
+                    row_sums[:] = map(builder.add, row_sums, [_pair_sums(builder, w, x) for w in loaded])
+            for line, row_sums, row_totals in zip(lines, block_sums, totals, strict=True):
+                factor = _repeated(builder, builder.load(builder.gep(start(scales, line), [loop.index])))
+                for block_sum, total in zip(row_sums, row_totals, strict=True):
+                    _add_product(builder, total, builder.sitofp(block_sum, _FLOATS), factor)
+        sums = _sum_each(builder, [builder.load(total) for row_totals in totals for total in row_totals])
+        return context.make_tuple(builder, signature.return_type, sums)
+
+    def tile(
+        _context: Any, packed: Any, outputs: Any, inputs: Any, scales: Any, row: Any, ahead: Any, pace: Any
+    ) -> Any:
+        if {packed.layout, inputs.layout, scales.layout} != {"C"}:
+            return None
+        sums, index = numba.types.UniTuple(numba.float32, height * STREAMS), numba.int64
+        return sums(packed, numba.types.UniTuple(index, STREAMS), inputs, scales, index, index, index), build
+
+    return intrinsic(tile)
+
+
+@intrinsic
+def panel_tile(_context: Any, out: Any, x: Any, stride: Any, rows: Any, panel: Any) -> Any:
+    """`out[r] = x[r * stride :][: len(panel)] @ panel`, for `PANEL_ROWS` rows. Those past `rows` are repeats.
+
+    Here a vector holds neighbouring outputs, and each input is repeated across one, so no sum crosses lanes.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        out, x, panel = (
+            context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 1, 4)
+        )
+        stride, last = values[2], builder.sub(values[3], _INDEX(1))
+        lines = [
+            builder.select(builder.icmp_signed("<", last, _INDEX(r)), last, _INDEX(r))
+            for r in range(PANEL_ROWS)
+        ]
+        inputs = [builder.gep(x.data, [builder.mul(line, stride)]) for line in lines]
+        totals = [[cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(2)] for _ in lines]
+        with cgutils.for_range(builder, builder.extract_value(panel.shape, 0)) as loop:
+            start = builder.gep(panel.data, [builder.mul(loop.index, _INDEX(PANEL))])
+            for offset in range(0, 4 * PANEL, _CACHE_LINE):
+                _prefetch(builder, start, _INDEX(_PANEL_AHEAD + offset))
+            weights = [_load(builder, start, ir.FloatType(), _INDEX(half)) for half in range(2)]
+            for line, row_totals in zip(inputs, totals, strict=True):
+                value = _repeated(builder, builder.load(builder.gep(line, [loop.index])))
+                for weight, total in zip(weights, row_totals, strict=True):
+                    _add_product(builder, total, weight, value)
+        vectors = builder.bitcast(out.data, _FLOATS.as_pointer())
+        for index, total in enumerate(total for row_totals in totals for total in row_totals):
+            builder.store(builder.load(total), builder.gep(vectors, [_INDEX(index)]), align=1)
+        return context.get_dummy_value()
+
+    if {out.layout, x.layout, panel.layout} != {"C"}:
+        return None
+    return numba.void(out, x, numba.int64, numba.int64, panel), build
+
+
+def _add_product(builder: Any, total: Any, left: Any, right: Any) -> None:
+    product = builder.fmul(left, right, flags=_FUSED)
+    builder.store(builder.fadd(builder.load(total), product, flags=_FUSED), total)
+
+
+def _load_integers(builder: Any, start: Any, bits: int, index: Any) -> Any:
+    """Two for each lane, widened to int32."""
+    vectors = builder.bitcast(start, ir.VectorType(ir.IntType(bits), 2 * LANES).as_pointer())
+    return builder.sext(builder.load(builder.gep(vectors, [index]), align=1), ir.VectorType(_INT, 2 * LANES))
+
+
+def _pair_sums(builder: Any, left: Any, right: Any) -> Any:
+    """Multiply, and add each even product to the odd one after it. On x86 this is one `vpmaddwd`."""
+    products, picks = builder.mul(left, right), ir.VectorType(_INT, LANES)
+    even, odd = (picks(list(range(side, 2 * LANES, 2))) for side in (0, 1))
+    return builder.add(*(builder.shuffle_vector(products, products, pick) for pick in (even, odd)))
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_FLOATS(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
 
 
 def _prefetch(builder: Any, start: Any, offset: Any) -> None:
@@ -89,7 +206,7 @@ def _widened(builder: Any, packed: Any, kind: Any, plane: int) -> Any:
             builder.and_(packed, packed.type(0xFFFF0000)) if plane else builder.shl(packed, packed.type(16))
         )
         return builder.bitcast(bits, _FLOATS)
-    return builder.sitofp(packed, _FLOATS) if kind == numba.int8 else packed
+    return packed
 
 
 def _sum_each(builder: Any, vectors: list[Any]) -> list[Any]:

@@ -8,7 +8,16 @@ from torch import Tensor
 
 from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
 from fast_tts._patch.kernels.noise import Noise
-from fast_tts._patch.kernels.operands import AttentionMetadata, Convolution, ConvState, SamplingRule, Snake
+from fast_tts._patch.kernels.operands import (
+    AttentionMetadata,
+    Convolution,
+    ConvState,
+    Layer,
+    SamplingRule,
+    Signal,
+    Snake,
+    Weight,
+)
 from fast_tts._patch.kernels.plain import Kernels
 
 _TIMED_WEIGHTS, _TIMED_RUNS = 40_000_000, 12
@@ -28,27 +37,28 @@ def check(dtype: torch.dtype, quantize: bool) -> None:
                 torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu").bfloat16().float()
             )
 
-        # int8 holds these weights exactly.
-        gate_up, down = (
-            kernels.pack((normal(*shape).sign() / 8).to(stored)) for shape in ((256, 200), (50, 128))
-        )
-        gated, residual = kernels.norm_gated(normal(7, 200), normal(200), 1e-6, [gate_up]), normal(7, 50)
-        kernels.add_linear_(residual, gated, down)
-        heads = [kernels.linear(residual, normal(9, 50).to(kind)) for kind in (stored, torch.float32)]
+        def weight(*shape: int, kernels: Kernels = kernels, stored: torch.dtype = stored) -> Weight:
+            return kernels.pack((normal(*shape).sign() / 8).to(stored))  # int8 holds these exactly.
+
+        attention = normal(50), [weight(128, 50)], normal(6, 16), weight(50, 64)
+        layer = Layer(*attention, normal(50), [weight(160, 50), weight(160, 50)], weight(50, 160))
         rope = normal(9, 8).repeat(1, 4) * torch.tensor([1.0, 1, -1, 1]).repeat_interleave(8)
-        metadata, cache = (
-            AttentionMetadata(rope, 4, 2, torch.tensor([0, 3, 8]), 1, 9),
-            normal(3, 2, 9, 4, 16)[:, 0],
-        )
-        mixed = kernels.attend(normal(3, 128), normal(6, 16), 1e-6, cache, metadata)
-        conv = Convolution(normal(24, 3, 16) / 8, normal(24), 2, 0, Snake(normal(24), normal(24)))
-        conv_state = ConvState(normal(1, 64), torch.tensor([[1]]), 1)
-        signal = kernels.convolve(
-            normal(1, 9, 16), kernels.pack_convolution(conv, 99, 99), conv_state, normal(1, 9, 24)
-        )
+        metadata = AttentionMetadata(rope / 2, 4, 2, torch.tensor([0, 3, 8, 1, 2, 4, 5]), 1, 9)
+        stream, cache = normal(7, 50), normal(7, 1, 9, 4, 16)
+        kernels.run_layers_(stream, kernels.pack_layers([layer]), 1e-6, cache, metadata)
+        heads = [kernels.linear(stream, (normal(9, 50) / 8).to(kind)) for kind in (stored, torch.float32)]
+        signal = Signal(*[normal(1, 9, 24)] * 2)
+        for taps, dilation in ((7, 3), (2, 1)):
+            conv = Convolution(
+                normal(24, taps, 24) / 16, normal(24), dilation, 0, Snake(normal(24), normal(24))
+            )
+            conv_state = ConvState(normal(1, 24 * conv.reach), torch.tensor([[1]]), 1)
+            signal = kernels.convolve(
+                signal.activated, kernels.pack_convolution(conv, 99), conv_state, signal.raw
+            )
         rule = SamplingRule(*(torch.tensor([[value]] * 3) for value in (0.9, 20, 0.9)))
         noise = Noise(torch.arange(3), -torch.ones(3), torch.arange(3), 1, 99)
-        results.append((*heads, mixed, cache, *signal, kernels.sample(normal(3, 99), rule, noise, 0).code))
+        results.append((*heads, stream, cache, *signal, kernels.sample(normal(3, 99), rule, noise, 0).code))
     torch.testing.assert_close(*results, atol=1e-2, rtol=1e-3, msg="they differ from the plain ones")
 
 
