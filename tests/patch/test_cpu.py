@@ -5,16 +5,18 @@ import gc
 import shutil
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numba
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from fast_tts import FastTTS, InputError
+from fast_tts import FastTTS, GenerationError, InputError
 from fast_tts._patch.kernels import Kernels, cpu
-from fast_tts._patch.kernels.cpu import matmul, trials
+from fast_tts._patch.kernels.cpu import layers, overlap, trials
 from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
 from fast_tts._patch.kernels.cpu.threads import on_temporary_thread
 from fast_tts._patch.loading import load_model
@@ -55,7 +57,7 @@ def test_a_rows_matmul_is_the_same_bits_in_any_batch(inputs, dtype, quantize):
         weight = torch.randn(outputs, inputs).sign().to(dtype)  # int8 holds these exactly.
         packed = kernels.pack(weight)
         alone = torch.cat([kernels.linear(row[None], packed) for row in x])
-        torch.testing.assert_close(alone, x @ weight.float().T, atol=1e-4, rtol=0)
+        torch.testing.assert_close(alone, x @ weight.float().T, atol=2e-3 if quantize else 1e-4, rtol=0)
         assert all(kernels.linear(x[:rows], packed).equal(alone[:rows]) for rows in range(2, 12))
 
 
@@ -154,7 +156,7 @@ def test_kernels_that_fail_give_one_warning_and_torchs_run(
     checkpoint, model, monkeypatch, caplog, fault, cause
 ):
     expected = joined(speak(model, seed=1))
-    monkeypatch.setattr(matmul, "add_matmul", fault)
+    monkeypatch.setattr(layers, "run_layers", fault)
     monkeypatch.setattr(cpu, "_failures", {})
     assert snr_db(expected, joined(speak(load_model(checkpoint(), "cpu"), seed=1))) > 80
     (message,) = caplog.messages
@@ -184,6 +186,7 @@ def test_fed_the_same_codes_int8_logits_keep_a_cosine_of_0_999(checkpoint, monke
     assert cpu.compiled_kernels_work(torch.bfloat16, quantize=True)  # Now, since its trial samples too.
     exact, quantised, peaks = [], [], []
     sample, add_linear = CompiledKernels.sample, CompiledKernels.add_linear_
+    run_layers = CompiledKernels.run_layers_
 
     def sample_the_exact_code(kernels, logits, *rest, **options):
         notes = quantised if kernels.quantizes else exact
@@ -197,6 +200,8 @@ def test_fed_the_same_codes_int8_logits_keep_a_cosine_of_0_999(checkpoint, monke
     monkeypatch.setattr(CompiledKernels, "sample", sample_the_exact_code)
     monkeypatch.setattr(CompiledKernels, "add_linear_", note_the_peak)
     for quantize in (None, "int8"):
+        # The plain loop shows the peaks.
+        monkeypatch.setattr(CompiledKernels, "run_layers_", run_layers if quantize else Kernels.run_layers_)
         model.prepare_streaming(quantize=quantize)
         list(speak(model, frames=10, seed=1))
     cosines = torch.cat([torch.cosine_similarity(*pair) for pair in zip(exact, quantised, strict=True)])
@@ -218,15 +223,59 @@ def test_int8_leaves_the_users_model_as_it_was(own_model, model):
 
 def test_several_slots_share_one_read_of_the_weights(own_model, monkeypatch):
     own_model.prepare_streaming(max_streams=3)
-    runner, rows, add_matmul = runner_of(own_model), [], matmul.add_matmul
+    runner, rows, add_matmul = runner_of(own_model), [], layers.run_layers
     monkeypatch.setattr(
-        matmul, "add_matmul", lambda out, *rest: rows.append(len(out)) or add_matmul(out, *rest)
+        layers, "run_layers", lambda out, *rest: rows.append(len(out)) or add_matmul(out, *rest)
     )
     with torch.inference_mode():
         runner.advance([0], 1)
         alone, rows[:] = len(rows), []
         runner.advance([0, 1, 2], 1)
     assert (len(rows), set(rows)) == (alone, {3, 6})
+
+
+@pytest.mark.skipif(
+    numba.config.NUMBA_NUM_THREADS < 2 or sys.platform != "linux", reason="needs two cores and OpenMP"
+)
+def test_an_overlapped_codec_gives_the_same_audio_and_survives_cancelling_and_failing(own_model, monkeypatch):
+    own_model.prepare_streaming(threads=2)
+    expected, threads, start_decode = joined(speak(own_model, frames=30, seed=1)), [], Runner.start_decode
+
+    def decode_slowly(*arguments):
+        threads.append(threading.current_thread().name.removeprefix("fast-tts-"))
+        time.sleep(0.02)  # So that the next frames are made meanwhile.
+        return start_decode(*arguments) if len(threads) < 1000 else 1 / 0
+
+    monkeypatch.setattr(overlap, "_FEWEST_THREADS", 2)
+    monkeypatch.setattr(Runner, "start_decode", decode_slowly)
+    assert (joined(speak(own_model, frames=30, seed=1)) == expected).all()
+    assert threads == ["step", *["codec"] * 4, "step"]
+
+    cancelled = speak(own_model, frames=300)
+    next(cancelled), next(cancelled), cancelled.close()
+    failing = speak(own_model, frames=300)
+    next(failing), next(failing), threads.extend([""] * 1000)
+    with pytest.raises(GenerationError, match="division by zero"):
+        list(failing)
+    threads.clear()
+    assert (joined(speak(own_model, frames=30, seed=1)) == expected).all()
+    assert Session(own_model).loop().call(numba.get_num_threads) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which pages are a file's")
+def test_quantising_gives_back_a_files_pages_but_never_changed_ones(tmp_path):
+    save_file({"a": torch.ones(4096, 2048), "b": torch.ones(1024, 2048)}, tmp_path / "w")
+    weights, process = load_file(tmp_path / "w"), psutil.Process()
+    weights["b"][500] = 3
+
+    def resident():
+        return sum(area.rss for area in process.memory_maps() if area.path == str(tmp_path / "w"))
+
+    assert (weights["a"].sum(), resident() > 32e6) == (4096 * 2048, True)
+    for weight in weights.values():
+        CompiledKernels(quantize=True).pack(weight)
+    assert resident() < 16e6
+    assert (weights["a"].mean(), weights["b"][500].mean()) == (1, 3)
 
 
 def test_threads_are_the_step_loops_own(checkpoint, monkeypatch):

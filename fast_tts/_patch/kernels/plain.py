@@ -3,7 +3,8 @@
 On a GPU they get captured, so none may read a tensor's value on the host, or make a shape depend on one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -124,12 +125,23 @@ class Kernels:
         if not conv.reach:
             return x
         tail = conv_state.of(conv)
-        joined = torch.cat([tail, x], 1)
+        joined = self.concatenate(tail, x)
         last_real = torch.arange(conv.reach, device=x.device).add(
             conv_state.counts, alpha=x.shape[1] // conv_state.frames
         )
         tail.copy_(joined.gather(1, last_real[:, :, None].expand_as(tail)))
         return joined
+
+    def concatenate(self, tail: Tensor, x: Tensor) -> Tensor:
+        return torch.cat([tail, x], 1)
+
+    def can_overlap(self) -> bool:
+        """Whether a CPU has cores to spare for the codec."""
+        return False
+
+    def overlap(self, work: Callable[[], Any]) -> Any:
+        """Start `work` on those cores. The result has `is_ready` and `wait`."""
+        raise NotImplementedError
 
     def unpadded_convolve(self, x: Tensor, conv: Convolution) -> Tensor:
         windows = x.unfold(1, conv.reach + 1, 1)[..., :: conv.dilation]

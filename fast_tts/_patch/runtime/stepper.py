@@ -47,6 +47,7 @@ class Stepper:
     def __init__(self, runner: Runner, scheduler: Scheduler) -> None:
         self.runner, self._scheduler = runner, scheduler
         self._pending: deque[_Pending] = deque()
+        self._overlapped: _Pending | None = None  # On a CPU, a chunk that other cores are decoding.
         self._step = 0
         self._collected_at = self._codec_sec = 0.0
 
@@ -56,13 +57,15 @@ class Stepper:
             return self._try_step()
         except Exception as error:
             self._pending.clear()
+            self._wait_for_codec()
+            self._overlapped = None
             self._fail(list(self._scheduler.jobs.values()), error)
             return True
 
     def _try_step(self) -> bool:
         runner, scheduler = self.runner, self._scheduler
         self._step += 1
-        had_pending = bool(self._pending)
+        had_pending = bool(self._pending or self._overlapped)
         for job in scheduler.cancelled():
             self._release(job)
         admitted = self._admit()
@@ -74,6 +77,7 @@ class Stepper:
 
         if jobs := scheduler.runnable():
             self._advance(jobs)
+        self._collect_overlapped(wait=not jobs)
         if due := [job for job in scheduler.jobs.values() if job.needs_decoding]:
             self._decode(due, jobs)
         # Without graphs, queueing the next frames takes the host so long that audio must not wait for it.
@@ -92,6 +96,7 @@ class Stepper:
         return admitted
 
     def _prefill(self, job: Job) -> None:
+        self._collect_overlapped()
         started = perf_counter()
         try:
             self.runner.admit(job.slot, job.request)
@@ -114,6 +119,10 @@ class Stepper:
     def _decode(self, due: list[Job], running: list[Job]) -> None:
         """Most urgent first. A CPU decodes one slot at a time, so that it need not wait for the rest."""
         runner = self.runner
+        self._collect_overlapped()
+        due = [job for job in due if self._scheduler.holds(job)]
+        if not due or (not runner.runs_ahead and self._overlap(due[0], running)):
+            return
         due.sort(key=lambda job: job.stream.clock.ends_at)
         # A lone request's first audio comes sooner if the codec does not share the card with the next frames.
         exclusive = len(self._scheduler.jobs) == 1 and not due[0].frames_decoded
@@ -123,6 +132,28 @@ class Stepper:
             self._queue(started, audio, partial(self._on_audio, group, running))
             if not runner.runs_ahead:
                 self._collect()
+
+    def _overlap(self, job: Job, running: list[Job]) -> bool:
+        """Only for a lone job, since a batch needs every core. So do its first and last chunks."""
+        if len(self._scheduler.jobs) > 1 or not job.frames_decoded or job.finish_reason:
+            return False
+        if not self.runner.kernels.can_overlap():
+            return False
+        frames = {job.slot: job.start_chunk()}
+        audio = self.runner.kernels.overlap(lambda: self.runner.start_decode(frames).wait())
+        self._overlapped = _Pending(self._step, 0, audio, partial(self._on_audio, [job], running))
+        return True
+
+    def _collect_overlapped(self, wait: bool = True) -> None:
+        if (pending := self._overlapped) and (wait or pending.result.is_ready()):
+            self._overlapped, started = None, perf_counter()
+            audio = pending.result.wait()
+            pending.on_result(audio, perf_counter() - started)  # Only this wait has delayed the frames.
+
+    def _wait_for_codec(self) -> None:
+        if self._overlapped:
+            with suppress(Exception):  # Whoever collects the result gets it.
+                self._overlapped.result.wait()
 
     def _queue(self, started: float, result: Download | PendingAudio, on_result: Callable[..., None]) -> None:
         self._pending.append(_Pending(self._step, started, result, on_result))
@@ -184,6 +215,7 @@ class Stepper:
             self._scheduler.reserve_for_next_segment(stream)
 
     def _release(self, job: Job) -> None:
+        self._wait_for_codec()
         with suppress(RuntimeError):  # A broken device fails here too; the next request reports it.
             self.runner.release(job.slot)
         self._scheduler.release(job)

@@ -1,7 +1,7 @@
 """The kernel interface in Numba. Whatever the weights are, activations and sums are float32."""
 
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numba
 import numpy as np
@@ -13,8 +13,10 @@ from fast_tts import _system
 from fast_tts._patch.kernels.cpu import activations, convolution, int8, matmul, sampling
 from fast_tts._patch.kernels.cpu import layers as stack
 from fast_tts._patch.kernels.cpu.blas import BlasKernels
+from fast_tts._patch.kernels.cpu.buffers import Buffers
 from fast_tts._patch.kernels.cpu.matmul import Array
 from fast_tts._patch.kernels.cpu.matrices import NONE, Matrix, in_place, quantised
+from fast_tts._patch.kernels.cpu.overlap import Overlapped, can_overlap, pool_lock
 from fast_tts._patch.kernels.cpu.threads import use_threads
 from fast_tts._patch.kernels.noise import Noise
 from fast_tts._patch.kernels.operands import (
@@ -33,15 +35,13 @@ from fast_tts._patch.kernels.operands import (
 _MOST_ROWS = 64
 _WIDENED_AT_ONCE = 1 << 20
 _NO_ROWS = NONE.reshape(0, 0)
-# Where there is no OpenMP, Numba's own pool aborts the process if two threads use it at once.
-_pool = threading.Lock()
 
 
 class CompiledKernels(BlasKernels):
     """Made on the thread that will use it, whose number of torch threads it takes over."""
 
     def __init__(self, quantize: bool = False) -> None:
-        self.quantizes = quantize
+        self.quantizes, self._buffers = quantize, Buffers()
         threads = torch.get_num_threads()
         if _system.IS_MACOS and numba.config.THREADING_LAYER == "default":
             numba.config.THREADING_LAYER = "workqueue"  # There, its OpenMP and torch's can crash each other.
@@ -74,7 +74,7 @@ class CompiledKernels(BlasKernels):
             metadata.heads,
             metadata.window or cache.shape[2],
         )
-        with _pool:
+        with pool_lock():
             stack.run_layers(stream.numpy(), *weights, eps, cache.numpy(), *where, numba.get_num_threads())
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
@@ -123,17 +123,30 @@ class CompiledKernels(BlasKernels):
             return conv
         return conv._replace(weight=conv.weight.to("meta"), bias=conv.bias.contiguous(), packed=packed)
 
+    def concatenate(self, tail: Tensor, x: Tensor) -> Tensor:
+        return torch.cat(
+            [tail, x], 1, out=self._buffers.empty(len(x), tail.shape[1] + x.shape[1], x.shape[2])
+        )
+
+    def can_overlap(self) -> bool:
+        return can_overlap()
+
+    def overlap(self, work: Callable[[], Any]) -> Overlapped[Any]:
+        return Overlapped(work)
+
     def unpadded_convolve(self, x: Tensor, conv: Convolution) -> Tensor:
         if conv.packed is None:
             return super().unpadded_convolve(x, conv)
-        out = x.new_empty(len(x), x.shape[1] - conv.reach, len(conv.weight))
+        out = self._buffers.empty(len(x), x.shape[1] - conv.reach, len(conv.weight))
         weights = conv.packed.numpy(), conv.bias.numpy()
-        with _pool:
+        with pool_lock():
             for signals in zip(out.numpy(), x.contiguous().numpy(), strict=True):
                 if conv.packed.ndim == 3:
                     convolution.convolve(*signals, *weights)
                 else:
-                    convolution.convolve_seven_taps(*signals, *weights, conv.dilation)
+                    shape = convolution.transformed_shape(x.shape[2], out.shape[1], conv.dilation)
+                    room = self._buffers.empty(*shape).numpy()
+                    convolution.convolve_seven_taps(*signals, *weights, conv.dilation, room)
         return out
 
     def convolve(
@@ -142,9 +155,9 @@ class CompiledKernels(BlasKernels):
         if conv.snake is None:
             return super().convolve(x, conv, conv_state, residual)
         raw = self.unpadded_convolve(self.with_tail(x, conv, conv_state), conv).contiguous()
-        activated = torch.empty_like(raw)
+        activated = self._buffers.empty(*raw.shape)
         added = _NO_ROWS if residual is None else _samples(residual.contiguous())
-        with _pool:
+        with pool_lock():
             frequency, gain = conv.snake
             activations.add_and_snake(
                 _samples(raw), added, frequency.numpy(), gain.numpy(), _samples(activated)
@@ -161,11 +174,11 @@ class CompiledKernels(BlasKernels):
 
     def _add_matmul(self, out: Array, start: int, x: Array, scale: Array, eps: float, matrix: Matrix) -> None:
         if matrix.tensor is None:
-            with _pool:
+            with pool_lock():
                 int8.add_matmul(out, start, x, scale, eps, *matrix[1:])
             return
         if len(x) <= _MOST_ROWS:
-            with _pool:
+            with pool_lock():
                 matmul.add_matmul(out, start, x, scale, eps, matrix.packed, matrix.scales)
             return
         inputs = torch.from_numpy(x)

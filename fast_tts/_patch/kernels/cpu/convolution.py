@@ -43,6 +43,11 @@ _INPUTS = np.ascontiguousarray(np.linalg.inv(_powers(_POINTS)).T, np.float32)
 _OUTPUTS = np.ascontiguousarray(_powers(_TILE).T, np.float32)
 
 
+def transformed_shape(channels: int, samples: int, dilation: int) -> tuple[int, int, int]:
+    """The room that `convolve_seven_taps` needs for so many outputs."""
+    return min(samples // _TILE + dilation, _TILES_AT_ONCE), _POINTS, channels
+
+
 def panels_of(weight: Tensor) -> Tensor:
     padded = (
         F.pad(weight.flatten(1), (0, 0, 0, -len(weight) % PANEL))
@@ -123,9 +128,10 @@ def _multiply_tiles(
 
 
 @numba.njit(**_ONLY_FUSED, parallel=True)
-def convolve_seven_taps(out: Array, x: Array, panels: Array, bias: Array, dilation: int) -> None:
+def convolve_seven_taps(
+    out: Array, x: Array, panels: Array, bias: Array, dilation: int, transformed: Array
+) -> None:
     groups = (len(out) + _TILE * dilation - 1) // (_TILE * dilation)
-    transformed = np.empty((min(groups * dilation, _TILES_AT_ONCE), _POINTS, x.shape[1]), np.float32)
     for first_tile in range(0, groups * dilation, _TILES_AT_ONCE):
         tiles = min(_TILES_AT_ONCE, groups * dilation - first_tile)
         for tile in numba.prange(tiles):
