@@ -33,6 +33,7 @@ from fast_tts.testing.measuring import (
     peak_memory,
     turn_to_time,
 )
+from fast_tts.testing.memory_floor import describe_floor, measure_floor
 
 # Speaks at most so many frames, as chunks whose first item is the audio.
 Speak = Callable[[int], Iterable[tuple[Any, ...]]]
@@ -314,10 +315,13 @@ def benchmark(arguments: argparse.Namespace) -> dict[str, Any]:
         compare = compare_lengths if arguments.lengths else compare_engines
         results = (compare_streams if arguments.streams else compare)(folder, device, arguments)
     dtype = choose_dtype(arguments.dtype, device)
-    return {
+    report = {
         "conditions": conditions(arguments, describe_device(device), dtype) | {"runs": arguments.runs},
         "engines": results,
     }
+    if device.type == "cpu" and not (arguments.streams or arguments.list):
+        report["memory_floor"] = isolated(measure_floor, arguments)
+    return report
 
 
 def print_streams(report: dict[str, Any]) -> None:
@@ -343,6 +347,8 @@ def print_table(report: dict[str, Any]) -> None:
             f"| {row['frame_ms']:.1f} ms | {row['real_time']:.2f}x | {row['peak_memory_gb']:.2f} GB "
             f"| {speedup} |"
         )
+    if "memory_floor" in report:
+        print(f"\n{describe_floor(report['memory_floor'])}")
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:

@@ -8,7 +8,8 @@ import torch
 
 import bench_sdpa
 import profile_tts
-from fast_tts.testing import load_test
+from fast_tts._patch.model.shapes import Shapes
+from fast_tts.testing import load_test, memory_floor
 
 TINY = ["--synthetic", "tiny", "--frames", "5", "--torch-device", "cpu"]
 
@@ -17,6 +18,7 @@ TINY = ["--synthetic", "tiny", "--frames", "5", "--torch-device", "cpu"]
 def one_process(monkeypatch):
     """A new process takes ten seconds to import qwen-tts, and knows nothing of a pretended GPU."""
     monkeypatch.setattr(bench_sdpa, "isolated", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(memory_floor, "_ROWS", 64)
 
 
 def test_an_engine_gets_a_process_of_its_own():
@@ -36,7 +38,21 @@ def test_the_benchmark_runs_both_engines_on_the_same_work(capsys, one_process):
     assert original["our_speedup"] == original["frame_ms"] / ours["frame_ms"]
     assert ours["first_audio_ms"] < 5 * ours["frame_ms"]
     bench_sdpa.print_table(report)
-    assert "| qwen-tts (eager) | 5 |" in capsys.readouterr().out
+    table = capsys.readouterr().out
+    assert "| qwen-tts (eager) | 5 |" in table
+    assert f"{report['memory_floor']['int8_ms']:.1f} ms in int8" in table
+
+
+def test_the_floor_counts_the_weights_that_a_frame_reads(shared_model):
+    model = shared_model().model
+
+    def matrices(module):
+        return sum(weight.numel() for weight in module.parameters() if weight.ndim == 2)
+
+    talker, predictor = model.talker, model.talker.code_predictor
+    read = matrices(talker.model.layers) + matrices(talker.codec_head) + matrices(predictor.lm_head)
+    read += len(predictor.lm_head) * matrices(predictor.model.layers)
+    assert memory_floor.bytes_per_frame(Shapes.of_model(model))["bfloat16"] == 2 * read
 
 
 def test_the_benchmark_of_a_list(capsys, one_process):

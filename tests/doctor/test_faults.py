@@ -98,16 +98,16 @@ def test_a_wrong_forward_pass_fails_and_rounding_does_not(checkpoint, monkeypatc
         monkeypatch.setattr(runner, "kernels_for", lambda *_: Kernels())
     tts = FastTTS(checkpoint(stops=True), "cpu", quantize="int8" if arithmetic == "int8" else None)
     model_checks, kind = ModelChecks(tts), type(runner.kernels_for(torch.device("cpu"), torch.bfloat16))
-    healthy, attend = model_checks._codes(), kind.attend
+    healthy, run_layers = model_checks._codes(), kind.run_layers_
     assert healthy.status == "ok"
     assert (healthy.values["same"] == 1) == (arithmetic == "float32")
     assert ("unquantised model's" in healthy.summary) == (arithmetic == "int8")
 
-    def attend_without_rope(kernels, qkv, scale, eps, cache, metadata):
-        unturned = metadata.rope[:1].expand_as(metadata.rope)
-        return attend(kernels, qkv, scale, eps, cache, replace(metadata, rope=unturned))
+    def run_without_rope(kernels, stream, layers, eps, cache, metadata):
+        unturned = metadata.rope[:1].expand_as(metadata.rope).contiguous()
+        run_layers(kernels, stream, layers, eps, cache, replace(metadata, rope=unturned))
 
-    monkeypatch.setattr(kind, "attend", attend_without_rope)
+    monkeypatch.setattr(kind, "run_layers_", run_without_rope)
     assert model_checks._codes().status == "fail"
 
 

@@ -103,10 +103,7 @@ def test_the_default_encodes_a_clip_in_float32(checkpoint, shared_model):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's list of mapped files")
-@pytest.mark.parametrize("packs", [True, False])
-def test_the_codecs_file_is_let_go_once_it_is_read(checkpoint, monkeypatch, tmp_path, packs):
-    if not packs:  # Which convolutions are packed depends on the processor.
-        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+def test_the_codecs_file_is_let_go_once_it_is_read(checkpoint, tmp_path):
     folder = shutil.copytree(checkpoint(), tmp_path / "own")
 
     def mappings():

@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from fast_tts._patch.kernels.cpu.matmul import OPTIONS, Array, as_float
+from fast_tts._patch.kernels.cpu.matmul import INNER, OPTIONS, Array, as_float
 
 _PI = np.float32(np.pi)
 _SINE_SERIES = tuple(np.float32(1 / n) for n in (6, 120, 5040, 362880, 39916800))
@@ -14,7 +14,7 @@ _LOG_2 = np.float32(0.693359375), np.float32(-2.12194440e-4)  # In two parts. Th
 _EXP_LIMIT = np.float32(87)
 
 
-@numba.njit(**OPTIONS | {"fastmath": {"contract"}})
+@numba.njit(**INNER | {"fastmath": {"contract"}})
 def exp(x: Any) -> Any:
     """A power of two times a series. It is as exact as the library's for -87 to 87, and it vectorises."""
     x = -_EXP_LIMIT if x < -_EXP_LIMIT else _EXP_LIMIT if x > _EXP_LIMIT else x

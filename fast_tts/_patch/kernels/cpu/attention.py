@@ -10,10 +10,10 @@ import numba
 import numpy as np
 
 from fast_tts._patch.kernels.cpu.activations import exp
-from fast_tts._patch.kernels.cpu.matmul import OPTIONS, Array
+from fast_tts._patch.kernels.cpu.matmul import INNER, OPTIONS, Array
 
 
-@numba.njit(**OPTIONS)
+@numba.njit(**INNER)
 def _rotate(head: Array, qk_scale: Array, index: int, eps: float, angles: Array) -> None:
     dim = len(head)
     half = dim // 2
@@ -30,7 +30,7 @@ def _rotate(head: Array, qk_scale: Array, index: int, eps: float, angles: Array)
         lows[k], highs[k] = low * cos - high * sin, high * cos + low * sin
 
 
-@numba.njit(**OPTIONS)
+@numba.njit(**INNER)
 def _attend_token(
     out: Array,
     token: Array,
@@ -101,7 +101,7 @@ def attend(
     rows, kv_heads = len(out), caches.shape[3] // 2
     parts = 1 if rows % threads == 0 else min(threads, kv_heads)
     for task in numba.prange(rows * parts):
-        row, part = divmod(np.int64(task), parts)
+        row, part = np.int64(task) // parts, np.int64(task) % parts
         first_key = part * kv_heads // parts
         keys = (part + 1) * kv_heads // parts - first_key
         for step in range(out.shape[1]):

@@ -166,10 +166,10 @@ class CompiledKernels(BlasKernels):
 
     def _matmuls(self, x: Tensor, weights: Sequence[Weight], scale: Array = NONE, eps: float = 0.0) -> Array:
         matrices, inputs, start = [_matrix(weight) for weight in weights], x.contiguous().numpy(), 0
-        out = np.zeros((len(inputs), sum(len(matrix.scales) for matrix in matrices)), np.float32)
+        out = np.zeros((len(inputs), sum(len(matrix.packed) for matrix in matrices)), np.float32)
         for matrix in matrices:
             self._add_matmul(out, start, inputs, scale, eps, matrix)
-            start += len(matrix.scales)
+            start += len(matrix.packed)
         return out
 
     def _add_matmul(self, out: Array, start: int, x: Array, scale: Array, eps: float, matrix: Matrix) -> None:
@@ -179,7 +179,7 @@ class CompiledKernels(BlasKernels):
             return
         if len(x) <= _MOST_ROWS:
             with pool_lock():
-                matmul.add_matmul(out, start, x, scale, eps, matrix.packed, matrix.scales)
+                matmul.add_matmul(out, start, x, scale, eps, matrix.packed)
             return
         inputs = torch.from_numpy(x)
         inputs = self.norm(inputs, torch.from_numpy(scale), eps) if len(scale) else inputs

@@ -24,13 +24,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fast_tts._patch.kernels.cpu.matmul import OPTIONS, Array
+from fast_tts._patch.kernels.cpu.matmul import INNER, OPTIONS, Array
 from fast_tts._patch.kernels.cpu.tiles import PANEL, PANEL_ROWS, panel_tile
 
 TAPS, _TILE, _POINTS = 7, 4, 10
 _ROWS_IN_A_TASK = 12 * PANEL_ROWS
 _TILES_AT_ONCE = 4 * _ROWS_IN_A_TASK  # Their transformed inputs stay in the processor's cache.
-_ONLY_FUSED = {**OPTIONS, "fastmath": {"contract"}}
+_ONLY_FUSED = {"fastmath": {"contract"}}
 
 
 def _powers(count: int) -> Array:
@@ -65,15 +65,16 @@ def toom_cook_panels_of(weight: Tensor) -> Tensor:
     )
 
 
-@numba.njit(**_ONLY_FUSED, parallel=True)
+@numba.njit(**OPTIONS | _ONLY_FUSED, parallel=True)
 def convolve(out: Array, x: Array, panels: Array, bias: Array) -> None:
     """With no dilation. `x` starts with the earlier samples that the first output needs."""
     channels, flat = x.shape[1], x.ravel()
     for task in numba.prange((len(out) + _ROWS_IN_A_TASK - 1) // _ROWS_IN_A_TASK * len(panels)):
-        block, panel = divmod(np.int64(task), len(panels))
+        block, panel = np.int64(task) // len(panels), np.int64(task) % len(panels)
         sums, first = np.empty((PANEL_ROWS, PANEL), np.float32), panel * PANEL
         biases = bias[first : first + PANEL]
-        for start in range(block * _ROWS_IN_A_TASK, min((block + 1) * _ROWS_IN_A_TASK, len(out)), PANEL_ROWS):
+        first_row = int(block) * _ROWS_IN_A_TASK
+        for start in range(first_row, min(first_row + _ROWS_IN_A_TASK, len(out)), PANEL_ROWS):
             rows = min(PANEL_ROWS, len(out) - start)
             panel_tile(sums, flat[start * channels :], channels, rows, panels[panel])
             for row in range(rows):
@@ -82,12 +83,12 @@ def convolve(out: Array, x: Array, panels: Array, bias: Array) -> None:
                     results[k] = sums[row, k] + biases[k]
 
 
-@numba.njit(**_ONLY_FUSED, forceinline=True)
+@numba.njit(**INNER | _ONLY_FUSED, forceinline=True)
 def _first_sample(tile: int, dilation: int) -> int:
     return tile // dilation * _TILE * dilation + tile % dilation
 
 
-@numba.njit(**_ONLY_FUSED)
+@numba.njit(**INNER | _ONLY_FUSED)
 def _transform_inputs(transformed: Array, x: Array, first: int, dilation: int) -> None:
     """Samples past the end count as zeros. They reach only outputs that are past the end too."""
     samples = np.zeros(transformed.shape, np.float32)
@@ -103,7 +104,7 @@ def _transform_inputs(transformed: Array, x: Array, first: int, dilation: int) -
             transformed[point, k] = total
 
 
-@numba.njit(**_ONLY_FUSED)
+@numba.njit(**INNER | _ONLY_FUSED)
 def _multiply_tiles(
     out: Array, transformed: Array, first_tile: int, panels: Array, bias: Array, first: int, dilation: int
 ) -> None:
@@ -127,7 +128,7 @@ def _multiply_tiles(
                     results[k] = total
 
 
-@numba.njit(**_ONLY_FUSED, parallel=True)
+@numba.njit(**OPTIONS | _ONLY_FUSED, parallel=True)
 def convolve_seven_taps(
     out: Array, x: Array, panels: Array, bias: Array, dilation: int, transformed: Array
 ) -> None:
@@ -140,7 +141,7 @@ def convolve_seven_taps(
             )
         blocks = (tiles + _ROWS_IN_A_TASK - 1) // _ROWS_IN_A_TASK
         for task in numba.prange(blocks * len(panels)):
-            panel, block = divmod(np.int64(task), blocks)
+            panel, block = np.int64(task) // blocks, np.int64(task) % blocks
             start = block * _ROWS_IN_A_TASK
             some = transformed[start : min(start + _ROWS_IN_A_TASK, tiles)]
             _multiply_tiles(out, some, first_tile + start, panels[panel], bias, panel * PANEL, dilation)

@@ -1,11 +1,11 @@
-"""Matmuls with an int8 weight, which has a scale for each row and for each column.
+"""Matmuls with an int8 weight, which has a scale for each column, and for each block of 128 in a row.
 
 The input is multiplied by the column scales, and rounded to int16 in blocks of 128. That is 256 times finer
 than the weights, so it adds no error that matters, and one instruction does twice as many products:
 
     input    [ 128 x int16 ][ 128 x int16 ] ...    a float32 scale for each block
-    weight   [ 128 x int8  ][ 128 x int8  ] ...    padded with zeros to whole blocks
-    output   row scale x (block scale x int32 sum + block scale x int32 sum + ...)
+    weight   [ 128 x int8  ][ 128 x int8  ] ...    the same; padded with zeros to whole blocks
+    output   both scales x int32 sum  +  both scales x int32 sum  +  ...
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from fast_tts._patch.kernels.cpu.matmul import OPTIONS, Array, add_sums, as_float, four_outputs
+from fast_tts._patch.kernels.cpu.matmul import INNER, OPTIONS, Array, add_sums, as_float, four_outputs
 from fast_tts._patch.kernels.cpu.tiles import BLOCK, LANES, STREAMS, TALLEST, int8_tile_of
 
 _MOST_OUTLIERS, _OUTLIER_SHARE = 8, 1 / 8
@@ -23,7 +23,7 @@ _CACHE_LINE = 64
 _single, _pair, _tall = int8_tile_of(1), int8_tile_of(2), int8_tile_of(TALLEST)
 
 
-@numba.njit(**OPTIONS, forceinline=True)
+@numba.njit(**INNER, forceinline=True)
 def _peak(values: Array) -> Any:
     """The largest size, or NaN. Compared as integers, because that vectorises."""
     bits, most = values.view(np.int32), np.int32(0)
@@ -32,7 +32,7 @@ def _peak(values: Array) -> Any:
     return as_float(np.uint32(most))
 
 
-@numba.njit(**OPTIONS, forceinline=True)
+@numba.njit(**INNER, forceinline=True)
 def _squares(values: Array) -> Any:
     total = np.float32(0)
     for k in range(len(values)):
@@ -40,7 +40,7 @@ def _squares(values: Array) -> Any:
     return total
 
 
-@numba.njit(**OPTIONS)
+@numba.njit(**INNER)
 def _take_outliers(out: Array, row: Array, x: Array, exact: Array) -> None:
     """Multiply inputs that are far larger than the rest by the unquantised weight, and clear them in `row`.
 
@@ -62,7 +62,7 @@ def _take_outliers(out: Array, row: Array, x: Array, exact: Array) -> None:
         row[column] = 0
 
 
-@numba.njit(**OPTIONS)
+@numba.njit(**INNER)
 def _round_row(
     rounded: Array,
     block_scales: Array,
@@ -135,8 +135,7 @@ def add_matmul(
                         row,
                         start,
                         outputs,
-                        _tall(packed, outputs, inputs, block_scales, row, ahead, pace),
-                        scales,
+                        _tall(packed, scales, outputs, inputs, block_scales, row, ahead, pace),
                     )
                     row += TALLEST
                 elif row + 2 <= end:
@@ -145,8 +144,7 @@ def add_matmul(
                         row,
                         start,
                         outputs,
-                        _pair(packed, outputs, inputs, block_scales, row, ahead, pace),
-                        scales,
+                        _pair(packed, scales, outputs, inputs, block_scales, row, ahead, pace),
                     )
                     row += 2
                 else:
@@ -155,8 +153,7 @@ def add_matmul(
                         row,
                         start,
                         outputs,
-                        _single(packed, outputs, inputs, block_scales, row, ahead, pace),
-                        scales,
+                        _single(packed, scales, outputs, inputs, block_scales, row, ahead, pace),
                     )
                     row += 1
                 ahead += share

@@ -18,8 +18,9 @@ from numba.extending import intrinsic
 from fast_tts._patch.kernels.cpu import int8, matmul
 from fast_tts._patch.kernels.cpu.activations import gate
 from fast_tts._patch.kernels.cpu.attention import attend
-from fast_tts._patch.kernels.cpu.matmul import OPTIONS, Array
+from fast_tts._patch.kernels.cpu.matmul import INNER, OPTIONS, Array
 from fast_tts._patch.kernels.cpu.matrices import Matrix
+from fast_tts._patch.kernels.cpu.tiles import BLOCK
 from fast_tts._patch.kernels.operands import Layer
 
 _KINDS = ("float32", "uint32", "int8")
@@ -47,7 +48,7 @@ class PackedLayers(list[Layer]):
 
 
 def _describe(matrix: Matrix) -> list[int]:
-    arrays = matrix.packed, matrix.scales, matrix.column_scales, matrix.exact
+    arrays = matrix.packed, matrix.block_scales, matrix.column_scales, matrix.exact
     kind = _KINDS.index(matrix.packed.dtype.name)
     return [kind, *matrix.packed.shape, *(array.ctypes.data for array in arrays), *matrix.exact.shape]
 
@@ -60,28 +61,25 @@ def _pointer(_context: Any, address: Any) -> Any:
     return numba.types.voidptr(numba.int64), build
 
 
-@numba.njit(**OPTIONS)
+@numba.njit(**INNER)
 def _add_matmuls(out: Array, x: Array, scale: Array, eps: float, parts: Array) -> None:
     start = np.int64(0)
     for part in parts:
         kind, height, width, weight_at, scales_at, columns_at, exact_at, exact_height, exact_width = part
         if height == 0:
             break
-        weight, shape, scales = (
-            _pointer(weight_at),
-            (height, width),
-            numba.carray(_pointer(scales_at), height, np.float32),
-        )
+        weight, shape = _pointer(weight_at), (height, width)
         if kind == _INT8:
+            scales = numba.carray(_pointer(scales_at), (height, width // BLOCK), np.float32)
             columns = numba.carray(_pointer(columns_at), x.shape[1], np.float32)
             exact = numba.carray(_pointer(exact_at), (exact_height, exact_width), np.uint32)
             int8.add_matmul(
                 out, start, x, scale, eps, numba.carray(weight, shape, np.int8), scales, columns, exact
             )
         elif kind == _BFLOAT16:
-            matmul.add_matmul(out, start, x, scale, eps, numba.carray(weight, shape, np.uint32), scales)
+            matmul.add_matmul(out, start, x, scale, eps, numba.carray(weight, shape, np.uint32))
         else:
-            matmul.add_matmul(out, start, x, scale, eps, numba.carray(weight, shape, np.float32), scales)
+            matmul.add_matmul(out, start, x, scale, eps, numba.carray(weight, shape, np.float32))
         start += height
 
 

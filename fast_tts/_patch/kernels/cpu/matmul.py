@@ -24,9 +24,17 @@ from fast_tts._patch.kernels.cpu.tiles import LANES, STREAMS, TALLEST, tile_of
 Array = NDArray[Any]
 
 # Sums may be reordered, but NaN and infinity keep their meaning.
-OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+OPTIONS = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+    "no_cfunc_wrapper": True,
+}
+# For functions that only compiled code calls. It makes the first start several seconds shorter.
+INNER = {**OPTIONS, "cache": False, "no_cpython_wrapper": True}
 # Rounding must not depend on where in a batch a row is.
-_IN_ORDER = {**OPTIONS, "fastmath": False}
+_IN_ORDER = {**INNER, "fastmath": False}
 _single, _pair, _tall = tile_of(1), tile_of(2), tile_of(TALLEST)
 
 
@@ -52,7 +60,7 @@ def _term_for(element: Any, even: Any, odd: Any) -> Any:
     return pair if element == numba.uint32 else single
 
 
-@numba.njit(**OPTIONS)
+@numba.njit(**INNER)
 def _deinterleave(x: Array, scale: Array, eps: float, packed: int) -> Array:
     """[rows, 1 or 2, words]: `x`, normed if there is a `scale`."""
     rows, inputs = x.shape
@@ -77,7 +85,7 @@ def _deinterleave(x: Array, scale: Array, eps: float, packed: int) -> Array:
     return deinterleaved
 
 
-@numba.njit(**OPTIONS, forceinline=True)
+@numba.njit(**INNER, forceinline=True)
 def four_outputs(first: int, apart: int, height: int) -> Any:
     """Where the weight has no such row, the one before is repeated."""
     second = first + apart if first + apart < height else first
@@ -86,37 +94,27 @@ def four_outputs(first: int, apart: int, height: int) -> Any:
 
 
 @numba.njit(**_IN_ORDER, forceinline=True)
-def add_sums(out: Array, row: int, start: int, outputs: Any, sums: Any, scales: Array) -> None:
+def add_sums(out: Array, row: int, start: int, outputs: Any, sums: Any) -> None:
     for stream in range(STREAMS):
         output = outputs[stream]
         if stream == 0 or output > outputs[stream - 1]:
             for below in range(len(sums) // STREAMS):
-                out[row + below, start + output] += sums[below * STREAMS + stream] * scales[output]
+                out[row + below, start + output] += sums[below * STREAMS + stream]
 
 
 @numba.njit(**_IN_ORDER)
-def _add_last_columns(
-    out: Array, start: int, deinterleaved: Array, packed: Array, scales: Array, count: int
-) -> None:
+def _add_last_columns(out: Array, start: int, deinterleaved: Array, packed: Array, count: int) -> None:
     """Those that fill no vector. The published models have none."""
     for row in range(len(deinterleaved)):
         for output in range(len(packed)):
             for k in range(packed.shape[1] - count, packed.shape[1]):
                 term = _term(packed[output, k], deinterleaved[row, 0, k], deinterleaved[row, -1, k])
-                out[row, start + output] += term * scales[output]
+                out[row, start + output] += term
 
 
 @numba.njit(**OPTIONS, parallel=True)
-def add_matmul(
-    out: Array,
-    start: int,
-    x: Array,
-    scale: Array,
-    eps: float,
-    packed: Array,
-    scales: Array,
-) -> None:
-    """Add to `out`'s columns from `start`. `scale` is the norm's, or empty. `scales` are per row."""
+def add_matmul(out: Array, start: int, x: Array, scale: Array, eps: float, packed: Array) -> None:
+    """Add to `out`'s columns from `start`. `scale` is the norm's, or empty."""
     deinterleaved = _deinterleave(x, scale, eps, packed.shape[1])
     rows, (height, width) = len(x), packed.shape
     apart = (height + STREAMS - 1) // STREAMS
@@ -129,25 +127,14 @@ def add_matmul(
         row, ahead = 0, size
         while row < rows:
             if row + TALLEST <= rows:
-                add_sums(
-                    out, row, start, outputs, _tall(packed, outputs, deinterleaved, row, ahead, pace), scales
-                )
+                add_sums(out, row, start, outputs, _tall(packed, outputs, deinterleaved, row, ahead, pace))
                 row += TALLEST
             elif row + 2 <= rows:
-                add_sums(
-                    out, row, start, outputs, _pair(packed, outputs, deinterleaved, row, ahead, pace), scales
-                )
+                add_sums(out, row, start, outputs, _pair(packed, outputs, deinterleaved, row, ahead, pace))
                 row += 2
             else:
-                add_sums(
-                    out,
-                    row,
-                    start,
-                    outputs,
-                    _single(packed, outputs, deinterleaved, row, ahead, pace),
-                    scales,
-                )
+                add_sums(out, row, start, outputs, _single(packed, outputs, deinterleaved, row, ahead, pace))
                 row += 1
             ahead += share
     if width % LANES:
-        _add_last_columns(out, start, deinterleaved, packed, scales, width % LANES)
+        _add_last_columns(out, start, deinterleaved, packed, width % LANES)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from fast_tts._patch.kernels.cpu.matmul import Array
 from fast_tts._patch.kernels.cpu.tiles import BLOCK
@@ -18,45 +19,41 @@ _ROWS_AT_ONCE = 128  # Larger temporaries would leave holes between the weights,
 
 
 class Matrix(NamedTuple):
-    """The weight is `scales[:, None] * packed * column_scales`."""
+    """If it is quantised, a weight is its integer, times its block's scale, times its column's scale."""
 
     tensor: Tensor | None  # If it is not quantised.
     packed: Array
-    scales: Array
+    block_scales: Array = NONE
     column_scales: Array = NONE
     exact: Array = _NO_WORDS  # For outliers: the weight before it was quantised, as 32-bit words.
 
 
 def in_place(weight: Tensor) -> Matrix:
     weight = weight.detach()
-    packed = _words(weight) if weight.dtype == torch.bfloat16 else weight.numpy()
-    return Matrix(weight, packed, np.ones(len(weight), np.float32))
+    return Matrix(weight, _words(weight) if weight.dtype == torch.bfloat16 else weight.numpy())
 
 
 def quantised(weights: Sequence[Tensor]) -> Matrix:
-    """Joined into one. Each row and each column has a scale, so that a few huge weights harm no others."""
-    blocks = [rows for weight in weights for rows in weight.detach().split(_ROWS_AT_ONCE)]
-    heights, width = [len(rows) for rows in blocks], weights[0].shape[1]
-    column_scales = weights[0].new_full([width], _TINY).float()
-    for rows in blocks:
+    """Joined into one. A column's scale is its mean size; its largest does far worse on trained weights."""
+    parts = [rows for weight in weights for rows in weight.detach().split(_ROWS_AT_ONCE)]
+    heights, width = [len(rows) for rows in parts], weights[0].shape[1]
+    column_scales = weights[0].new_zeros(width).float()
+    for rows in parts:
         sizes = rows.float().abs()
-        torch.maximum(
-            column_scales,
-            sizes.div_(sizes.mean(1, keepdim=True).clamp_(min=_TINY)).amax(0),
-            out=column_scales,
-        )
-    scales = column_scales.new_empty(sum(heights))
-    packed = scales.new_zeros((len(scales), -(-width // BLOCK) * BLOCK), dtype=torch.int8)
-    for rows, packed_rows, row_scales in zip(
-        blocks, packed.split(heights), scales.split(heights), strict=True
-    ):
-        levelled = rows / column_scales
-        row_scales.copy_(levelled.abs().amax(1).clamp_(min=_TINY).div_(127))
-        packed_rows[:, :width] = levelled.div_(row_scales[:, None]).round_()
+        column_scales += sizes.div_(sizes.mean(1, keepdim=True).clamp_(min=_TINY)).sum(0)
+    column_scales.div_(sum(heights)).clamp_(min=_TINY)
+    block_scales = column_scales.new_empty(sum(heights), -(-width // BLOCK), 1)
+    packed = block_scales.new_empty((*block_scales.shape[:2], BLOCK), dtype=torch.int8)
+    for rows, integers, scales in zip(parts, packed.split(heights), block_scales.split(heights), strict=True):
+        blocks = F.pad(rows / column_scales, (0, -width % BLOCK)).unflatten(1, (-1, BLOCK))
+        scales.copy_(blocks.abs().amax(2, keepdim=True).clamp_(min=_TINY).div_(127))
+        integers.copy_(blocks.div_(scales).round_())
     for weight in weights:
         release_mapped_pages(weight.data_ptr(), weight.nbytes)
     exact = _words(weights[0].detach()) if len(weights) == 1 else _NO_WORDS
-    return Matrix(None, packed.numpy(), scales.numpy(), column_scales.numpy(), exact)
+    return Matrix(
+        None, packed.flatten(1).numpy(), block_scales.flatten(1).numpy(), column_scales.numpy(), exact
+    )
 
 
 def _words(weight: Tensor) -> Array:

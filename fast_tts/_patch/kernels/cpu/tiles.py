@@ -24,7 +24,7 @@ _FEATURES = numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten
 LANES, TALLEST = (16, 4) if "+avx512bw" in _FEATURES else (8, 2)
 PANEL, PANEL_ROWS = 2 * LANES, 8 if LANES == 16 else 6
 _PANEL_AHEAD = 4096  # Bytes.
-BLOCK = 128  # So many int16 inputs share a scale.
+BLOCK = 128  # So many int8 weights, or int16 inputs, share a scale.
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT, _INDEX, _ADDRESS = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
@@ -80,21 +80,25 @@ def tile_of(height: int) -> Any:
 
 
 def int8_tile_of(height: int) -> Any:
-    """As `tile_of`, for int8 times int16: `tile(packed, outputs, inputs, scales, row, ahead, pace)`.
+    """As `tile_of`, for int8 times int16. `packed` and `inputs` are each followed by their blocks' scales.
 
-    A block is summed exactly, in int32. Only then is it converted, and multiplied by its input's scale.
+    A block is summed exactly, in int32. Only then is it converted, and multiplied by the two scales.
     """
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        packed, inputs, scales = (
-            context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 2, 3)
+        packed, weight_scales, inputs, scales = (
+            context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 1, 3, 4)
         )
-        row, ahead, pace = values[4:]
+        row, ahead, pace = values[5:]
 
         def start(array: Any, line: Any) -> Any:
             return builder.gep(array.data, [builder.mul(line, builder.extract_value(array.shape, 1))])
 
-        weights = [start(packed, output) for output in cgutils.unpack_tuple(builder, values[1])]
+        def scale(array: Any, line: Any, block: Any) -> Any:
+            return _repeated(builder, builder.load(builder.gep(start(array, line), [block])))
+
+        outputs = cgutils.unpack_tuple(builder, values[2])
+        weights = [start(packed, output) for output in outputs]
         lines = [builder.add(row, _INDEX(line)) for line in range(height)]
         totals = [[cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in weights] for _ in lines]
         with cgutils.for_range(builder, builder.extract_value(scales.shape, 1)) as loop:
@@ -107,20 +111,32 @@ def int8_tile_of(height: int) -> Any:
                 for line, row_sums in zip(lines, block_sums, strict=True):
                     x = _load_integers(builder, start(inputs, line), 16, index)
                     row_sums[:] = map(builder.add, row_sums, [_pair_sums(builder, w, x) for w in loaded])
+            factors = [scale(weight_scales, output, loop.index) for output in outputs]
             for line, row_sums, row_totals in zip(lines, block_sums, totals, strict=True):
-                factor = _repeated(builder, builder.load(builder.gep(start(scales, line), [loop.index])))
-                for block_sum, total in zip(row_sums, row_totals, strict=True):
-                    _add_product(builder, total, builder.sitofp(block_sum, _FLOATS), factor)
+                input_factor = scale(scales, line, loop.index)
+                for block_sum, factor, total in zip(row_sums, factors, row_totals, strict=True):
+                    scaled = builder.fmul(builder.sitofp(block_sum, _FLOATS), factor)
+                    _add_product(builder, total, scaled, input_factor)
         sums = _sum_each(builder, [builder.load(total) for row_totals in totals for total in row_totals])
         return context.make_tuple(builder, signature.return_type, sums)
 
     def tile(
-        _context: Any, packed: Any, outputs: Any, inputs: Any, scales: Any, row: Any, ahead: Any, pace: Any
+        _context: Any,
+        packed: Any,
+        weight_scales: Any,
+        outputs: Any,
+        inputs: Any,
+        scales: Any,
+        row: Any,
+        ahead: Any,
+        pace: Any,
     ) -> Any:
-        if {packed.layout, inputs.layout, scales.layout} != {"C"}:
+        if {packed.layout, weight_scales.layout, inputs.layout, scales.layout} != {"C"}:
             return None
         sums, index = numba.types.UniTuple(numba.float32, height * STREAMS), numba.int64
-        return sums(packed, numba.types.UniTuple(index, STREAMS), inputs, scales, index, index, index), build
+        return sums(
+            packed, weight_scales, numba.types.UniTuple(index, STREAMS), inputs, scales, index, index, index
+        ), build
 
     return intrinsic(tile)
 
