@@ -59,7 +59,7 @@ class CompiledKernels(BlasKernels):
         return [quantised(weights)] if self.quantizes and not exact else list(map(in_place, weights))
 
     def pack_layers(self, layers: list[Layer]) -> list[Layer]:
-        return stack.PackedLayers(layers)
+        return stack.PackedLayers(layers, self.quantizes)
 
     def run_layers_(
         self, stream: Tensor, layers: list[Layer], eps: float, cache: Tensor, metadata: AttentionMetadata
@@ -75,7 +75,8 @@ class CompiledKernels(BlasKernels):
             metadata.window or cache.shape[2],
         )
         with pool_lock():
-            stack.run_layers(stream.numpy(), *weights, eps, cache.numpy(), *where, numba.get_num_threads())
+            how = numba.get_num_threads(), layers.with_int8
+            stack.run_layers(stream.numpy(), *weights, eps, cache.numpy(), *where, *how)
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
         result = torch.from_numpy(self._matmuls(x.reshape(-1, x.shape[-1]).float(), [weight]))

@@ -32,8 +32,9 @@ _MOST_PARTS, _FIELDS = 3, 9
 class PackedLayers(list[Layer]):
     """The layers, which keep the weights alive, and the table of their addresses."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
+    def __init__(self, layers: Sequence[Layer], with_int8: bool) -> None:
         super().__init__(layers)
+        self.with_int8 = with_int8 or None
         self.table = np.zeros((len(layers), 4, _MOST_PARTS, _FIELDS), np.int64)
         for entries, layer in zip(self.table, layers, strict=True):
             for entry, parts in zip(
@@ -62,14 +63,16 @@ def _pointer(_context: Any, address: Any) -> Any:
 
 
 @numba.njit(**INNER)
-def _add_matmuls(out: Array, x: Array, scale: Array, eps: float, parts: Array) -> None:
+def _add_matmuls(
+    out: Array, x: Array, scale: Array, eps: float, parts: Array, with_int8: bool | None
+) -> None:
     start = np.int64(0)
     for part in parts:
         kind, height, width, weight_at, scales_at, columns_at, exact_at, exact_height, exact_width = part
         if height == 0:
             break
         weight, shape = _pointer(weight_at), (height, width)
-        if kind == _INT8:
+        if with_int8 is not None and kind == _INT8:
             scales = numba.carray(_pointer(scales_at), (height, width // BLOCK), np.float32)
             columns = numba.carray(_pointer(columns_at), x.shape[1], np.float32)
             exact = numba.carray(_pointer(exact_at), (exact_height, exact_width), np.uint32)
@@ -96,18 +99,20 @@ def run_layers(
     heads: int,
     window: int,
     threads: int,
+    with_int8: bool | None,
 ) -> None:
+    """If `with_int8` is None, Numba leaves out the int8 kernel, and compiles sooner."""
     tokens, rows, dim = len(stream), len(caches), caches.shape[4]
     steps, no_norm = tokens // rows, norms[0, 0, :0]
     for layer in range(len(table)):
         qkv = np.zeros((rows, steps, heads + caches.shape[3], dim), np.float32)
-        _add_matmuls(qkv.reshape(tokens, -1), stream, norms[layer, 0], eps, table[layer, _QKV])
+        _add_matmuls(qkv.reshape(tokens, -1), stream, norms[layer, 0], eps, table[layer, _QKV], with_int8)
         mixed = np.zeros((rows, steps, heads, dim), np.float32)
         attend(mixed, qkv, qk_scales[layer], eps, rope, starts, window, caches, layer, threads)
-        _add_matmuls(stream, mixed.reshape(tokens, -1), no_norm, eps, table[layer, _OUTPUT])
+        _add_matmuls(stream, mixed.reshape(tokens, -1), no_norm, eps, table[layer, _OUTPUT], with_int8)
         height = 0
         for part in table[layer, _GATE_UP]:
             height += part[1]
         gate_up = np.zeros((tokens, height), np.float32)
-        _add_matmuls(gate_up, stream, norms[layer, 1], eps, table[layer, _GATE_UP])
-        _add_matmuls(stream, gate(gate_up), no_norm, eps, table[layer, _DOWN])
+        _add_matmuls(gate_up, stream, norms[layer, 1], eps, table[layer, _GATE_UP], with_int8)
+        _add_matmuls(stream, gate(gate_up), no_norm, eps, table[layer, _DOWN], with_int8)
