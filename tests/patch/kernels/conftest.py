@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from fast_tts._patch.kernels.cpu import attention
 from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
 from fast_tts._patch.kernels.tuning import Tuning
 from tests.conftest import skip_outside_ci
@@ -33,6 +34,28 @@ def fused(triton_ready, monkeypatch):
     return lambda **tuning: FusedKernels(Tuning(**tuning), *launcher)
 
 
+class CompiledWithAttention(CompiledKernels):
+    """The product calls Numba's attention only from inside a compiled pass."""
+
+    def attend(self, qkv, qk_scale, eps, cache, metadata):
+        caches, rows, dim = cache[:, None].clone(), len(cache), cache.shape[-1]
+        out, qkv = torch.zeros(rows, metadata.steps, metadata.heads, dim), qkv.clone()
+        attention.attend(
+            out.numpy(),
+            qkv.view(rows, metadata.steps, -1, dim).numpy(),
+            (torch.zeros(0, 0) if qk_scale is None else qk_scale).contiguous().numpy(),
+            eps,
+            metadata.rope.numpy(),
+            metadata.starts.numpy(),
+            metadata.window or cache.shape[1],
+            caches.numpy(),
+            0,
+            2,
+        )
+        cache.copy_(caches[:, 0])
+        return out.view(len(qkv), -1)
+
+
 @pytest.fixture(params=["triton", "numba"])
 def faster(request):
     """Makes each of the faster implementations; the keywords tune Triton's."""
@@ -40,4 +63,4 @@ def faster(request):
         return request.getfixturevalue("fused")
     if DEVICE == "cuda":
         pytest.skip("these tests' tensors are on the GPU")
-    return lambda **tuning: CompiledKernels()
+    return lambda **tuning: CompiledWithAttention()

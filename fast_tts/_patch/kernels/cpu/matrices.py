@@ -15,6 +15,7 @@ from fast_tts._system.pages import release_mapped_pages
 NONE = np.zeros(0, np.float32)
 _NO_WORDS = np.zeros((0, 0), np.uint32)
 _TINY = 1e-30
+_HUGE = 16  # A weight of more times its column's mean raises that scale, so that its block stays precise.
 _ROWS_AT_ONCE = 128  # Larger temporaries would leave holes between the weights, of 0.2 GB in all.
 
 
@@ -37,11 +38,12 @@ def quantised(weights: Sequence[Tensor]) -> Matrix:
     """Joined into one. A column's scale is its mean size; its largest does far worse on trained weights."""
     parts = [rows for weight in weights for rows in weight.detach().split(_ROWS_AT_ONCE)]
     heights, width = [len(rows) for rows in parts], weights[0].shape[1]
-    column_scales = weights[0].new_zeros(width).float()
+    sums, peaks = weights[0].new_zeros(2, width).float()
     for rows in parts:
         sizes = rows.float().abs()
-        column_scales += sizes.div_(sizes.mean(1, keepdim=True).clamp_(min=_TINY)).sum(0)
-    column_scales.div_(sum(heights)).clamp_(min=_TINY)
+        sums += sizes.div_(sizes.mean(1, keepdim=True).clamp_(min=_TINY)).sum(0)
+        torch.maximum(peaks, sizes.amax(0), out=peaks)
+    column_scales = torch.maximum(sums / sum(heights), peaks / _HUGE).clamp_(min=_TINY)
     block_scales = column_scales.new_empty(sum(heights), -(-width // BLOCK), 1)
     packed = block_scales.new_empty((*block_scales.shape[:2], BLOCK), dtype=torch.int8)
     for rows, integers, scales in zip(parts, packed.split(heights), block_scales.split(heights), strict=True):
