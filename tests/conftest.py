@@ -12,6 +12,7 @@ from fast_tts._patch.diagnostics import transcription
 from fast_tts._patch.loading import load_model
 from fast_tts._patch.model.transfer import Download
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts.testing import make_checkpoint
 from fast_tts.testing.demo import make_base_twin
 from fast_tts.text.words import words_of
@@ -180,6 +181,16 @@ def made_codes(monkeypatch):
 
     monkeypatch.setattr(Runner, "release", note_and_release)
     return utterances
+
+
+@pytest.fixture
+def batch_sizes(monkeypatch):
+    """Of each step. The scheduler finds frames fast and a prefill slow, so it would delay one for a listener."""
+    sizes, advance = [], Runner.advance
+    monkeypatch.setattr(Runner, "advance", lambda r, slots, n: sizes.append(len(slots)) or advance(r, slots, n))
+    monkeypatch.setattr(Scheduler, "_frame_sec", property(lambda _: 0.001, lambda *_: None), raising=False)
+    monkeypatch.setattr(Scheduler, "_position_sec", property(lambda _: 1.0, lambda *_: None), raising=False)
+    return sizes
 
 
 @pytest.fixture(scope="session")

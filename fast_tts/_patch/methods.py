@@ -44,7 +44,7 @@ def read_together(streams: Sequence[AudioStream]) -> list[list[tuple[Samples, in
     """Run them all at once, as a batch, and return each one's chunks."""
     try:
         for stream in streams:
-            stream._handle.prefetch(sys.maxsize)
+            stream._handle.prefetch(sys.maxsize, has_listener=False)
         return [list(stream) for stream in streams]
     finally:
         for stream in streams:

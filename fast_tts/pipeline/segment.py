@@ -141,11 +141,11 @@ class SegmentGenerator:
         timing |= self._labels
         self._chunk_index += 1
         self.first_audio_at = self.first_audio_at or time.perf_counter()
-        self.clock.add(len(audio) / SAMPLE_RATE, time.monotonic())
         chunk = Chunk(audio=audio, sample_rate=SAMPLE_RATE, segment=self.segment.text, timing=timing)
         if self._output is None:
             self.chunks.append(chunk)
         else:
+            self.clock.add(len(audio) / SAMPLE_RATE, time.monotonic())
             self._output.put(chunk)
 
     def _finish(self, error: Exception | None) -> None:

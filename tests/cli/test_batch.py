@@ -69,18 +69,14 @@ def test_bad_rows_do_not_stop_the_rest_and_names_stay_in_the_folder(run):
     ] * 5
 
 
-def test_synthesize_batch_fills_the_slots_and_keeps_the_order(tts, monkeypatch):
+def test_synthesize_batch_fills_the_slots_and_keeps_the_order(tts, batch_sizes):
     rows = [
         {"text": "The train left.", "max_new_tokens": frames, "speaker": "Ryan"} for frames in (20, 3, 9, 12)
     ]
     alone = [tts.synthesize(**row, seed=1).audio for row in rows]
-    batches, advance = [], Runner.advance
-    monkeypatch.setattr(
-        Runner, "advance", lambda r, slots, n: batches.append(len(slots)) or advance(r, slots, n)
-    )
     for audio, result in zip(alone, tts.synthesize_batch(rows, seed=1, speaker="Aiden"), strict=True):
         assert snr_db(audio, result.audio) > 80
-    assert max(batches) > 2
+    assert max(batch_sizes) > 2
 
 
 def test_synthesize_batch_raises_or_yields_an_error_in_its_place(tts):

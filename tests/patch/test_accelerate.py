@@ -86,13 +86,10 @@ def test_faster_qwen3_ttss_names(pair):
         assert min(snr_db(expected, streamed), snr_db(expected, whole)) > 80
 
 
-def test_a_list_longer_than_the_slots_runs_as_batches(pair, monkeypatch):
-    (fast, _), sizes, advance = pair(), [], Runner.advance
-    monkeypatch.setattr(
-        Runner, "advance", lambda r, slots, n: sizes.append(len(slots)) or advance(r, slots, n)
-    )
+def test_a_list_longer_than_the_slots_runs_as_batches(pair, batch_sizes):
+    fast, _ = pair()
     waveforms, _ = fast.generate_custom_voice([TEXT] * 11, "Ryan", max_new_tokens=13)
-    assert ([len(each) for each in waveforms], max(sizes)) == ([12 * 1920] * 11, 8)
+    assert ([len(each) for each in waveforms], max(batch_sizes)) == ([12 * 1920] * 11, 8)
 
 
 def test_what_our_engine_refuses_goes_to_qwen_tts(checkpoint, model, caplog):

@@ -19,12 +19,12 @@ _QUEUED_CHUNKS = 4
 class _QueueReceiver(Channel[RawChunk | Exception | None]):
     """Keeps chunks until they are read."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, has_listener: bool) -> None:
         super().__init__(size)
-        self.clock = PlaybackClock()
+        self.clock, self._has_listener = PlaybackClock(), has_listener
 
     def receive(self, item: RawChunk | Exception) -> None:
-        if isinstance(item, RawChunk):
+        if self._has_listener and isinstance(item, RawChunk):
             self.clock.add(len(item.audio) / SAMPLE_RATE, monotonic())
         self.put(item)
 
@@ -59,10 +59,13 @@ class Handle:
         else:
             self._loop.submit(stream)
 
-    def prefetch(self, chunks: int = _QUEUED_CHUNKS) -> _QueueReceiver:
-        """Start now, for iteration. Generation pauses while so many chunks are unread."""
+    def prefetch(self, chunks: int = _QUEUED_CHUNKS, has_listener: bool = True) -> _QueueReceiver:
+        """Start now, for iteration. Generation pauses while so many chunks are unread.
+
+        With no listener there can be no underrun, so no other request's prefill is delayed for this one.
+        """
         if self._queue is None:
-            self._queue = _QueueReceiver(chunks)
+            self._queue = _QueueReceiver(chunks, has_listener)
             self.start(self._queue)
         return self._queue
 
