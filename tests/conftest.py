@@ -185,9 +185,11 @@ def made_codes(monkeypatch):
 
 @pytest.fixture
 def batch_sizes(monkeypatch):
-    """Of each step. The scheduler finds frames fast and a prefill slow, so it would delay one for a listener."""
+    """Of each step. Frames seem fast and a prefill slow, so the scheduler would delay one for a listener."""
     sizes, advance = [], Runner.advance
-    monkeypatch.setattr(Runner, "advance", lambda r, slots, n: sizes.append(len(slots)) or advance(r, slots, n))
+    monkeypatch.setattr(
+        Runner, "advance", lambda r, slots, n: sizes.append(len(slots)) or advance(r, slots, n)
+    )
     monkeypatch.setattr(Scheduler, "_frame_sec", property(lambda _: 0.001, lambda *_: None), raising=False)
     monkeypatch.setattr(Scheduler, "_position_sec", property(lambda _: 1.0, lambda *_: None), raising=False)
     return sizes

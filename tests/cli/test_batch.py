@@ -7,7 +7,6 @@ import pytest
 import soundfile
 
 from fast_tts import InputError
-from fast_tts._patch.runtime.runner import Runner
 from fast_tts.text.batch_file import read_batch_file
 from tests.support.speech import snr_db
 

@@ -11,7 +11,6 @@ import soundfile
 from qwen_tts import Qwen3TTSModel
 
 from fast_tts import InputError, accelerate
-from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.session import Session
 from tests.support.speech import GREEDY, TEXT, clip, joined, snr_db
 
