@@ -11,6 +11,8 @@ do not depend on the rest of its batch. LLVM fits the vectors to any processor.
     weight row i + 3n  [#####.............]         Each pair of rows has a vector of running sums.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -102,20 +104,24 @@ def int8_tile_of(height: int) -> Any:
         lines = [builder.add(row, _INDEX(line)) for line in range(height)]
         totals = [[cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in weights] for _ in lines]
         with cgutils.for_range(builder, builder.extract_value(scales.shape, 1)) as loop:
-            block_sums = [[_INTS(None)] * STREAMS for _ in lines]
-            for part in range(_VECTORS_IN_A_BLOCK):
-                index = builder.add(builder.mul(loop.index, _INDEX(_VECTORS_IN_A_BLOCK)), _INDEX(part))
+            block_sums = [[cgutils.alloca_once_value(builder, _INTS(None)) for _ in weights] for _ in lines]
+            first = builder.mul(loop.index, _INDEX(_VECTORS_IN_A_BLOCK))
+            for part in range(0, _VECTORS_IN_A_BLOCK, _CACHE_LINE // (2 * LANES)):
+                offset = builder.add(ahead, builder.mul(builder.add(first, _INDEX(part)), pace))
+                for weight in weights:
+                    _prefetch(builder, weight, offset)
+            with _block_loop(builder) as part:
+                index = builder.add(first, part)
                 loaded = [_load_integers(builder, weight, 8, index) for weight in weights]
-                for weight in weights if part * 2 * LANES % _CACHE_LINE == 0 else ():
-                    _prefetch(builder, weight, builder.add(ahead, builder.mul(index, pace)))
                 for line, row_sums in zip(lines, block_sums, strict=True):
                     x = _load_integers(builder, start(inputs, line), 16, index)
-                    row_sums[:] = map(builder.add, row_sums, [_pair_sums(builder, w, x) for w in loaded])
+                    for weight, total in zip(loaded, row_sums, strict=True):
+                        builder.store(builder.add(builder.load(total), _pair_sums(builder, weight, x)), total)
             factors = [scale(weight_scales, output, loop.index) for output in outputs]
             for line, row_sums, row_totals in zip(lines, block_sums, totals, strict=True):
                 input_factor = scale(scales, line, loop.index)
                 for block_sum, factor, total in zip(row_sums, factors, row_totals, strict=True):
-                    scaled = builder.fmul(builder.sitofp(block_sum, _FLOATS), factor)
+                    scaled = builder.fmul(builder.sitofp(builder.load(block_sum), _FLOATS), factor)
                     _add_product(builder, total, scaled, input_factor)
         sums = _sum_each(builder, [builder.load(total) for row_totals in totals for total in row_totals])
         return context.make_tuple(builder, signature.return_type, sums)
@@ -176,6 +182,19 @@ def panel_tile(_context: Any, out: Any, x: Any, stride: Any, rows: Any, panel: A
     if {out.layout, x.layout, panel.layout} != {"C"}:
         return None
     return numba.void(out, x, numba.int64, numba.int64, panel), build
+
+
+@contextmanager
+def _block_loop(builder: Any) -> Iterator[Any]:
+    """Over a block's vectors. Unrolled, their products do not fit in the 16 registers of AVX2."""
+    with cgutils.for_range(builder, _INDEX(_VECTORS_IN_A_BLOCK)) as loop:
+        yield loop.index
+        last_block = builder.block
+    module, how = builder.module, "full" if LANES == 16 else "disable"
+    hint = module.add_metadata([ir.MetaDataString(module, f"llvm.loop.unroll.{how}")])
+    options = ir.MDValue(module, [], name=str(len(module.metadata)))
+    options.operands = options, hint  # LLVM wants a loop's options to begin with themselves.
+    last_block.terminator.set_metadata("llvm.loop", options)
 
 
 def _add_product(builder: Any, total: Any, left: Any, right: Any) -> None:
