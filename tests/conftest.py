@@ -190,8 +190,10 @@ def batch_sizes(monkeypatch):
     monkeypatch.setattr(
         Runner, "advance", lambda r, slots, n: sizes.append(len(slots)) or advance(r, slots, n)
     )
-    monkeypatch.setattr(Scheduler, "_frame_sec", property(lambda _: 0.001, lambda *_: None), raising=False)
-    monkeypatch.setattr(Scheduler, "_position_sec", property(lambda _: 1.0, lambda *_: None), raising=False)
+    for name, seconds in {"_frame_sec": 0.001, "_position_sec": 1.0}.items():
+        # The real value is still stored, because a model may outlive the test.
+        fixed = property(lambda _, s=seconds: s, lambda own, value, n=name: vars(own).update({n: value}))
+        monkeypatch.setattr(Scheduler, name, fixed, raising=False)
     return sizes
 
 

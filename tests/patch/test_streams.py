@@ -14,6 +14,7 @@ import torch
 from fast_tts import GenerationError, ModelError
 from fast_tts._patch.loading import load_model
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts._patch.session import Session
 from tests.support.speech import FRAME, TEXT, eventually, joined, snr_db, speak
 
@@ -110,15 +111,18 @@ def test_preparing_again_fails_a_running_stream_rather_than_hang_it(own_model):
             list(stream)
 
 
-@pytest.mark.parametrize("stage", ["admit", "advance", "start_decode"])
+@pytest.mark.parametrize(
+    ("owner", "stage"),
+    [(Scheduler, "admit_next"), (Runner, "admit"), (Runner, "advance"), (Runner, "start_decode")],
+)
 def test_an_error_in_the_step_loop_reaches_the_caller_and_the_next_request_works(
-    own_model, alone, monkeypatch, stage
+    own_model, alone, monkeypatch, owner, stage
 ):
     def fail(*arguments):
         raise torch.OutOfMemoryError("out of memory\nand a page of advice")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Runner, stage, fail)
+        patch.setattr(owner, stage, fail)
         with pytest.raises(GenerationError, match=r"^generation failed: out of memory$"):
             list(speak(own_model))
     assert snr_db(alone[0], joined(request(own_model, 0))) > 80

@@ -59,7 +59,11 @@ class Stepper:
             self._pending.clear()
             self._wait_for_codec()
             self._overlapped = None
-            self._fail(list(self._scheduler.jobs.values()), error)
+            if jobs := list(self._scheduler.jobs.values()):
+                self._fail(jobs, error)
+            else:  # It would fail again in every step, and the waiting requests would never hear of it.
+                for stream in self._scheduler.remove_all():
+                    stream.send(_generation_error(error))
             return True
 
     def _try_step(self) -> bool:
@@ -223,7 +227,7 @@ class Stepper:
     def _fail(self, jobs: Iterable[Job], error: Exception) -> None:
         for job in jobs:
             self._release(job)
-            job.stream.send(wrap_error(error, GenerationError, "generation failed"))
+            job.stream.send(_generation_error(error))
 
     def _nan_error(self, where: str) -> GenerationError:
         if self.runner.dtype == torch.float16:
@@ -231,3 +235,7 @@ class Stepper:
                 f"NaN in {where}: float16 overflows in this model; use bfloat16 or float32"
             )
         return GenerationError(f"NaN in {where}: the checkpoint is probably damaged; download it again")
+
+
+def _generation_error(error: Exception) -> Exception:
+    return wrap_error(error, GenerationError, "generation failed")
