@@ -1,5 +1,6 @@
 """`POST /v1/audio/speech`."""
 
+import asyncio
 import base64
 import json
 from contextlib import aclosing
@@ -21,6 +22,7 @@ from fast_tts.server.uploads import read_body
 
 FINISH_REASON_HEADER = "x-finish-reason"
 _BOM = b"\xef\xbb\xbf"  # Of a body that was saved on Windows.
+_ERROR_READ_SEC = 0.25  # When a connection breaks, a browser drops the events that its page has not read.
 
 
 class SpeechResponse(Response):
@@ -51,6 +53,7 @@ class SpeechResponse(Response):
                 return
             if self._as_events:
                 await self._write(_event("error", error=api_error.error))
+                await asyncio.sleep(_ERROR_READ_SEC)
             raise StreamAborted(str(api_error)) from None
 
     async def _read(self, request: Request, permit: ClipPermit) -> SpeechRequest:

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
 import psutil
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -88,8 +87,7 @@ def test_two_replicas_serve_the_same_app(replicas, library_audio):
     assert replicas.post({"Authorization": ""}).status_code == 401
     assert replicas.post(voice="nobody").json()["error"]["param"] == "voice"
     assert "<canvas" in replicas.http.get("/").text
-    with pytest.raises(httpx.RemoteProtocolError):  # Cut off by max_seq_len.
-        replicas.post(max_new_tokens=1000)
+    assert replicas.post(max_new_tokens=1000, stream=False).headers["x-finish-reason"] == "max_seq_len"
 
     for _ in range(12):  # Ray reports a client that leaves in one of several ways.
         with replicas.stream(input=f"{TEXT}\n\n" * 100, max_new_tokens=100) as response:
