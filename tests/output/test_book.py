@@ -199,7 +199,8 @@ def test_ten_hours_are_written_resumed_and_tagged_with_level_memory(tts, monkeyp
         tts.save(read_document("long.md"), "a.mp3", resume=True, on_chunk=lambda chunk: watch(chunk, 200))
     result = tts.save(read_document("long.md"), "a.mp3", resume=True, on_chunk=watch)
     assert (result.reused_segments, result.duration > 36_000) == (200, True)
-    assert np.ptp(memory[100:]) < 100e6  # The audio is 3.5 GB.
+    rises = memory[100:] - np.minimum.accumulate(memory[100:])  # It may fall, as unused pages are released.
+    assert rises.max() < 100e6  # The audio is 3.5 GB.
     with av.open("a.mp3") as file:
         last = file.chapters()[-1]
         assert (len(file.chapters()), float(last["end"] * last["time_base"])) == (
