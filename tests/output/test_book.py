@@ -20,6 +20,7 @@ from fast_tts.results import pause_chunk
 from tests.conftest import skip_outside_ci
 from tests.support.demo import RECORDINGS
 from tests.support.documents import page, write_book
+from tests.support.platforms import needs_linux
 from tests.support.server import decoded
 from tests.support.speech import clip, eventually
 
@@ -129,7 +130,7 @@ def test_bad_options(demo, book, path, options, message):
     assert not Path(path).exists()
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@needs_linux
 @pytest.mark.parametrize("name", ["a.m4b", "a.opus"])
 def test_a_full_disk_is_an_error(demo, book, name):
     Path(name).symlink_to("/dev/full")
