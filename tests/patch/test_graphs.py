@@ -266,6 +266,8 @@ def test_capture_happens_on_the_models_device(monkeypatch):
 
 
 def can_fake_a_gpu():
+    if os.environ.get("WINEPREFIX"):  # There, the error below can crash the process.
+        return False
     with FakeTensorMode(), suppress(RuntimeError):
         return torch.empty(2, device="cuda:1")[None].is_cuda
     return False
