@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from typing_extensions import Unpack
 
-from fast_tts._patch.loading import load_models
+from fast_tts._patch.loading import load_sessions
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.clips import Clip
 from fast_tts.audio.files import Destination
@@ -109,12 +109,9 @@ class FastTTS:
         extra = [extra_models] if isinstance(extra_models, str | os.PathLike) else extra_models
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(load_rules)
-            models, engine = load_models([model_path, *extra], device, dtype, engine, fill)
-        from fast_tts._patch.session import Session  # Late, because it imports torch.
-
-        sessions = [Session(model) for model in models]
+            sessions = load_sessions([model_path, *extra], device, dtype, engine, fill)
         self._speaker, self.info = speaker, sessions[0].info
-        self.backend: Backend = [session.prepare(engine) for session in sessions][0]  # noqa: RUF015
+        self.backend: Backend = sessions[0].backend
         # For this package's own command. It may change in any release.
         self.dispatcher = Dispatcher(sessions, self.backend, device_id)
 

@@ -134,8 +134,8 @@ class EngineOptions:
         check_number("max_seq_len", self.max_seq_len, int, 16, 32768)
         if self.backend not in BACKENDS:
             raise InputError(f"backend must be one of {', '.join(BACKENDS)}, not {self.backend!r}")
-        if self.quantize not in (None, "int8"):
-            raise InputError(f'quantize must be "int8" or None, not {self.quantize!r}')
+        if self.quantize not in (None, "auto", "int8"):
+            raise InputError(f'quantize must be "auto", "int8" or None, not {self.quantize!r}')
         if self.threads is not None:
             check_number("threads", self.threads, int, 1, 1024)
 
@@ -144,7 +144,5 @@ class EngineOptions:
         return self.max_streams or DEFAULT_STREAMS
 
     def check_device(self, kind: str) -> None:
-        if self.quantize and kind != "cpu":
-            raise InputError(
-                f"int8 is for the CPU, and the device is {kind}; leave it out, or choose the cpu"
-            )
+        if self.quantize == "int8" and kind == "mps":
+            raise InputError("int8 does not run on MPS; leave it out, or choose the cpu")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import torch
 
     from fast_tts._patch.model.shapes import Shapes
+    from fast_tts._patch.session import Session
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def load_model(
     options = options or EngineOptions()
     options.check_device(torch_device.type)
 
-    from fast_tts._patch import selftest, weights
+    from fast_tts._patch import gpu_weights, selftest, weights
     from fast_tts._patch.runtime.loop import exclusive_use
     from fast_tts._patch.selftest import mps
 
@@ -55,7 +56,7 @@ def load_model(
         if torch_device.type == "cpu":
             model = weights.load_on_cpu(folder, None if dtype == "auto" else torch_dtype, options.threads)
         elif torch_device.type == "cuda":
-            model = weights.load_on_gpu(folder, torch_device, torch_dtype)
+            model = gpu_weights.load_on_gpu(folder, torch_device, torch_dtype)
         else:
             with exclusive_use(torch_device):
                 model = weights.qwen_tts_model(folder, torch_device, torch_dtype)
@@ -117,9 +118,9 @@ def choose_dtype(name: object, device: "torch.device") -> "torch.dtype":
             f"dtype must be one of {', '.join(DTYPES)}, not {name!r}; float16 overflows in this model"
         )
     if name == "auto":
-        # Not `is_bf16_supported()`, which also says yes where bfloat16 is only emulated.
-        native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-        name = "bfloat16" if native else "float32"
+        from fast_tts._patch.gpu_weights import automatic_dtype
+
+        return automatic_dtype(device) if device.type == "cuda" else torch.float32
     return getattr(torch, name)
 
 
@@ -140,10 +141,10 @@ def describe_device(device: "torch.device") -> str:
     return f"{device} ({card.name}, {card.total_memory / 1e9:.0f} GB, capability {card.major}.{card.minor})"
 
 
-def load_models(
+def load_sessions(
     paths: Sequence[str | os.PathLike[str]], device: str, dtype: str, options: EngineOptions, fill: bool
-) -> tuple[list[Any], EngineOptions]:
-    """If `fill`, the options that are returned have as many slots as fit the memory."""
+) -> "list[Session]":
+    """Load each checkpoint, and prepare it to speak. If `fill`, they get as many slots as fit the memory."""
     for path in paths:
         read_info(path)
     if fill or len(paths) > 1:
@@ -160,7 +161,13 @@ def load_models(
             shapes, torch_device, torch_dtype, options.max_seq_len, most, is_loaded=False
         )
         options = replace(options, max_streams=options.max_streams or fitting)
-    return [load_model(path, device, dtype, options) for path in paths], options
+    models = [load_model(path, device, dtype, options) for path in paths]
+    from fast_tts._patch.session import Session
+
+    sessions = [Session(model) for model in models]
+    for session in sessions:
+        session.prepare(options)
+    return sessions
 
 
 def local_gpus() -> int:

@@ -68,6 +68,10 @@ class Session:
         return self.model.model.talker.codec_head.weight.device.type
 
     @property
+    def backend(self) -> Backend:
+        return self.loop().backend
+
+    @property
     def slots(self) -> int:
         return self.loop().options.slots
 
@@ -127,6 +131,9 @@ class Session:
             return PromptOptions(language, whole_text_first, reference=reference)
         description = " ".join(dict.fromkeys(filter(None, (voice.description, instruct))))
         return PromptOptions(language, whole_text_first, instruct=description)
+
+    def count_tokens(self, text: str) -> int:
+        return self.prompts.count_tokens(text)
 
     def open(
         self,

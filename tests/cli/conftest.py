@@ -25,4 +25,4 @@ def run(checkpoint, tmp_path, monkeypatch, capsysbinary):
 
 @pytest.fixture
 def no_model_may_load(monkeypatch):
-    monkeypatch.setattr("fast_tts.engine.load_models", lambda *arguments: pytest.fail("the model was loaded"))
+    monkeypatch.setattr("fast_tts.engine.load_sessions", lambda *arguments: pytest.fail("the model was loaded"))

@@ -11,7 +11,7 @@ from qwen_tts.core.models import Qwen3TTSConfig, Qwen3TTSForConditionalGeneratio
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from fast_tts._patch import weights
+from fast_tts._patch import gpu_weights, weights
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.runtime import memory, runner
 from fast_tts._patch.runtime.warmup import probe_request
@@ -73,7 +73,7 @@ def full_size_on_the_host(size, kind):
 @torch.no_grad()
 def test_the_small_model_fits_the_card(monkeypatch, kind, dtype, card_bytes, slots):
     before, model = bytes_on_the_card(), full_size_on_the_host("0.6B", kind)
-    weights.move_to_gpu(model, CARD, dtype)
+    gpu_weights.move_to_gpu(model, CARD, dtype)
     shapes, loaded = Shapes.of_model(model), bytes_on_the_card() - before
     estimate = memory.model_parameters(shapes) * dtype.itemsize + memory._CLIP_ENCODERS * (kind == "base")
     assert estimate == pytest.approx(loaded, rel=0.05)
@@ -111,7 +111,7 @@ def test_a_model_loaded_for_a_gpu_speaks_the_same_and_qwen_tts_still_works_on_it
 ):
     expected, model = (
         shared_model(kind),
-        weights.load_on_gpu(checkpoint(kind), torch.device("cpu"), torch.float32),
+        gpu_weights.load_on_gpu(checkpoint(kind), torch.device("cpu"), torch.float32),
     )
     assert model.model.talker.model.text_embedding.weight.dtype == torch.bfloat16
     joined_at = model.model.talker.model.layers[0].mlp.up_proj.weight.data_ptr()
