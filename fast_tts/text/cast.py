@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import regex
 
 from fast_tts.errors import InputError
-from fast_tts.text.checks import check_speakable
+from fast_tts.text.items import VoiceChange, voice_of
 from fast_tts.text.pairs import Pairs, read_pairs
-from fast_tts.text.tags import VoiceChange, voice_of
+from fast_tts.text.words import check_speakable
 
 _MOST_NAMES = 1000
 

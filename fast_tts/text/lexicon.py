@@ -7,9 +7,8 @@ from typing import NamedTuple
 import regex
 
 from fast_tts.errors import InputError
-from fast_tts.text.checks import check_speakable, check_string
 from fast_tts.text.pairs import Pairs, read_pairs
-from fast_tts.text.writing_systems import UNSPACED
+from fast_tts.text.words import UNSPACED, check_speakable, check_string
 
 _MOST_ENTRIES, _LONGEST_ENTRY = 100_000, 200
 # Korean attaches its particles to foreign words too, so Hangul starts a new token.

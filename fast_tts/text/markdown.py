@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 
 from fast_tts.text.spoken import CITATION, SpokenText
-from fast_tts.text.writing_systems import UNSPACED
+from fast_tts.text.words import UNSPACED
 
 # These find where a construct ends, so that the text is never cut inside one. All have a bounded length.
 _IN_PARAGRAPH = r"(?:[^\n]|\n(?![^\S\n]*\n))"

@@ -4,15 +4,17 @@ The text is cut into units: the start of a line, a run of plain words, or one wo
 only when no later text can change where it ends. So the words are the same however the text arrives.
 """
 
-from typing import Literal, NamedTuple
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
 
 import regex
 
 from fast_tts.text import markdown
 from fast_tts.text.cast import Cast
+from fast_tts.text.items import PAUSE, VOICE, Boundary, Item, Pause, Skipped, VoiceChange, pause_of, voice_of
 from fast_tts.text.spoken import CITATION, CSI, INVISIBLE, NO_SPACE, WRAP_WITHOUT_SPACE, SpokenText
-from fast_tts.text.tags import PAUSE, VOICE, Pause, VoiceChange, pause_of, voice_of
-from fast_tts.text.writing_systems import UNSPACED
+from fast_tts.text.words import UNSPACED
 
 CODE, REASONING = "code", "reasoning"
 _LONGEST_UNIT = 4000
@@ -71,23 +73,6 @@ _SPANS = {
 }
 
 
-class Boundary(NamedTuple):
-    """Starts a block. An "underline" makes the text before it a heading, and a "break" separates scenes."""
-
-    kind: Literal["paragraph", "heading", "underline", "break"] = "paragraph"
-    level: int = 0
-
-
-class Skipped(NamedTuple):
-    """A piece of something that is not spoken."""
-
-    reason: str
-    text: str
-
-
-Part = str | Pause | VoiceChange | Boundary | Skipped
-
-
 class _Incomplete(Exception):
     """More text is needed to decide."""
 
@@ -101,9 +86,9 @@ def joined(text: str) -> str:
     )
 
 
-def spoken_text(text: str, raw: bool = False, cast: Cast | None = None) -> str:
+def spoken_text(text: Iterable[Item], raw: bool = False, cast: Cast | None = None) -> str:
     """A whole text on one line, without its tags."""
-    parts = TextNormalizer(raw, cast).whole(text)
+    parts = TextNormalizer(raw, cast).whole(text) if isinstance(text, str) else text
     return joined(
         "".join(part if isinstance(part, str) else " " * (type(part) is not Skipped) for part in parts)
     )
@@ -115,13 +100,14 @@ class TextNormalizer:
     def __init__(self, raw: bool = False, cast: Cast | None = None) -> None:
         self._raw, self._cast, self._spoken = raw, cast, SpokenText()
         self._inline = markdown.InlineReader(self._spoken)
-        self._parts: list[Part] = []
+        self._parts: list[Item] = []
         # `_text[_at:]` has not been read. The characters before it are there for patterns that look back.
         self._text, self._at, self._incomplete = "\n", 1, ""
         self._is_final = self._has_started = False
         self._at_line_start = True
         self._line: Literal["none", "text", "quote", "heading", "row"] = "none"
         self._in_table = False
+        self.left_out: Counter[str] = Counter()
         self._skip: tuple[regex.Pattern[str], str] | None = None  # Its end, and its reason.
 
     @property
@@ -131,7 +117,7 @@ class TextNormalizer:
             return self._skip[1]
         return None
 
-    def add(self, piece: str) -> list[Part]:
+    def add(self, piece: str) -> list[Item]:
         text = self._incomplete + piece
         escape = _INCOMPLETE.search(text)
         text, incomplete = (
@@ -141,21 +127,21 @@ class TextNormalizer:
         self._incomplete = "\r" * text.endswith("\r") + incomplete
         return self._read(text.removesuffix("\r"), is_final=False)
 
-    def flush(self) -> list[Part]:
-        text, self._incomplete = INVISIBLE.sub("", self._incomplete), ""
+    def flush(self, piece: str = "") -> list[Item]:
+        text, self._incomplete = INVISIBLE.sub("", self._incomplete + piece), ""
         return self._read(text, is_final=True)
 
-    def flush_on_stall(self) -> list[Part]:
+    def flush_on_stall(self) -> list[Item]:
         """Also read a last word that ends in punctuation, unless it is inside a link or the like."""
         if self._skip or not _ENDS_SENTENCE.search(self._text, self._at):
             return []
         held = self._text[self._at :]
         return [] if regex.search(r"[\[<$`\\]|://|https?:", held) else self.flush()
 
-    def whole(self, text: str) -> list[Part]:
+    def whole(self, text: str) -> list[Item]:
         return self._read(INVISIBLE.sub("", text), is_final=True)
 
-    def _read(self, text: str, is_final: bool) -> list[Part]:
+    def _read(self, text: str, is_final: bool) -> list[Item]:
         kept = max(0, self._at - 2)
         self._text = self._text[kept:] + _LINE_END.sub(lambda end: "\n\n" if end[1] else "\n", text)
         self._at, self._is_final = self._at - kept, is_final
@@ -173,13 +159,15 @@ class TextNormalizer:
         parts, self._parts = self._parts, []
         return parts
 
-    def _emit(self, part: Part | None) -> None:
+    def _emit(self, part: Item | None) -> None:
         if text := self._spoken.take():
             self._parts.append(_SPACE.sub(" ", text))
         if isinstance(part, Boundary | Pause | VoiceChange):
             self._spoken.start_paragraph()
         if isinstance(part, Boundary):
             self._inline.open_markers.clear()
+        if isinstance(part, Skipped):
+            self.left_out[part.reason] += len(part.text.split())
         if part is not None:
             self._parts.append(part)
 

@@ -10,20 +10,28 @@ import regex
 
 from fast_tts.options import DEFAULT_MAX_CHARS, check_number
 from fast_tts.text.cast import Cast
-from fast_tts.text.checks import check_string, is_speakable, letters_of
-from fast_tts.text.documents.rendering import DocumentText
+from fast_tts.text.documents import DocumentText
+from fast_tts.text.items import Boundary, ChapterStart, Item, Pause, Skipped, VoiceChange, describe_left_out
 from fast_tts.text.languages import language_name
 from fast_tts.text.lexicon import NO_LEXICON, Lexicon
-from fast_tts.text.normalize import Boundary, Part, Skipped, TextNormalizer
+from fast_tts.text.normalize import TextNormalizer
+from fast_tts.text.parsed import PIECE, ParsedText
 from fast_tts.text.rules import TextRules
 from fast_tts.text.sentences import CONTEXT, LOOKAHEAD, sentence_ends
 from fast_tts.text.spoken import NO_SPACE
-from fast_tts.text.tags import ChapterStart, Pause, VoiceChange
-from fast_tts.text.writing_systems import CLOSERS, UNSPACED, is_tiny, with_closing_mark
+from fast_tts.text.words import (
+    CLOSERS,
+    UNSPACED,
+    check_string,
+    is_speakable,
+    is_tiny,
+    letters_of,
+    with_closing_mark,
+)
 
 logger = logging.getLogger(__name__)
 
-_NORMALIZED_AT_ONCE = 1000
+_MOST_WAITING_PIECES = 1000
 # Where to cut a sentence that is too long, best first. Each pattern finds its last match first.
 _CLAUSE_END = regex.compile(rf"(?r)[.!?…,;:—–][{CLOSERS}]*(?= )|[。！？，、；：][\p{{Pe}}\p{{Pf}}]*")
 _WORD_END = regex.compile(r"(?r)\S(?= )")
@@ -86,8 +94,8 @@ class Segmenter:
         check_number("max_chars", max_chars, int, 1)
         self.max_chars, self._language = max_chars, language_name(language)
         self._rules = rules or TextRules()
-        self._normalizer, self._lexicon = TextNormalizer(raw, cast), lexicon
-        self._raw: deque[str | ChapterStart] = deque()
+        self._normalizer, self._lexicon, self._cast = TextNormalizer(raw, cast), lexicon, cast
+        self._raw: deque[str | Iterator[Item]] = deque()
         self._normalized: deque[str | Pause | VoiceChange | ChapterStart] = deque()
         self._before = self._text = ""  # The end of what was taken, and what is next, up to any pause.
         self._gap = ""  # The space between those two.
@@ -104,22 +112,26 @@ class Segmenter:
 
     @property
     def has_backlog(self) -> bool:
-        return len(self._raw) > _NORMALIZED_AT_ONCE
+        return len(self._raw) > _MOST_WAITING_PIECES
+
+    @property
+    def left_out(self) -> str:
+        """A warning about what was not spoken of the pieces so far, or an empty string."""
+        return describe_left_out(self._normalizer.left_out)
 
     def add(self, piece: str) -> None:
-        self._raw += (
-            piece[start : start + _NORMALIZED_AT_ONCE] for start in range(0, len(piece), _NORMALIZED_AT_ONCE)
-        )
+        self._raw += (piece[start : start + PIECE] for start in range(0, len(piece), PIECE))
 
     def close(self) -> None:
         self.closed = True
         self._raw.append("")  # An empty piece flushes the normaliser.
 
-    def of(self, text: str) -> Iterator[Segment | Pause]:
+    def of(self, text: ParsedText | str) -> Iterator[Segment | Pause]:
+        """Take a whole text in place of pieces, and return its segments and pauses."""
         if isinstance(text, DocumentText):
-            for number, part in text.parts():
-                self._raw.append(ChapterStart(number))
-                self.add(part)
+            text = ParsedText(text, cast=self._cast)
+        if isinstance(text, ParsedText):
+            self._raw.append(iter(text))
         else:
             self.add(check_string("text", text))
         self.close()
@@ -199,10 +211,13 @@ class Segmenter:
                 self._normalized.popleft()
                 joined = _SPACES.sub(_one_space, self._text[-1:] + part)
                 self._text = (self._text[:-1] + joined).lstrip()
+            elif self._raw and not isinstance(self._raw[0], str):
+                if (item := next(self._raw[0], None)) is None:
+                    self._raw.popleft()
+                else:
+                    self._queue([item])
             elif self._raw:
-                if isinstance(piece := self._raw.popleft(), ChapterStart):
-                    self._normalized.append(piece)
-                    continue
+                piece = str(self._raw.popleft())
                 self._queue(self._normalizer.add(piece) if piece else self._normalizer.flush())
                 if not piece and (reason := self._normalizer.unclosed):
                     logger.warning("the text ends inside a block of %s, which was not spoken", reason)
@@ -218,7 +233,7 @@ class Segmenter:
             self._text = self._text.rstrip()
         return ended and len(self._text) <= self.max_chars + LOOKAHEAD
 
-    def _queue(self, parts: list[Part]) -> None:
+    def _queue(self, parts: list[Item]) -> None:
         for part in parts:
             if not isinstance(part, Skipped):
                 self._normalized.append("\n" if isinstance(part, Boundary) else part)

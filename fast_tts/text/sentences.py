@@ -8,7 +8,7 @@ from py3langid.langid import MODEL_FILE, LanguageIdentifier
 from yasbd import BoundaryDetector
 
 from fast_tts.text.languages import LANGUAGE_CODES
-from fast_tts.text.writing_systems import CLOSERS, UNSPACED
+from fast_tts.text.words import CLOSERS, UNSPACED
 
 CONTEXT, LOOKAHEAD = 160, 24  # Characters before and after a mark that can matter.
 _LATIN_CODES = ("en", "de", "es", "fr", "it", "pt")

@@ -6,7 +6,7 @@ It drops what a listener does not want to hear, and keeps the words on either si
 import regex
 
 from fast_tts.text.tex import tex_to_text
-from fast_tts.text.writing_systems import UNSPACED, with_closing_mark
+from fast_tts.text.words import UNSPACED, with_closing_mark
 
 NO_SPACE = "\b"  # In the output, it removes a space that has already been given out.
 CITATION = regex.compile(

@@ -7,9 +7,9 @@ from time import monotonic
 
 from fast_tts._threads.channel import Channel, Signal
 from fast_tts.audio.clock import PlaybackClock
-from fast_tts.text.checks import check_string
+from fast_tts.text.items import Pause
 from fast_tts.text.segments import Segment, Segmenter
-from fast_tts.text.tags import Pause
+from fast_tts.text.words import check_string
 
 _QUEUED_PIECES = 1000
 _LOW_BUFFER_SEC = 1.0  # With less audio than this left to play, a short segment is better than a gap.

@@ -1,52 +1,5 @@
-"""The tags that control the speech, and are not spoken: `[pause 1s]` and `[voice Ryan]`."""
+"""These names have moved to `items`."""
 
-from typing import NamedTuple
+from fast_tts.text.items import TAG, VOICE, Pause, check_pauses, voice_of
 
-import regex
-
-from fast_tts.errors import InputError
-
-LONGEST_PAUSE_SEC = 60
-_PLAIN_PAUSE_SEC = 1.0
-
-PAUSE = regex.compile(r"(?i:\[pause(?::?\s{0,9}(\d{0,9}[.,]?\d{1,9})\s{0,9}(ms|s|sec|seconds?)?)?\])")
-# Not a screenplay's "[voice over]", and not the label of a link.
-VOICE = regex.compile(r"(?i:\[voice(?: {1,9}| ?[:=] {0,9})(?!(?:over|off)\])(\w[\w -]{0,49})\](?!\())")
-TAG = regex.compile(f"(?:{PAUSE.pattern}|{VOICE.pattern})")
-
-
-class Pause(NamedTuple):
-    """A `[pause]` tag."""
-
-    seconds: float
-
-
-class VoiceChange(NamedTuple):
-    """A `[voice]` tag, or a name of the cast. None is the request's own voice."""
-
-    name: str | None
-    is_for_one_line: bool = False
-
-
-class ChapterStart(NamedTuple):
-    """Where a document's chapter begins. It has no written form."""
-
-    number: int
-
-
-def check_pauses(text: str) -> None:
-    for tag in PAUSE.finditer(text):
-        pause_of(tag)
-
-
-def pause_of(tag: regex.Match[str]) -> Pause:
-    number, unit = tag.groups()
-    seconds = float(number.replace(",", ".")) if number else _PLAIN_PAUSE_SEC
-    seconds /= 1000 if unit and unit.lower() == "ms" else 1
-    if seconds > LONGEST_PAUSE_SEC:
-        raise InputError(f"{tag[0]} is too long; a pause lasts at most {LONGEST_PAUSE_SEC} s")
-    return Pause(seconds)
-
-
-def voice_of(name: str, is_for_one_line: bool = False) -> VoiceChange:
-    return VoiceChange(None if name.strip().lower() == "default" else name.strip(), is_for_one_line)
+__all__ = ["TAG", "VOICE", "Pause", "check_pauses", "voice_of"]

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from fast_tts import read_document, split_segments
-from fast_tts.text.checks import words_of
 from fast_tts.text.normalize import spoken_text
+from fast_tts.text.words import written_words
 from tests.support.documents import words, write_book
 from tests.text.test_segments import arriving, cut_at_random
 
@@ -101,13 +101,13 @@ def test_every_word_is_spoken_once_and_in_order_or_is_counted(tmp_path, kind):
         text, written = generate(
             rng, *((MARKDOWN_SPANS, MARKDOWN_BLOCKS) if kind == "md" else (HTML_SPANS, HTML_BLOCKS))
         )
-        spoken = words_of(from_file(tmp_path, kind, text))
+        spoken = written_words(from_file(tmp_path, kind, text))
         blocks = read_document(tmp_path / f"a.{kind}").document.blocks
         counted = {word for block in blocks if block.left_out for word in block.words}
         # A "[2]" may stay, where it looks like an index. Fused numbers would be a word that was not written.
         assert [word for word in spoken if word != "2"] == [w for w in written if w not in counted], text
         if kind == "md":
-            assert words_of(" ".join(arriving(cut_at_random(text, rng)))) == spoken, text
+            assert written_words(" ".join(arriving(cut_at_random(text, rng)))) == spoken, text
 
 
 FRAGMENTS = [
@@ -143,7 +143,7 @@ def test_any_text_gives_the_same_words_in_pieces_and_as_a_file(tmp_path):
         text = "Start " + "".join(rng.choices(FRAGMENTS, k=rng.randint(1, 30)))
         whole = arriving([text], buffer_low=False)
         assert arriving(cut_at_random(text, rng), buffer_low=False) == whole, text
-        assert words_of(from_file(tmp_path, "md", text)) == words_of(" ".join(whole)), text
+        assert written_words(from_file(tmp_path, "md", text)) == written_words(" ".join(whole)), text
 
 
 def test_a_documents_text_is_not_read_as_markup_again(tmp_path):

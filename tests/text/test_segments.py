@@ -7,10 +7,10 @@ import pytest
 
 from fast_tts import InputError, split_segments
 from fast_tts.text import sentences
-from fast_tts.text.checks import is_speakable
+from fast_tts.text.items import Pause
 from fast_tts.text.normalize import TextNormalizer
 from fast_tts.text.segments import Segment, Segmenter
-from fast_tts.text.tags import Pause
+from fast_tts.text.words import is_speakable
 
 CASES = json.loads(Path(__file__).with_name("sentences.json").read_bytes())  # Model-labelled.
 

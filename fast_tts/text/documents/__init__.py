@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fast_tts.errors import CompatibilityError, InputError
-from fast_tts.text.checks import is_speakable
 from fast_tts.text.decoding import decode_markup, read_bytes, read_text_file
 from fast_tts.text.documents.chapters import choose_chapters, select_chapters
 from fast_tts.text.documents.markdown import read_markdown
@@ -17,8 +16,11 @@ from fast_tts.text.documents.model import NEVER_SPOKEN, Document
 from fast_tts.text.documents.plain import read_plain
 from fast_tts.text.documents.rendering import DocumentText, render
 from fast_tts.text.documents.subtitles import read_subtitles
+from fast_tts.text.items import TAG
 from fast_tts.text.spoken import INVISIBLE
-from fast_tts.text.tags import TAG
+from fast_tts.text.words import is_speakable
+
+__all__ = ["DocumentText", "read_document"]
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +76,7 @@ def read_document(
         logger.warning("%s", report)
     document.title = document.title or next((b.text for b in document.blocks[:3] if b.level == 1), file.stem)
     document.chapters = choose_chapters(document)
-    return render(document, raw_text, select_chapters(chapters, len(document.chapters)))
+    return render(document, file.absolute(), raw_text, select_chapters(chapters, len(document.chapters)))
 
 
 def _read(file: Path, kind: str, encoding: str | None, raw: bool) -> Document:

@@ -6,8 +6,8 @@ from itertools import groupby
 import regex
 
 from fast_tts.text.documents.model import NEW_SPEAKER, Block, Document
-from fast_tts.text.normalize import Boundary, Skipped, TextNormalizer, joined
-from fast_tts.text.tags import Pause, VoiceChange
+from fast_tts.text.items import Boundary, Pause, Skipped, VoiceChange
+from fast_tts.text.normalize import TextNormalizer, joined
 
 _FRONT_MATTER = regex.compile(r"(?s)\s*(---|\+\+\+)[^\S\n]*\n(.{0,20000}?)\n\1")
 

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import regex
 
-from fast_tts.text.checks import words_of
-from fast_tts.text.tags import TAG
+from fast_tts.text.items import TAG
+from fast_tts.text.words import written_words
 
 # Why a block is left out. The user sees these names.
 CONTENTS, IMPRINT, GUTENBERG = (
@@ -42,7 +42,7 @@ class Block:
 
     @property
     def words(self) -> list[str]:
-        return words_of(TAG.sub(" ", self.text))
+        return written_words(TAG.sub(" ", self.text))
 
     @property
     def ends_sentence(self) -> bool:

@@ -6,7 +6,7 @@ import regex
 
 from fast_tts.text.documents.markdown import read_markdown
 from fast_tts.text.documents.model import Block, Document
-from fast_tts.text.writing_systems import usual_seconds
+from fast_tts.text.words import usual_seconds
 
 _BLANK_LINE = regex.compile(r"\n[^\S\n]*\n")
 _WRAPPED_SEC = 10  # No wrapped line takes longer to say.

@@ -2,15 +2,16 @@
 
 from collections.abc import Container, Iterable, Iterator
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import regex
 
-from fast_tts.text.checks import is_speakable
+from fast_tts.text.cast import Cast
 from fast_tts.text.documents.model import Block, Document, count_spoken
-from fast_tts.text.normalize import spoken_text
-from fast_tts.text.tags import PAUSE, TAG, VOICE, pause_of
-from fast_tts.text.writing_systems import is_tiny, usual_seconds
+from fast_tts.text.items import PAUSE, TAG, VOICE, ChapterStart, Item, pause_of
+from fast_tts.text.normalize import TextNormalizer, spoken_text
+from fast_tts.text.words import is_speakable, is_tiny, usual_seconds
 
 _AFTER_PARAGRAPH, _BEFORE_HEADING, _AFTER_HEADING, _SCENE_BREAK = 0.4, 1.0, 0.7, 1.5
 _ENDS_IN_PAUSE = regex.compile(rf"(?r){PAUSE.pattern}\Z")
@@ -41,7 +42,29 @@ class DocumentText(str):
     chapters: tuple[ChapterInfo, ...]
     document: Document
     is_raw: bool
+    source: Path
+    title: str  # type: ignore[assignment]
+    author: str
+    cover: bytes | None
+    chapter_count: int
     _starts: list[int]
+
+    def whole(self) -> "DocumentText":
+        """Return the same document with all its chapters selected."""
+        numbers = range(1, self.chapter_count + 1)
+        return (
+            self
+            if len(self.chapters) == len(numbers)
+            else render(self.document, self.source, self.is_raw, numbers)
+        )
+
+    def items(self, cast: Cast | None) -> Iterator[Item]:
+        normalizer = TextNormalizer(self.is_raw, cast)
+        for number, part in self.parts():
+            yield ChapterStart(number)
+            for start in range(0, len(part), 1000):
+                yield from normalizer.add(part[start : start + 1000])
+        yield from normalizer.flush()
 
     def parts(self) -> Iterator[tuple[int, str]]:
         """Each chapter's number and text."""
@@ -49,7 +72,7 @@ class DocumentText(str):
             yield chapter.number, self[start:end]
 
 
-def render(document: Document, raw: bool, selected: Container[int]) -> DocumentText:
+def render(document: Document, source: Path, raw: bool, selected: Container[int]) -> DocumentText:
     texts, chapters, voice_tag = list[str](), [], ""
     ends = [*(chapter.start for chapter in document.chapters[1:]), len(document.blocks)]
     for number, (chapter, end) in enumerate(zip(document.chapters, ends, strict=True), 1):
@@ -74,6 +97,8 @@ def render(document: Document, raw: bool, selected: Container[int]) -> DocumentT
         voice_tag = ""
     whole = DocumentText("".join(texts))
     whole.chapters, whole.document, whole.is_raw = tuple(chapters), document, raw
+    whole.source, whole.chapter_count = source, len(document.chapters)
+    whole.title, whole.author, whole.cover = document.title, document.author, document.cover
     whole._starts = [0, *accumulate(map(len, texts[:-1]))]
     return whole
 

@@ -1,0 +1,76 @@
+"""The items that every text is parsed into: strings to speak, and the types below."""
+
+from collections import Counter
+from typing import Literal, NamedTuple
+
+import regex
+
+from fast_tts.errors import InputError
+
+LONGEST_PAUSE_SEC = 60
+_PLAIN_PAUSE_SEC = 1.0
+
+PAUSE = regex.compile(r"(?i:\[pause(?::?\s{0,9}(\d{0,9}[.,]?\d{1,9})\s{0,9}(ms|s|sec|seconds?)?)?\])")
+# Not a screenplay's "[voice over]", and not the label of a link.
+VOICE = regex.compile(r"(?i:\[voice(?: {1,9}| ?[:=] {0,9})(?!(?:over|off)\])(\w[\w -]{0,49})\](?!\())")
+TAG = regex.compile(f"(?:{PAUSE.pattern}|{VOICE.pattern})")
+
+
+class Pause(NamedTuple):
+    """A `[pause]` tag."""
+
+    seconds: float
+
+
+class VoiceChange(NamedTuple):
+    """A `[voice]` tag, or a name of the cast. None is the request's own voice."""
+
+    name: str | None
+    is_for_one_line: bool = False
+
+
+class ChapterStart(NamedTuple):
+    """Where a document's chapter begins. It has no written form."""
+
+    number: int
+
+
+class Boundary(NamedTuple):
+    """Starts a block. An "underline" makes the text before it a heading, and a "break" separates scenes."""
+
+    kind: Literal["paragraph", "heading", "underline", "break"] = "paragraph"
+    level: int = 0
+
+
+class Skipped(NamedTuple):
+    """A piece of something that is not spoken."""
+
+    reason: str
+    text: str
+
+
+Item = str | Pause | VoiceChange | ChapterStart | Boundary | Skipped
+
+
+def describe_left_out(counts: Counter[str]) -> str:
+    """Say how many words were left out for each reason. With none, the result is empty."""
+    parts = [f"{reason} ({count:,} word{'s' * (count > 1)})" for reason, count in (+counts).most_common()]
+    return f"left out: {', '.join(parts)}" if parts else ""
+
+
+def check_pauses(text: str) -> None:
+    for tag in PAUSE.finditer(text):
+        pause_of(tag)
+
+
+def pause_of(tag: regex.Match[str]) -> Pause:
+    number, unit = tag.groups()
+    seconds = float(number.replace(",", ".")) if number else _PLAIN_PAUSE_SEC
+    seconds /= 1000 if unit and unit.lower() == "ms" else 1
+    if seconds > LONGEST_PAUSE_SEC:
+        raise InputError(f"{tag[0]} is too long; a pause lasts at most {LONGEST_PAUSE_SEC} s")
+    return Pause(seconds)
+
+
+def voice_of(name: str, is_for_one_line: bool = False) -> VoiceChange:
+    return VoiceChange(None if name.strip().lower() == "default" else name.strip(), is_for_one_line)

@@ -1,0 +1,101 @@
+"""A whole text, parsed once. The checks and every segmenter read the same items."""
+
+import threading
+from collections.abc import Callable, Iterator
+from itertools import count
+
+from fast_tts.errors import InputError
+from fast_tts.text.cast import Cast
+from fast_tts.text.documents import DocumentText
+from fast_tts.text.documents.markdown import read_markdown
+from fast_tts.text.documents.model import Document
+from fast_tts.text.items import PAUSE, VOICE, Item, Pause, VoiceChange, describe_left_out, pause_of, voice_of
+from fast_tts.text.normalize import TextNormalizer, spoken_text
+from fast_tts.text.words import NothingToSay, check_string, is_speakable
+
+PIECE = 1000  # The characters that are parsed at a time.
+
+
+class ParsedText:
+    """Parses only as far as someone has read, so that a long text starts as soon as a short one."""
+
+    def __init__(self, text: str, raw: bool = False, cast: Cast | None = None) -> None:
+        self.text, self._cast = check_string("text", text), cast
+        self.raw = text.is_raw if isinstance(text, DocumentText) else raw
+        self._normalizer, self._lock = TextNormalizer(self.raw, cast), threading.Lock()
+        self._items: list[Item] = []
+        self._error: InputError | None = None
+        self._unread = text.items(cast) if isinstance(text, DocumentText) else self._parse()
+
+    def __iter__(self) -> Iterator[Item]:
+        for index in count():
+            with self._lock:
+                if index == len(self._items) and not self._read_next():
+                    return
+            yield self._items[index]
+
+    def check(self, find_voice: Callable[[str], object] = str) -> None:
+        """Raise `InputError` if there is nothing to say, a pause is too long, or `find_voice` raises it."""
+        if not any(isinstance(item, str) and is_speakable(item) for item in self):
+            rest = f" but those {self.left_out}" if self.left_out else ""
+            raise NothingToSay(f"nothing to say: the text has no letters or digits{rest}")
+        try:  # If all that looks like a tag is right, the rest need not be parsed yet.
+            for tag in PAUSE.finditer(self.text):
+                pause_of(tag)
+            for name in self._names_in_cast() | self._names_as_written():
+                find_voice(name)
+        except InputError:
+            sum(item.seconds for item in self if isinstance(item, Pause))
+            for name in self.voice_names:
+                find_voice(name)
+
+    @property
+    def voice_names(self) -> list[str]:
+        """The voices of its tags, and all those of the cast. It is parsed until each name has been seen."""
+        names, unseen, items = list[str](), self._names_as_written(), iter(self)
+        while unseen and (item := next(items, None)) is not None:
+            if isinstance(item, VoiceChange) and item.name in unseen:
+                unseen.remove(item.name)
+                names.append(item.name)
+        return names + sorted(self._names_in_cast().difference(names))
+
+    @property
+    def spoken_text(self) -> str:
+        """All that is spoken, on one line."""
+        return spoken_text(self)
+
+    @property
+    def left_out(self) -> str:
+        """A warning about what is not spoken, or an empty string. `read_document` gives a file's warning."""
+        for _ in self:
+            pass
+        return describe_left_out(self._normalizer.left_out)
+
+    def as_document(self) -> Document:
+        """Return its blocks, with those that are left out."""
+        text = self.text
+        return text.document if isinstance(text, DocumentText) else read_markdown(text, self.raw)
+
+    def _parse(self) -> Iterator[Item]:
+        last = max(0, len(self.text) - 1) // PIECE * PIECE
+        for start in range(0, last, PIECE):
+            yield from self._normalizer.add(self.text[start : start + PIECE])
+        yield from self._normalizer.flush(self.text[last:])
+
+    def _read_next(self) -> bool:
+        if self._error:
+            raise self._error
+        try:
+            self._items.append(next(self._unread))
+        except StopIteration:
+            return False
+        except InputError as error:
+            self._error = error
+            raise
+        return True
+
+    def _names_as_written(self) -> set[str]:
+        return {name for tag in VOICE.findall(self.text) if (name := voice_of(tag).name)}
+
+    def _names_in_cast(self) -> set[str]:
+        return {voice.name for voice in self._cast.voices.values() if voice.name} if self._cast else set()
