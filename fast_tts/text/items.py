@@ -1,6 +1,7 @@
 """The items that every text is parsed into: strings to speak, and the types below."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import regex
@@ -9,6 +10,7 @@ from fast_tts.errors import InputError
 
 LONGEST_PAUSE_SEC = 60
 _PLAIN_PAUSE_SEC = 1.0
+CODE, REASONING = "code", "reasoning"  # Why something is skipped. The user sees these names.
 
 PAUSE = regex.compile(r"(?i:\[pause(?::?\s{0,9}(\d{0,9}[.,]?\d{1,9})\s{0,9}(ms|s|sec|seconds?)?)?\])")
 # Not a screenplay's "[voice over]", and not the label of a link.
@@ -43,7 +45,7 @@ class Boundary(NamedTuple):
 
 
 class Skipped(NamedTuple):
-    """A piece of something that is not spoken."""
+    """Something that is not spoken. A long one may come as several, each of whole words."""
 
     reason: str
     text: str
@@ -64,12 +66,22 @@ def check_pauses(text: str) -> None:
 
 
 def pause_of(tag: regex.Match[str]) -> Pause:
-    number, unit = tag.groups()
+    number, unit = tag[1], tag[2]
     seconds = float(number.replace(",", ".")) if number else _PLAIN_PAUSE_SEC
     seconds /= 1000 if unit and unit.lower() == "ms" else 1
     if seconds > LONGEST_PAUSE_SEC:
         raise InputError(f"{tag[0]} is too long; a pause lasts at most {LONGEST_PAUSE_SEC} s")
     return Pause(seconds)
+
+
+def split_tags(text: str) -> Iterator[str | Pause | VoiceChange]:
+    """Yield the tags of a text that has no other markup, and the strings between them."""
+    done = 0
+    for tag in TAG.finditer(text) if "[" in text else ():
+        yield text[done : tag.start()]
+        yield voice_of(tag[3]) if tag[3] else pause_of(tag)
+        done = tag.end()
+    yield text[done:]
 
 
 def voice_of(name: str, is_for_one_line: bool = False) -> VoiceChange:

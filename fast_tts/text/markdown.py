@@ -1,6 +1,6 @@
 """markdown-it, for the small pieces that the normaliser cuts: the start of a line, or a word with markup."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import regex
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 
+from fast_tts.text.items import Boundary
 from fast_tts.text.spoken import CITATION, SpokenText
 from fast_tts.text.words import UNSPACED
 
@@ -24,7 +25,17 @@ CODE = regex.compile(rf"(`++){_IN_PARAGRAPH}{{1,200}}?(?<!`)\1(?!`)")
 _VALUE = r"""(?:"[^"<]{0,2000}"|'[^'<]{0,2000}'|[^\s"'<>]{1,2000})"""
 _ATTRIBUTE = rf"\s+(?:[\w:-]{{1,40}}\s*=\s*{_VALUE}|hidden|open|controls)"
 TAG = regex.compile(rf"<(?P<end>/)?(?P<name>[A-Za-z][\w:-]{{0,30}})(?P<more>(?:{_ATTRIBUTE}){{0,20}}\s?/?)>")
-SUPERSCRIPT = regex.compile(r"(?i)<sup(?: [^<>\n]{0,200})?>((?:(?!<sup)[^\n]){0,300}?)</sup>")
+_OWN = r"(?!</?(?P=name)\b)."
+_NESTED = rf"<(?P=name)\b(?:{_OWN}|<(?P=name)\b(?:{_OWN}){{0,2000}}+</(?P=name)>){{0,4000}}+</(?P=name)>"
+# HTML that can be judged only with its content. Text that mentions such a tag must not hide what follows.
+ELEMENT = regex.compile(
+    r"(?s)<(?:(?P<name>head|math|nav|noscript|ol|pre|script|style|svg|template)(?:\s[^<>]{0,500})?>"
+    r"(?! \p{Ll}|[.,;:)])"
+    r"|(?P<name>\w{1,9}) [^<>\n]{0,200}?(?:(?<!flow: ?)hidden|display: ?none)[^<>\n]{0,200}>)"
+    rf"(?:{_OWN}|{_NESTED}){{0,20000}}+</(?P=name)>"
+    rf"|(?i:<(?P<name>sup|title|rt|rp)(?: [^<>\n]{{0,200}})?>(?:(?!\n){_OWN}){{0,1000}}+</(?P=name)>[/⁄]?)"
+    r"|<!--(?:(?!<!--).){0,20000}?-->|<(?:!(?i:doctype)|\?xml)[^<>]{0,200}>"
+)
 # Between single dollar signs, two words in a row or the end of a sentence mean prices, and not a formula.
 _PROSE = rf"[.!?]\s|[{UNSPACED}]|(?<![\\\p{{L}}])\p{{L}}{{2,}} \p{{L}}{{2}}"
 FORMULA = regex.compile(
@@ -36,13 +47,11 @@ FORMULA = regex.compile(
     rf"(?P<tex>(?:\{{[^{{}}$\n]{{0,80}}\}}|\\\$|(?!{_PROSE})[^$\n]){{1,300}}+)(?<![\s(/–-])\$(?![\p{{Latin}}\d])"
 )
 
-_HEADINGS = "h1 h2 h3 h4 h5 h6"
-_BLOCK_TAGS = (
-    f"{_HEADINGS} article aside blockquote body caption center dd details div dl dt figcaption figure footer"
-)
+_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 BLOCK_TAGS = frozenset(
-    f"{_BLOCK_TAGS} header hr html li main ol p pre section summary table tbody tfoot thead tr ul".split()
-)
+    "article aside blockquote body caption center dd details div dl dt figcaption figure footer header hr "  # noqa: SIM905
+    "html li main ol p pre section summary table tbody tfoot thead tr ul".split()
+).union(_HEADINGS)
 _INLINE_TAGS = frozenset(
     "a abbr b big br cite code del em font i img ins kbd mark q ruby s samp small span strike strong sub sup "  # noqa: SIM905
     "td th tt u var wbr".split()
@@ -78,6 +87,13 @@ def parse_line_start(head: str) -> LineStart:
     )
 
 
+def boundary_of(tag: str) -> Boundary:
+    """Return the kind of block that an HTML element starts."""
+    if tag in _HEADINGS:
+        return Boundary("heading", int(tag[1]))
+    return Boundary("break" if tag == "hr" else "paragraph")
+
+
 class InlineReader:
     """Adds the words of inline Markdown to `spoken`."""
 
@@ -85,8 +101,8 @@ class InlineReader:
         self._spoken = spoken
         self.open_markers: dict[str, int] = {}  # Of emphasis: how many of each are not closed yet.
 
-    def read(self, source: str, before: str, after: str) -> Iterator[str]:
-        """`before` and `after` are the characters around `source`. Yields the name of each block's tag."""
+    def read(self, source: str, before: str, after: str) -> None:
+        """`before` and `after` are the characters around `source`."""
         spoken = self._spoken
         source = _BARE_URL.sub(
             lambda url: regex.sub(r"[_~*]+(?=[\w(/])", "-", url[0]), source
@@ -106,20 +122,25 @@ class InlineReader:
                 spoken.add_citation(content)
             elif kind == "formula":
                 spoken.add_formula(meta["match"]["tex"])
-            elif kind == "superscript":
-                inner = meta["match"][1]
-                has_link = "<a " in inner or LINK.search(inner) is not None
-                spoken.add_superscript(TAG.sub("", inner), has_link, meta["after"] in "/⁄")
+            elif kind == "element":
+                from fast_tts.text.documents.html import read_element  # Late, because few strings have HTML.
+
+                read_element(content, spoken, self._read_in_element)
             elif kind == "tag":
-                yield from self._add_tag(**meta)
+                self._add_tag(**meta)
             else:
                 spoken.drop("content" if kind == "image" else "markup")
 
-    def _add_tag(self, match: regex.Match[str], before: str, after: str) -> Iterator[str]:
+    def _read_in_element(self, text: str) -> None:
+        """The HTML parser has decoded the entities, so what looks like a tag or an entity now is text."""
+        self.read(regex.sub(r"[<&](?=[\w/#!])", r"\\\g<0>", text), " ", " ")
+
+    def _add_tag(self, match: regex.Match[str], before: str, after: str) -> None:
         """An unknown tag with no attributes is text, as in `List<String>`, unless it wraps a whole line."""
         name, spoken = match["name"].lower(), self._spoken
         if name in BLOCK_TAGS:
-            yield "/" * bool(match["end"]) + name
+            spoken.emit(Boundary() if match["end"] else boundary_of(name))
+            self.open_markers.clear()
         elif name == "br":
             spoken.add_exactly(" ")
         elif (
@@ -205,4 +226,4 @@ _INLINE.inline.ruler.before(
 )
 _INLINE.inline.ruler.after("link", "citation", _rule("citation", CITATION))
 _INLINE.inline.ruler.after("autolink", "tag", _rule("tag", TAG))
-_INLINE.inline.ruler.after("autolink", "superscript", _rule("superscript", SUPERSCRIPT))
+_INLINE.inline.ruler.after("autolink", "element", _rule("element", ELEMENT))

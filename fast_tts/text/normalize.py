@@ -4,6 +4,7 @@ The text is cut into units: the start of a line, a run of plain words, or one wo
 only when no later text can change where it ends. So the words are the same however the text arrives.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
@@ -12,11 +13,22 @@ import regex
 
 from fast_tts.text import markdown
 from fast_tts.text.cast import Cast
-from fast_tts.text.items import PAUSE, VOICE, Boundary, Item, Pause, Skipped, VoiceChange, pause_of, voice_of
-from fast_tts.text.spoken import CITATION, CSI, INVISIBLE, NO_SPACE, WRAP_WITHOUT_SPACE, SpokenText
-from fast_tts.text.words import UNSPACED
+from fast_tts.text.items import (
+    CODE,
+    PAUSE,
+    REASONING,
+    VOICE,
+    Boundary,
+    Item,
+    Skipped,
+    pause_of,
+    voice_of,
+)
+from fast_tts.text.spoken import CITATION, CSI, INVISIBLE, WRAP_WITHOUT_SPACE, SpokenText, joined
+from fast_tts.text.words import UNSPACED, written_words
 
-CODE, REASONING = "code", "reasoning"
+logger = logging.getLogger(__name__)
+
 _LONGEST_UNIT = 4000
 
 _INCOMPLETE = regex.compile(rf"(?r)(?:{CSI}|\x1b)\Z")
@@ -29,6 +41,7 @@ _PLAIN_RUN = regex.compile(rf"(?:{_PLAIN}{{0,{_LONGEST_UNIT}}}+(?:[^\S\n]|[{_WID
 _PLAIN_WORD = regex.compile(f"{_PLAIN}+", regex.V1)
 _UNIT_END = regex.compile(rf"[\s|{_WIDE}]")
 _OPENER_OR_END = regex.compile(rf"[\s|{_WIDE}\\$`\[<【]")
+_OPEN_WORD = regex.compile(r"(?r)\S{0,100}\Z")
 _ENDS_SENTENCE = regex.compile(r"(?r)[.!?…,;:][\p{P}*_]*\Z")
 
 _HEAD = regex.compile(r"[^\p{L}\p{N}\n]{0,400}+[^\p{L}\n]{0,12}+")
@@ -47,26 +60,19 @@ _FRONT_MATTER = regex.compile(
 _THINK = "(?P<name>think|thinking|thought|reasoning)"
 # Text that only mentions one of these tags must not hide what follows it.
 _STARTS_REASONING = regex.compile(rf"(?<!\p{{L}} ?)<{_THINK}>(?=[^ ]| \P{{Ll}})")
-_UNSPOKEN = regex.compile(
-    rf"(?s)<(?P<name>script|style|svg|template|noscript|nav|head)(?: [^<>]{{0,500}})?>(?! \p{{Ll}})"
-    r"(?:(?!<(?P=name)\b).){0,20000}?</(?P=name)>"
-    rf"|<(?:{_THINK}|(?P<name>title|rt|rp))>(?:(?!<(?P=name)>)[^\n]){{0,1000}}?</(?P=name)>"
-    r"|<(?P<name>\w{1,9}) (?:[^<>\n]{0,200} )?(?:hidden|style=.display: ?none)[^<>\n]{0,200}>"
-    r"(?:(?!<(?P=name)\b).){0,4000}?</(?P=name)>"
-    r"|<!--(?:(?!<!--).){0,20000}?-->|<(?:!(?i:doctype)|\?xml)[^<>]{0,200}>"
-)
+_SHORT_REASONING = regex.compile(rf"<{_THINK}>(?P<text>(?:(?!<(?P=name)>)[^\n]){{0,1000}}?)</(?P=name)>")
 _EMBEDDED_IMAGE = regex.compile(r"(?<=!)\[[^\[\]\n]{0,200}\]\(data:|<img [^<>]{0,200}?src=[\"']data:")
 _FENCE_IN_LINE = regex.compile(r"(?P<fence>`{3,20})[\w+-]{0,20}\n")
 # By first character: constructs that are a unit of their own, and those that continue a word.
 _ALONE = {
     "[": (PAUSE, VOICE, _EMBEDDED_IMAGE),
-    "<": (_STARTS_REASONING, _EMBEDDED_IMAGE, _UNSPOKEN),
+    "<": (_STARTS_REASONING, _EMBEDDED_IMAGE, _SHORT_REASONING),
     "`": (_FENCE_IN_LINE,),
 }
 _SPANS = {
     "[": (markdown.LINK, markdown.REFERENCE, CITATION),
     "【": (CITATION,),
-    "<": (markdown.SUPERSCRIPT, markdown.TAG),
+    "<": (markdown.ELEMENT, markdown.TAG),
     "`": (markdown.CODE, regex.compile("`++")),
     "$": (markdown.FORMULA,),
     "\\": (markdown.FORMULA, regex.compile(r"\\[[:punct:]]")),
@@ -77,18 +83,9 @@ class _Incomplete(Exception):
     """More text is needed to decide."""
 
 
-def joined(text: str) -> str:
-    """Collapse the spaces where the normaliser's strings were joined."""
-    return (
-        " ".join(regex.sub(rf"\s*{NO_SPACE}", "", text).split())
-        if NO_SPACE in text
-        else " ".join(text.split())
-    )
-
-
 def spoken_text(text: Iterable[Item], raw: bool = False, cast: Cast | None = None) -> str:
     """A whole text on one line, without its tags."""
-    parts = TextNormalizer(raw, cast).whole(text) if isinstance(text, str) else text
+    parts = TextNormalizer(raw, cast).flush(text) if isinstance(text, str) else text
     return joined(
         "".join(part if isinstance(part, str) else " " * (type(part) is not Skipped) for part in parts)
     )
@@ -100,7 +97,6 @@ class TextNormalizer:
     def __init__(self, raw: bool = False, cast: Cast | None = None) -> None:
         self._raw, self._cast, self._spoken = raw, cast, SpokenText()
         self._inline = markdown.InlineReader(self._spoken)
-        self._parts: list[Item] = []
         # `_text[_at:]` has not been read. The characters before it are there for patterns that look back.
         self._text, self._at, self._incomplete = "\n", 1, ""
         self._is_final = self._has_started = False
@@ -109,13 +105,6 @@ class TextNormalizer:
         self._in_table = False
         self.left_out: Counter[str] = Counter()
         self._skip: tuple[regex.Pattern[str], str] | None = None  # Its end, and its reason.
-
-    @property
-    def unclosed(self) -> str | None:
-        """What kind of block is being skipped, if its end has not come."""
-        if self._skip and not self._skip[0].search(self._text + "\n", self._at):
-            return self._skip[1]
-        return None
 
     def add(self, piece: str) -> list[Item]:
         text = self._incomplete + piece
@@ -138,8 +127,12 @@ class TextNormalizer:
         held = self._text[self._at :]
         return [] if regex.search(r"[\[<$`\\]|://|https?:", held) else self.flush()
 
-    def whole(self, text: str) -> list[Item]:
-        return self._read(INVISIBLE.sub("", text), is_final=True)
+    def close(self, piece: str = "") -> list[Item]:
+        """Read the last piece, and all that was held back."""
+        items = self.flush(piece)
+        if self._skip and self._skip[1] and not self._skip[0].search(self._text + "\n", self._at):
+            logger.warning("the text ends inside a block of %s, which was not spoken", self._skip[1])
+        return items
 
     def _read(self, text: str, is_final: bool) -> list[Item]:
         kept = max(0, self._at - 2)
@@ -155,21 +148,11 @@ class TextNormalizer:
                     self._read_unit()
         except _Incomplete:
             pass
-        self._emit(None)
-        parts, self._parts = self._parts, []
-        return parts
-
-    def _emit(self, part: Item | None) -> None:
-        if text := self._spoken.take():
-            self._parts.append(_SPACE.sub(" ", text))
-        if isinstance(part, Boundary | Pause | VoiceChange):
-            self._spoken.start_paragraph()
-        if isinstance(part, Boundary):
-            self._inline.open_markers.clear()
-        if isinstance(part, Skipped):
-            self.left_out[part.reason] += len(part.text.split())
-        if part is not None:
-            self._parts.append(part)
+        items = self._spoken.take()
+        for item in items:
+            if isinstance(item, Skipped):
+                self.left_out[item.reason] += len(written_words(item.text))
+        return [_SPACE.sub(" ", item) if isinstance(item, str) else item for item in items]
 
     def _match(self, at: int, *patterns: regex.Pattern[str]) -> regex.Match[str] | None:
         for pattern in patterns:
@@ -187,8 +170,10 @@ class TextNormalizer:
     def _read_skipped(self, end: regex.Pattern[str], reason: str) -> None:
         match = end.search(self._text, self._at, partial=True)
         start = match.start() if match else len(self._text)
+        if not (self._is_final or (match and not match.partial)):  # A word is counted when it is whole.
+            start = _OPEN_WORD.search(self._text, self._at, start).start()
         if reason:
-            self._emit(Skipped(reason, self._text[self._at : start]))
+            self._spoken.skip(reason, self._text[self._at : start])
         if not match or match.partial:
             self._at = start
             raise _Incomplete
@@ -217,7 +202,7 @@ class TextNormalizer:
         at += len(head) - len(head.lstrip()) + start.length
         if self._cast and (speaker := self._match(at, self._cast.pattern)):
             self._end_block()
-            self._emit(self._cast.voice_of(speaker))
+            self._spoken.emit(self._cast.voice_of(speaker))
             self._at, self._line, self._has_started, self._at_line_start = speaker.end(), "text", True, False
             return
         whole = None if self._raw else self._match(at, _FENCE, _DEFINITION, _CHECKBOX)
@@ -226,7 +211,7 @@ class TextNormalizer:
         kind: Literal["text", "quote", "heading", "row"] = "quote" if start.is_quote else "text"
         kind = "heading" if start.heading_level else "row" if is_row and not start.is_item else kind
         if kind == "heading":
-            self._emit(Boundary("heading", start.heading_level))
+            self._end_block(Boundary("heading", start.heading_level))
         elif start.is_item or (whole and whole.re is not _CHECKBOX) or kind not in ("text", self._line):
             self._end_block()
         elif self._spoken.tail and not WRAP_WITHOUT_SPACE.search(
@@ -253,7 +238,8 @@ class TextNormalizer:
 
     def _end_block(self, boundary: Boundary | None = None) -> None:
         if boundary or self._line != "none":
-            self._emit(boundary or Boundary())
+            self._spoken.emit(boundary or Boundary())
+            self._inline.open_markers.clear()
         self._line = "none"
 
     def _start_code(self, fence: str) -> None:
@@ -283,22 +269,10 @@ class TextNormalizer:
                 spoken.add_exactly(unit)
             elif not (self._line == "heading" and after == "\n" and not unit.strip("#")):
                 is_cut = unit[-1] + after == "\\\n"
-                for tag in self._inline.read(unit[:-1] if is_cut else unit, text[at - 1], after):
-                    is_heading = tag[0] == "h" and tag[1:].isdecimal()
-                    self._emit(
-                        Boundary("heading", int(tag[1]))
-                        if is_heading
-                        else Boundary("break" if tag == "hr" else "paragraph")
-                    )
+                self._inline.read(unit[:-1] if is_cut else unit, text[at - 1], after)
 
     def _alone(self, character: str) -> tuple[regex.Pattern[str], ...]:
-        return (
-            (PAUSE, VOICE)
-            if self._raw and character == "["
-            else ()
-            if self._raw
-            else _ALONE.get(character, ())
-        )
+        return (PAUSE, VOICE) * (character == "[") if self._raw else _ALONE.get(character, ())
 
     def _unit_end(self) -> int:
         text, start = self._text, self._at
@@ -331,9 +305,9 @@ class TextNormalizer:
     def _read_alone(self, match: regex.Match[str]) -> None:
         self._at = match.end()
         if match.re is PAUSE:
-            self._emit(pause_of(match))
+            self._spoken.emit(pause_of(match))
         elif match.re is VOICE:
-            self._emit(voice_of(match[1]))
+            self._spoken.emit(voice_of(match[1]))
         elif match.re is _FENCE_IN_LINE:
             self._start_code(match["fence"])
         elif match.re is _STARTS_REASONING:
@@ -341,6 +315,4 @@ class TextNormalizer:
         elif match.re is _EMBEDDED_IMAGE:
             self._skip = regex.compile(">" if match[0][0] == "<" else r"\)"), ""
         else:
-            if regex.match(_THINK, match["name"] or ""):
-                self._emit(Skipped(REASONING, match[0]))
-            self._spoken.drop("markup" if match["name"] in ("rt", "rp", None) else "content")
+            self._spoken.skip(REASONING, match["text"])

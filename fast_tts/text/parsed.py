@@ -80,7 +80,7 @@ class ParsedText:
         last = max(0, len(self.text) - 1) // PIECE * PIECE
         for start in range(0, last, PIECE):
             yield from self._normalizer.add(self.text[start : start + PIECE])
-        yield from self._normalizer.flush(self.text[last:])
+        yield from self._normalizer.close(self.text[last:])
 
     def _read_next(self) -> bool:
         if self._error:

@@ -218,9 +218,7 @@ class Segmenter:
                     self._queue([item])
             elif self._raw:
                 piece = str(self._raw.popleft())
-                self._queue(self._normalizer.add(piece) if piece else self._normalizer.flush())
-                if not piece and (reason := self._normalizer.unclosed):
-                    logger.warning("the text ends inside a block of %s, which was not spoken", reason)
+                self._queue(self._normalizer.add(piece) if piece else self._normalizer.close())
             elif stalled:
                 self._queue(self._normalizer.flush_on_stall())
                 stalled = False
@@ -235,7 +233,9 @@ class Segmenter:
 
     def _queue(self, parts: list[Item]) -> None:
         for part in parts:
-            if not isinstance(part, Skipped):
+            if isinstance(part, str) and len(part) > PIECE:
+                self._normalized += (part[at : at + PIECE] for at in range(0, len(part), PIECE))
+            elif not isinstance(part, Skipped):
                 self._normalized.append("\n" if isinstance(part, Boundary) else part)
             if isinstance(part, VoiceChange):
                 self._tagged_voice = self._tagged_voice if part.is_for_one_line else part

@@ -1,10 +1,11 @@
-"""Collects the spoken text of a paragraph, whatever markup it came from.
+"""Collects the items of a text, whatever markup it came from.
 
 It drops what a listener does not want to hear, and keeps the words on either side apart.
 """
 
 import regex
 
+from fast_tts.text.items import Item, Skipped
 from fast_tts.text.tex import tex_to_text
 from fast_tts.text.words import UNSPACED, with_closing_mark
 
@@ -20,6 +21,7 @@ WRAP_WITHOUT_SPACE = regex.compile(
     rf"(?<=[{UNSPACED}，。、！？])\n[ \t]*+(?=[{UNSPACED}])|(?<=\p{{L}}-)\n[ \t]*+(?=\p{{L}})"
 )
 
+_BEFORE_NO_SPACE = regex.compile(rf"(?r)\s*{NO_SPACE}")
 _REMEMBERED = 24  # Characters of earlier text that a decision may depend on.
 _PICTOGRAPH = r"[[\p{Emoji_Presentation}\p{ExtPict}]--[©®™‼⁉↔]]"
 _EMOJI = regex.compile(
@@ -49,20 +51,32 @@ def join_lines(text: str) -> str:
     return regex.sub(r"\s{2,}|[^\S ]", " ", WRAP_WITHOUT_SPACE.sub("", INVISIBLE.sub("", text)))
 
 
+def joined(text: str) -> str:
+    """Collapse the spaces where the strings of a `SpokenText` were joined."""
+    return " ".join((_BEFORE_NO_SPACE.sub("", text) if NO_SPACE in text else text).split())
+
+
 class SpokenText:
     """`take` returns what was added since the last call. Only the last few characters are remembered."""
 
     def __init__(self) -> None:
         self.tail = ""
-        self._parts: list[str] = []
+        self.label = ""  # Of a list's item. It goes before the next text.
+        self._items: list[Item] = []
         self._gap = ""  # What was dropped last: nothing, "markup", "content" or "cell".
 
-    def take(self) -> str:
-        text, self._parts = "".join(self._parts), []
-        return text
+    def take(self) -> list[Item]:
+        items, self._items = self._items, []
+        return items
 
-    def start_paragraph(self) -> None:
+    def emit(self, item: Item) -> None:
+        """Add a tag or a boundary. The text after it starts afresh."""
+        self._items.append(item)
         self.tail = self._gap = ""
+
+    def skip(self, reason: str, text: str) -> None:
+        self._items.append(Skipped(reason, text))
+        self.drop()
 
     def add(self, text: str) -> None:
         """Text with no markup. URLs are shortened, and emoji dropped."""
@@ -90,7 +104,10 @@ class SpokenText:
             gap == "content" and _IN_A_WORD.match(last) and _IN_A_WORD.match(text)
         ):
             text = " " + text
-        self._parts.append(text)
+        if self.label and text.strip():
+            self._items.append(f"{self.label}. ")
+            self.label = ""
+        self._items.append(text)
         tail = self.tail.rstrip() + text[1:] if text[0] == NO_SPACE else self.tail + text
         self.tail = tail[-_REMEMBERED:]
 

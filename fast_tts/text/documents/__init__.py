@@ -2,7 +2,6 @@
 
 import logging
 import os
-import unicodedata
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,8 +15,7 @@ from fast_tts.text.documents.model import NEVER_SPOKEN, Document
 from fast_tts.text.documents.plain import read_plain
 from fast_tts.text.documents.rendering import DocumentText, render
 from fast_tts.text.documents.subtitles import read_subtitles
-from fast_tts.text.items import TAG
-from fast_tts.text.spoken import INVISIBLE
+from fast_tts.text.items import describe_left_out
 from fast_tts.text.words import is_speakable
 
 __all__ = ["DocumentText", "read_document"]
@@ -61,13 +59,13 @@ def read_document(
         document = _read(file, kind, encoding, raw_text)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror or error}") from error
-    for block in document.blocks:
-        block.text = unicodedata.normalize("NFC", INVISIBLE.sub("", block.text))
     leave_out_matter(document, has_imprint=kind not in (*_MARKDOWN, ".srt", ".vtt"))
     for block in document.blocks if read_all else ():
         block.left_out = block.left_out if block.left_out in NEVER_SPOKEN else ""
-    report = _describe_left_out(document)
-    if not any(is_speakable(TAG.sub("", block.text)) for block in document.blocks if not block.left_out):
+    counts = document.left_out()
+    can_be_kept = any(reason not in NEVER_SPOKEN for reason in counts)
+    report = describe_left_out(counts) + "; --read-all (read_all=True) reads more" * can_be_kept
+    if not any(is_speakable(block.text) for block in document.blocks if not block.left_out):
         raise InputError(
             f"nothing to say: the file {file} has no letters or digits"
             + f" but those {report}" * bool(report)
@@ -104,12 +102,3 @@ def _read(file: Path, kind: str, encoding: str | None, raw: bool) -> Document:
         return read_web_page(decode_markup(read_bytes(file), encoding, str(file)), str(file), raw)
     read = read_markdown if kind in _MARKDOWN else read_subtitles if kind in (".srt", ".vtt") else read_plain
     return read(read_text_file(file, encoding), raw)
-
-
-def _describe_left_out(document: Document) -> str:
-    counts = document.left_out()
-    parts = ", ".join(
-        f"{reason} ({count:,} word{'s' * (count > 1)})" for reason, count in counts.most_common()
-    )
-    can_be_kept = any(reason not in NEVER_SPOKEN for reason in counts)
-    return f"left out: {parts}" + "; --read-all (read_all=True) reads more" * can_be_kept if counts else ""

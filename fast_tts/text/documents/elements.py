@@ -6,7 +6,7 @@ import regex
 from selectolax.lexbor import LexborNode
 
 from fast_tts.text.documents import model
-from fast_tts.text.normalize import CODE
+from fast_tts.text.items import CODE
 
 Attributes = Mapping[str, str | None]
 

@@ -2,7 +2,8 @@
 
 import html
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import regex
@@ -10,9 +11,10 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from fast_tts.errors import InputError
 from fast_tts.text.documents.elements import NOT_TEXT, Attributes, ElementRules
-from fast_tts.text.documents.model import NEVER_SPOKEN, NEW_SPEAKER, NOTES, Block
-from fast_tts.text.markdown import BLOCK_TAGS, FORMULA
-from fast_tts.text.normalize import SCENE_BREAK, joined
+from fast_tts.text.documents.model import NEVER_SPOKEN, NEW_SPEAKER, NOTES, Block, add_paragraph
+from fast_tts.text.items import Boundary, Item, split_tags
+from fast_tts.text.markdown import BLOCK_TAGS, FORMULA, boundary_of
+from fast_tts.text.normalize import SCENE_BREAK
 from fast_tts.text.spoken import CITATION, SpokenText, join_lines
 from fast_tts.text.tex import tex_to_text
 
@@ -42,17 +44,7 @@ class _Context(NamedTuple):
     heading_level: int = 0
     in_link: bool = False
     in_pre: bool = False
-
-
-@dataclass
-class _Paragraph:
-    """A block that is being collected."""
-
-    context: _Context
-    spoken: SpokenText
-    number: str = ""  # Of a list's item.
-    letters: int = 0
-    linked: int = 0
+    in_code: bool = False
 
 
 def parse_html(text: str, name: str) -> LexborHTMLParser:
@@ -73,15 +65,27 @@ def parse_html(text: str, name: str) -> LexborHTMLParser:
     return LexborHTMLParser(text)
 
 
+def read_element(source: str, spoken: SpokenText, read_text: Callable[[str], None]) -> None:
+    """Add an element that stands in Markdown. `read_text` reads the Markdown inside it."""
+    _ElementReader(LexborHTMLParser(f"<body>{source}"), spoken, read_text)
+
+
 class HtmlReader:
     """Reads one file into `blocks`. It does not recurse, because pages can be deeply nested."""
 
-    def __init__(self, tree: LexborHTMLParser, raw: bool, css: str = "", is_web_page: bool = False) -> None:
+    def __init__(
+        self,
+        tree: LexborHTMLParser,
+        raw: bool,
+        css: str = "",
+        is_web_page: bool = False,
+        spoken: SpokenText | None = None,
+    ) -> None:
         self.blocks: list[Block] = []
         self.anchors: dict[str, int] = {}  # For each id, the index of its block.
         self.articles: list[tuple[int, int]] = []  # The blocks of each element that may be the main text.
-        self._raw, self._paragraph = raw, _Paragraph(_Context(), SpokenText())
-        self._after_paragraph: list[Block] = []  # What was left out from inside it.
+        self._raw, self._spoken = raw, spoken or SpokenText()
+        self._context, self._letters, self._linked = _Context(), 0, 0  # Of the block that is being read.
         self._next_numbers: list[int | None] = []  # One for each open list.
         css += "".join(style.text() for style in tree.css("style") if not style.attributes.get("media"))
         tree.strip_tags(["script", "style", "template"])
@@ -102,32 +106,36 @@ class HtmlReader:
             elif tag[0].isalpha() and tag not in NOT_TEXT and (inner := self._enter(node, tag, context)):
                 stack.append((node, context, len(self.blocks)))
                 stack += ((child, inner, None) for child in reversed(list(node.iter(include_text=True))))
-        self._end_block(_Context())
 
     def _enter(self, node: LexborNode, tag: str, context: _Context) -> _Context | None:
         """The context of the element's children, or None if they have been dealt with."""
-        attributes, is_block = node.attributes, _is_block(node, tag)
+        attributes, is_block = node.attributes, self._is_block(node, tag)
         reason = self._rules.reason(node, tag, attributes)
         inner = _Context(
             reason if reason in NEVER_SPOKEN else context.left_out or reason,
-            int(tag[1]) if len(tag) == 2 and tag[0] == "h" and tag[1] in "123456" else context.heading_level,
+            (is_block and boundary_of(tag).level) or context.heading_level,
             context.in_link or (tag == "a" and "href" in attributes),
             context.in_pre or tag == "pre",
+            context.in_code or tag == "code",
         )
         if is_block:
             self._end_block(inner)
         if anchor := attributes.get("id") or (tag == "a" and attributes.get("name")):
             self.anchors.setdefault(anchor, len(self.blocks))
-        if not is_block and (reason or self._is_note_link(node, tag, attributes)):
-            text = joined(join_lines(node.text(separator=" ")))
-            self._after_paragraph.append(Block(text, left_out=inner.left_out or NOTES))
-            self._paragraph.spoken.drop("markup" if not text else "content")
+        if (reason and not self._keeps(is_block)) or self._is_note_link(node, tag, attributes):
+            if text := join_lines(node.text(separator=" ")).strip():
+                self._spoken.skip(inner.left_out or NOTES, text)
+            self._spoken.drop("markup")
             return None
         return None if self._read_element(node, tag, attributes, inner) else inner
 
+    def _keeps(self, is_block: bool) -> bool:
+        """Whether an element that is left out keeps its structure, for `read_all`."""
+        return is_block
+
     def _read_element(self, node: LexborNode, tag: str, attributes: Attributes, context: _Context) -> bool:
         """Returns whether its content has been read too."""
-        spoken = self._paragraph.spoken
+        spoken = self._spoken
         spoken.drop("cell" if tag in ("td", "th") else "content" if tag == "img" else "markup")
         if tag == "td" and node.first_child == node.last_child and _DITTO.fullmatch(node.text(deep=False)):
             return True
@@ -142,18 +150,18 @@ class HtmlReader:
             start = (attributes.get("start") or "")[:9]
             self._next_numbers.append(None if tag == "ul" else int(start) if start.isdecimal() else 1)
         elif tag == "li" and self._next_numbers and (number := self._next_numbers[-1]) is not None:
-            self._paragraph.number, self._next_numbers[-1] = f"{number}. ", number + 1
+            spoken.label, self._next_numbers[-1] = str(number), number + 1
         elif tag == "img" and regex.search(r"\b(?:math|(?:la)?tex)\b", attributes.get("class") or ""):
             spoken.add_exactly(tex_to_text(attributes.get("alt") or ""))
         elif tag in ("math", "m:math", "mml:math"):
             spoken.add_exactly(tex_to_text(attributes.get("alttext") or _math_as_tex(node)))
             spoken.drop("markup")
             return True
-        elif tag == "sup" and len(text := join_lines(node.text())) < 30:
+        elif tag == "sup" and (len(text := join_lines(node.text())) < 30 or text[0] == "["):
             has_link = context.in_link or node.css_first("a[href]") is not None
             following = (node.next and node.next.text()) or ""
             if not spoken.add_superscript(text, has_link, following[:1] in ("/", "⁄")):
-                self._after_paragraph.append(Block(text, left_out=context.left_out or NOTES))
+                spoken.skip(context.left_out or NOTES, text)
             return True
         return False
 
@@ -161,13 +169,11 @@ class HtmlReader:
         if tag != "a" or "#" not in (attributes.get("href") or ""):
             return False
         text = node.text().strip()
-        return bool(
-            _NOTE_LINK.fullmatch(text) and (text[0] in "[¶↩↑" or self._paragraph.spoken.tail[-1:].strip())
-        )
+        return bool(_NOTE_LINK.fullmatch(text) and (text[0] in "[¶↩↑" or self._spoken.tail[-1:].strip()))
 
     def _leave(self, node: LexborNode, tag: str, outer: _Context, start: int) -> None:
-        self._paragraph.spoken.drop("markup")
-        if _is_block(node, tag):
+        self._spoken.drop("markup")
+        if self._is_block(node, tag):
             self._end_block(outer)
             attributes = node.attributes
             if (
@@ -179,52 +185,91 @@ class HtmlReader:
         if tag in ("ol", "ul"):
             self._next_numbers.pop()
         elif tag == "li":
-            self._paragraph.number = ""
+            self._spoken.label = ""
 
     def _add_text(self, text: str, context: _Context) -> None:
         for index, part in enumerate(_BLANK_LINE.split(text) if context.in_pre else [text]):
             if index:
                 self._end_block(context)
-            paragraph, part, done = self._paragraph, join_lines(part), 0
-            if part == " " and paragraph.spoken.tail[-1:] in ("", " ", "\n"):
+            part = join_lines(part)
+            if part == " " and self._spoken.tail[-1:] in ("", " ", "\n"):
                 continue
             letters = sum(map(str.isalnum, part))
-            paragraph.letters += letters
-            paragraph.linked += letters * context.in_link
-            for match in () if self._raw else _IN_TEXT.finditer(part):
-                paragraph.spoken.add(part[done : match.start()])
-                if match["citation"]:
-                    paragraph.spoken.add_citation(match[0])
+            self._letters += letters
+            self._linked += letters * context.in_link
+            for item in [part] if context.in_code or context.left_out else split_tags(part):
+                if isinstance(item, str):
+                    self._read_text(item)
                 else:
-                    paragraph.spoken.add_formula(match["tex"])
-                done = match.end()
-            (paragraph.spoken.add_exactly if self._raw else paragraph.spoken.add)(part[done:])
+                    self._spoken.emit(item)
+
+    def _read_text(self, text: str) -> None:
+        spoken, done = self._spoken, 0
+        for match in () if self._raw else _IN_TEXT.finditer(text):
+            spoken.add(text[done : match.start()])
+            if match["citation"]:
+                spoken.add_citation(match[0])
+            else:
+                spoken.add_formula(match["tex"])
+            done = match.end()
+        (spoken.add_exactly if self._raw else spoken.add)(text[done:])
 
     def _end_block(self, following: _Context) -> None:
-        paragraph = self._paragraph
-        *lines, text = map(joined, NEW_SPEAKER.split(paragraph.spoken.take()))
-        context = paragraph.context
-        self.blocks += [Block(line, left_out=context.left_out) for line in lines]
-        block = Block(paragraph.number + text, left_out=context.left_out, level=context.heading_level)
-        if SCENE_BREAK.fullmatch(text):
-            self.blocks.append(replace(block, text="", kind="break"))
-        elif text:
-            is_link = paragraph.linked > 0.75 * paragraph.letters
-            self.blocks.append(
-                replace(block, kind="heading" if block.level else "paragraph", is_link=is_link)
-            )
-        self.blocks += self._after_paragraph
-        self._after_paragraph = []
-        self._paragraph = _Paragraph(following, SpokenText(), "" if text else paragraph.number)
+        self._spoken.emit(Boundary())
+        start, context = len(self.blocks), self._context
+        for items in _by_speaker(self._spoken.take()[:-1]):
+            add_paragraph(self.blocks, items, context.heading_level, context.left_out)
+        for block in self.blocks[start:]:
+            if block.left_out == context.left_out and SCENE_BREAK.fullmatch(block.text):
+                block.text, block.kind = "", "break"
+            elif block.left_out == context.left_out:
+                block.is_link = self._linked > 0.75 * self._letters
+        self._context, self._letters, self._linked = following, 0, 0
+
+    def _is_block(self, node: LexborNode, tag: str) -> bool:
+        """A cell's only paragraph continues its row."""
+        if tag == "p" and (cell := node.parent) and cell.tag in ("td", "th"):
+            return any(sibling and sibling.tag != "-text" for sibling in _neighbours(node))
+        if tag.count("-") and tag[0] != "-":  # A custom element.
+            return node.css_first("p, div, li") is not None
+        return tag in _BLOCKS
 
 
-def _is_block(node: LexborNode, tag: str) -> bool:
-    """A cell's only paragraph continues its row."""
-    if tag == "p" and (cell := node.parent) and cell.tag in ("td", "th"):
-        return any(sibling and sibling.tag != "-text" for sibling in _neighbours(node))
-    if tag.count("-") and tag[0] != "-":  # A custom element.
-        return node.css_first("p, div, li") is not None
-    return tag in _BLOCKS
+class _ElementReader(HtmlReader):
+    """Adds its items to those of the Markdown around it, and makes no blocks."""
+
+    def __init__(self, tree: LexborHTMLParser, spoken: SpokenText, read_text: Callable[[str], None]) -> None:
+        self._read_markdown = read_text
+        super().__init__(tree, raw=False, spoken=spoken)
+
+    def _read_text(self, text: str) -> None:
+        self._read_markdown(text)
+
+    def _end_block(self, following: _Context) -> None:
+        self._spoken.emit(
+            Boundary("heading", following.heading_level) if following.heading_level else Boundary()
+        )
+
+    def _keeps(self, is_block: bool) -> bool:
+        return False
+
+    def _is_block(self, node: LexborNode, tag: str) -> bool:
+        return tag != "body" and super()._is_block(node, tag)
+
+
+def _by_speaker(items: list[Item]) -> Iterator[list[Item]]:
+    """Split a paragraph at each line break before a name such as "Anna:"."""
+    current: list[Item] = []
+    for is_text, run in groupby(items, lambda item: isinstance(item, str)):
+        if not is_text:
+            current += run
+            continue
+        *lines, rest = NEW_SPEAKER.split("".join(map(str, run)))
+        for line in lines:
+            yield [*current, line]
+            current = []
+        current.append(rest)
+    yield current
 
 
 def _neighbours(node: LexborNode) -> tuple[LexborNode | None, ...]:

@@ -1,7 +1,6 @@
-"""A document as one string to speak, with `[pause]` tags between its blocks."""
+"""A document as the items to speak, and as a string that shows them."""
 
-from collections.abc import Container, Iterable, Iterator
-from itertools import accumulate, pairwise
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,14 +8,16 @@ import regex
 
 from fast_tts.text.cast import Cast
 from fast_tts.text.documents.model import Block, Document, count_spoken
-from fast_tts.text.items import PAUSE, TAG, VOICE, ChapterStart, Item, pause_of
-from fast_tts.text.normalize import TextNormalizer, spoken_text
+from fast_tts.text.items import Boundary, ChapterStart, Item, Pause, VoiceChange
+from fast_tts.text.markdown import FORMULA
 from fast_tts.text.words import is_speakable, is_tiny, usual_seconds
 
-_AFTER_PARAGRAPH, _BEFORE_HEADING, _AFTER_HEADING, _SCENE_BREAK = 0.4, 1.0, 0.7, 1.5
-_ENDS_IN_PAUSE = regex.compile(rf"(?r){PAUSE.pattern}\Z")
-_MARKUP = regex.compile(rf"{TAG.pattern}(*SKIP)(*FAIL)|[\\`*_\[<&$|~]|\A[#>+=-]")
-_MAY_SPAN_BLOCKS = regex.compile(r"<[A-Za-z!]")
+_AFTER_PARAGRAPH, _BEFORE_HEADING, _AFTER_HEADING, _SCENE_BREAK = map(Pause, (0.4, 1.0, 0.7, 1.5))
+_ITEM_MARK = regex.compile(r"\A(?:• +|(\d{1,9})[.)] )")
+_MARKUP = regex.compile(
+    r"\\(?!\w)|\\(?=begin|_)|[`|]|(?<!\d)\*|\*(?!\d)|(?<![^\W_])_|_(?![^\W_])|~(?=~)|(?<=~)~|<(?=\S)"
+    rf"|&(?=#?\w+;)|\A[#>+=-]|(?<![A-Za-z])\[|\[(?!\d+\](?![(\[]))|(?=\$)(?=(?:{FORMULA.pattern}))\$"
+)
 
 
 class ChapterInfo(NamedTuple):
@@ -47,85 +48,92 @@ class DocumentText(str):
     author: str
     cover: bytes | None
     chapter_count: int
-    _starts: list[int]
+    _items: list[Item]
 
     def whole(self) -> "DocumentText":
         """Return the same document with all its chapters selected."""
-        numbers = range(1, self.chapter_count + 1)
-        return (
-            self
-            if len(self.chapters) == len(numbers)
-            else render(self.document, self.source, self.is_raw, numbers)
-        )
+        if len(self.chapters) == self.chapter_count:
+            return self
+        return render(self.document, self.source, self.is_raw, range(1, self.chapter_count + 1))
 
     def items(self, cast: Cast | None) -> Iterator[Item]:
-        normalizer = TextNormalizer(self.is_raw, cast)
-        for number, part in self.parts():
-            yield ChapterStart(number)
-            for start in range(0, len(part), 1000):
-                yield from normalizer.add(part[start : start + 1000])
-        yield from normalizer.flush()
+        """Yield what is spoken. A name of the cast at the start of a block becomes its voice."""
+        previous: Item = Boundary()
+        for item in self._items:
+            if cast and isinstance(item, str) and isinstance(previous, Boundary | ChapterStart):
+                number = _ITEM_MARK.match(item)
+                if speaker := cast.pattern.match(item + "\n", number.end() if number else 0):
+                    yield cast.voice_of(speaker)
+                    item = item[speaker.end() :]
+            yield (previous := item)
 
     def parts(self) -> Iterator[tuple[int, str]]:
-        """Each chapter's number and text."""
-        for chapter, (start, end) in zip(self.chapters, pairwise([*self._starts, len(self)]), strict=True):
-            yield chapter.number, self[start:end]
+        starts = [at for at, item in enumerate(self._items) if isinstance(item, ChapterStart)]
+        for chapter, start, end in zip(self.chapters, starts, [*starts[1:], None], strict=True):
+            yield chapter.number, " ".join(item for item in self._items[start:end] if isinstance(item, str))
 
 
 def render(document: Document, source: Path, raw: bool, selected: Container[int]) -> DocumentText:
-    texts, chapters, voice_tag = list[str](), [], ""
+    items, chapters, voice = list[Item](), [], list[Item]()
     ends = [*(chapter.start for chapter in document.chapters[1:]), len(document.blocks)]
     for number, (chapter, end) in enumerate(zip(document.chapters, ends, strict=True), 1):
         blocks = [block for block in document.blocks[chapter.start : end] if not block.left_out]
-        text = "".join(_with_pauses(blocks, raw))
+        own = _with_pauses(blocks, raw)
         if number not in selected:  # Its last voice still holds for the next chapter.
-            voice_tag = next((f"{tag[0]} " for tag in reversed(list(VOICE.finditer(text)))), voice_tag)
+            voice = next(([item, Boundary()] for item in own[::-1] if isinstance(item, VoiceChange)), voice)
             continue
-        if texts:
-            has_own = _ENDS_IN_PAUSE.search(texts[-1]) or PAUSE.match(text)
+        if items:
             follows_break = document.blocks[chapter.start - 1].kind == "break"
-            texts[-1] += (
-                "\n\n" if has_own else f" [pause {_SCENE_BREAK if follows_break else _BEFORE_HEADING}s]\n\n"
-            )
-        seconds = usual_seconds(TAG.sub("", text)) + sum(
-            pause_of(tag).seconds for tag in PAUSE.finditer(text)
-        )
+            items += _between(items, _SCENE_BREAK if follows_break else _BEFORE_HEADING, own)
+        seconds = sum(usual_seconds(item) for item in own if isinstance(item, str))
+        seconds += sum(item.seconds for item in own if isinstance(item, Pause))
         chapters.append(
             ChapterInfo(number, chapter.title or f"Chapter {number}", count_spoken(blocks), seconds)
         )
-        texts.append(voice_tag + text)
-        voice_tag = ""
-    whole = DocumentText("".join(texts))
-    whole.chapters, whole.document, whole.is_raw = tuple(chapters), document, raw
-    whole.source, whole.chapter_count = source, len(document.chapters)
-    whole.title, whole.author, whole.cover = document.title, document.author, document.cover
-    whole._starts = [0, *accumulate(map(len, texts[:-1]))]
-    return whole
+        items += [ChapterStart(number), *voice, *own]
+        voice = []
+    paragraphs = " ".join(filter(None, (_written(item, raw) for item in items))).split(" \n ")
+    text = DocumentText("\n\n".join(paragraphs))
+    text.chapters, text.document, text.is_raw, text._items = tuple(chapters), document, raw, items
+    text.source, text.chapter_count = source, len(document.chapters)
+    text.title, text.author, text.cover = document.title, document.author, document.cover
+    return text
 
 
-def _with_pauses(blocks: Iterable[Block], raw: bool) -> Iterator[str]:
-    """The author's own pause takes the place of ours. A tiny paragraph gets none, and joins the next."""
-    previous, after_break = None, False
+def _with_pauses(blocks: list[Block], raw: bool) -> list[Item]:
+    """A tiny paragraph gets no pause, and so joins the next."""
+    items, previous, after_break = list[Item](), None, False
     for block in blocks:
         after_break |= block.kind == "break"
-        if not is_speakable(block.text):
+        if not (block.tags or is_speakable(block.text)):
             continue
+        own = block.items
+        if isinstance(own[0], str) and not raw:  # A typed bullet or number is read as in a string.
+            own[0] = _ITEM_MARK.sub(lambda mark: f"{mark[1]}. " if mark[1] else "", own[0])
         if previous:
-            seconds = _AFTER_HEADING if previous.kind == "heading" else _AFTER_PARAGRAPH
-            seconds = _SCENE_BREAK if after_break else _BEFORE_HEADING if block.kind == "heading" else seconds
-            has_own = _ENDS_IN_PAUSE.search(previous.text) or PAUSE.match(block.text)
-            joins = (seconds == _AFTER_PARAGRAPH and is_tiny(previous.text[:200])) or VOICE.fullmatch(
-                previous.text
-            )
-            yield "\n\n" if has_own or joins else f" [pause {seconds}s]\n\n"
-        yield block.text if raw else _escaped(block.text)
+            pause = _AFTER_HEADING if previous.kind == "heading" else _AFTER_PARAGRAPH
+            pause = _SCENE_BREAK if after_break else _BEFORE_HEADING if block.kind == "heading" else pause
+            is_small = pause == _AFTER_PARAGRAPH and not previous.tags and is_tiny(previous.text[:200])
+            items += [Boundary()] if is_small or not previous.text else _between(items, pause, own)
+        items += own
         previous, after_break = block, False
+    return items
 
 
-def _escaped(text: str) -> str:
-    """The string is read as Markdown when it is spoken. What would be lost then gets a backslash."""
-    if not _MARKUP.search(text):
-        return text
-    if not _MAY_SPAN_BLOCKS.search(text) and spoken_text(text + "\n") == " ".join(TAG.sub(" ", text).split()):
-        return text
-    return _MARKUP.sub(lambda mark: "&#92;" if mark[0] == "\\" else f"\\{mark[0]}", text)
+def _between(before: list[Item], pause: Pause, after: list[Item]) -> list[Item]:
+    """The author's own pause takes the place of ours."""
+    has_own = any(isinstance(item, Pause) for item in before[-1:] + after[:1])
+    return [Boundary()] if has_own else [pause, Boundary()]
+
+
+def _written(item: Item, raw: bool) -> str:
+    """A program may edit the string and speak that, so what would be read as Markdown gets a backslash."""
+    if isinstance(item, str):
+        return item if raw else _MARKUP.sub(lambda mark: "&#92;" if mark[0] == "\\" else f"\\{mark[0]}", item)
+    if isinstance(item, Pause):
+        return f"[pause {round(item.seconds, 3):g}s]"
+    return (
+        f"[voice {item.name or 'default'}]"
+        if isinstance(item, VoiceChange)
+        else "\n" * isinstance(item, Boundary)
+    )

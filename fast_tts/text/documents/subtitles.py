@@ -4,9 +4,8 @@ import html
 
 import regex
 
-from fast_tts.text.documents.model import Block, Document
+from fast_tts.text.documents.model import Block, Document, blocks_of_prose
 from fast_tts.text.documents.plain import read_plain
-from fast_tts.text.spoken import join_lines
 
 _TIME = r"(?:(\d{1,3}):)?(\d\d?):(\d\d?)(?:[.,]\d{1,3})?"
 # With the cue's number, which may have no blank line before it.
@@ -30,7 +29,7 @@ def read_subtitles(text: str, raw: bool = False) -> Document:
         numbers = [int(number or 0) for number in cue.groups()]
         start_sec, end_sec = (3600 * h + 60 * m + s for h, m, s in (numbers[:3], numbers[3:]))
         if lines and start_sec - last_end >= _PARAGRAPH_GAP_SEC and Block(lines[-1]).ends_sentence:
-            blocks.append(Block(join_lines("\n".join(lines))))
+            blocks += blocks_of_prose("\n".join(lines), raw)
             lines = []
         body, last_end = text[cue.end() : end], end_sec
         if is_vtt:  # What follows a blank line is a comment, or the next cue's name.
@@ -39,4 +38,4 @@ def read_subtitles(text: str, raw: bool = False) -> Document:
             line = _SPEAKER_DASH.sub("", written.strip())
             if line and not (repeats_lines and line == last_line):
                 lines.append(last_line := line)
-    return Document([*blocks, Block(join_lines("\n".join(lines)))], text)
+    return Document(blocks + blocks_of_prose("\n".join(lines), raw), text)
