@@ -27,6 +27,13 @@ class ParsedText:
         self._error: InputError | None = None
         self._unread = text.items(cast) if isinstance(text, DocumentText) else self._parse()
 
+    @classmethod
+    def plain(cls, text: str) -> "ParsedText":
+        """Return a text in which nothing is markup or a tag, such as a segment that is already normalised."""
+        parsed = cls(text, raw=True)
+        parsed._unread = iter([" ".join(text.split())])
+        return parsed
+
     def __iter__(self) -> Iterator[Item]:
         for index in count():
             with self._lock:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fast_tts import read_document, split_segments
-from fast_tts.text.normalize import spoken_text
+from fast_tts.text.parsed import ParsedText
 from fast_tts.text.words import written_words
 from tests.support.documents import words, write_book
 from tests.text.test_segments import arriving, cut_at_random
@@ -51,12 +51,12 @@ def test_text_that_is_often_misread(tmp_path, case):
     ],
 )
 def test_replies(text, spoken):
-    assert spoken_text(text) == " ".join(arriving(text)) == spoken
+    assert ParsedText(text).spoken_text == " ".join(arriving(text)) == spoken
 
 
 def test_raw_text_is_spoken_as_written(tmp_path):
     text = "# A <b>bold</b> $x^2$ **move** [1] &amp; https://a.org/b 🎉"
-    assert spoken_text(f"{text} [pause 1s]", raw=True) == text
+    assert ParsedText(f"{text} [pause 1s]", raw=True).spoken_text == text
     (tmp_path / "a.md").write_bytes(text.encode())
     assert read_document(tmp_path / "a.md", raw_text=True) == text
 
@@ -148,9 +148,10 @@ def test_any_text_gives_the_same_words_in_pieces_and_as_a_file(tmp_path):
 
 def test_a_documents_text_is_not_read_as_markup_again(tmp_path):
     rng = random.Random(2)
-    fragments = [part for part in FRAGMENTS if not re.search(r"\\|\$|\[1|http|🎉|\n", part)]
+    fragments = [part for part in FRAGMENTS if not re.search(r"\\\(|\[1|http|🎉|\n", part)]
     for _ in range(300):
         texts = [f"{''.join(rng.choices(fragments, k=rng.randint(0, 15)))}word" for _ in range(3)]
         spoken = from_file(tmp_path, "html", "".join(f"<p>{html.escape(text)}</p>" for text in texts))
-        blocks = read_document(tmp_path / "a.html").document.blocks
-        assert spoken == " ".join(block.text for block in blocks), texts
+        assert written_words(spoken) == written_words(" ".join(texts)), texts
+        # A program that edits the string has a plain one, which must give the same speech.
+        assert " ".join(split_segments(read_document(tmp_path / "a.html") + " ")) == spoken, texts

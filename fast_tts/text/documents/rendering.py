@@ -15,7 +15,7 @@ from fast_tts.text.words import is_speakable, is_tiny, usual_seconds
 _AFTER_PARAGRAPH, _BEFORE_HEADING, _AFTER_HEADING, _SCENE_BREAK = map(Pause, (0.4, 1.0, 0.7, 1.5))
 _ITEM_MARK = regex.compile(r"\A(?:• +|(\d{1,9})[.)] )")
 _MARKUP = regex.compile(
-    r"\\(?!\w)|\\(?=begin|_)|[`|]|(?<!\d)\*|\*(?!\d)|(?<![^\W_])_|_(?![^\W_])|~(?=~)|(?<=~)~|<(?=\S)"
+    r"\\(?!\w)|\\(?=begin|_)|[`|]|(?<!\d)\*|\*(?!\d)|(?<![A-Za-z\d])_|_(?![A-Za-z\d])|~(?=~)|(?<=~)~|<(?=\S)"
     rf"|&(?=#?\w+;)|\A[#>+=-]|(?<![A-Za-z])\[|\[(?!\d+\](?![(\[]))|(?=\$)(?=(?:{FORMULA.pattern}))\$"
 )
 
@@ -132,8 +132,6 @@ def _written(item: Item, raw: bool) -> str:
         return item if raw else _MARKUP.sub(lambda mark: "&#92;" if mark[0] == "\\" else f"\\{mark[0]}", item)
     if isinstance(item, Pause):
         return f"[pause {round(item.seconds, 3):g}s]"
-    return (
-        f"[voice {item.name or 'default'}]"
-        if isinstance(item, VoiceChange)
-        else "\n" * isinstance(item, Boundary)
-    )
+    if isinstance(item, VoiceChange):
+        return f"[voice {item.name or 'default'}]"
+    return "\n" if isinstance(item, Boundary) else ""
