@@ -2,10 +2,13 @@
 
 import codecs
 import io
+import logging
 from contextlib import suppress
 from pathlib import Path
 
 from fast_tts.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 LARGEST_TEXT = 32_000_000  # Bytes. The longest novels take a third of this.
 _ADVICE = "name its encoding with --encoding (such as utf-16, cp1252 or gb18030), or save it as UTF-8"
@@ -65,3 +68,12 @@ def decode(
 
 def too_large(file: Path | str) -> InputError:
     return InputError(f"{file} holds over {LARGEST_TEXT // 10**6} MB of text; split it")
+
+
+def check_unreadable(file: Path, problem: str, pages: list[str], skip_unreadable: bool) -> None:
+    """Refuse a document whose `pages` would be missing from the speech, unless the user accepts that."""
+    message = f"{file} {problem} ({len(pages)}): {', '.join(pages):.200}"
+    if pages and not skip_unreadable:
+        raise InputError(f"{message}; --skip-unreadable (skip_unreadable=True) reads the rest")
+    if pages:
+        logger.warning("%s", message)

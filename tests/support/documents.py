@@ -10,9 +10,9 @@ XHTML = (
 )
 
 
-def spoken(path, encoding=None):
+def spoken(path, encoding=None, **options):
     """Segments, and pauses as their seconds."""
-    items = Segmenter(300, None).of(read_document(path, encoding))
+    items = Segmenter(300, None).of(read_document(path, encoding, **options))
     return [item.text if isinstance(item, Segment) else item.seconds for item in items]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fast_tts import read_document
+from fast_tts import InputError, read_document
 from tests.support.documents import page, spoken, words, write_book
 
 STORY = "The river rose through the night, and by morning the lower town stood in a metre of water."
@@ -68,10 +68,13 @@ def test_missing_pages_other_cases_and_fallbacks(tmp_path, caplog):
     items = '<item id="art" href="a.svg" media-type="image/svg+xml" fallback="text"/><item id="text" href="t.xhtml"/>'
     files = {"b.xhtml": page("<h2>I</h2><p>First.</p><hr/>"), "t.xhtml": page("A picture.")}
     book = write_book(tmp_path / "a.epub", {"gone.xhtml": None, "B.XHTML": None, "art": None}, files, items)
-    assert spoken(book) == ["I", 0.7, "First.", 1.5, "A picture."]
+    with pytest.raises(InputError, match=r"lacks pages \(1\): gone.xhtml; --skip-unreadable"):
+        read_document(book)
+    caplog.clear()
+    assert spoken(book, skip_unreadable=True) == ["I", 0.7, "First.", 1.5, "A picture."]
     assert [message.split("a.epub ")[1] for message in caplog.messages] == [
-        "lacks pages (1): gone.xhtml",
         "names pages in another case (1): b.xhtml",
+        "lacks pages (1): gone.xhtml",
     ]
 
 

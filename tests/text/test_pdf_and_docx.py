@@ -37,7 +37,7 @@ def test_a_pdfs_lines_and_pages_are_joined_without_its_running_heads(tmp_path, c
         story, onFirstPage=decorate, onLaterPages=decorate
     )
     assert texts(tmp_path / "a.pdf") == expected
-    assert "page numbers and headers" in caplog.text
+    assert "headers and stamps" in caplog.text
 
 
 def test_hyphens_raised_numbers_and_notes_of_a_pdf(tmp_path):

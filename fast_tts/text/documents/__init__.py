@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _MARKDOWN = (".md", ".markdown", ".mdown", ".mkd")
 _UNSUPPORTED = (".doc", ".odt", ".rtf", ".mobi", ".azw3", ".pages")
-_NEEDS_PACKAGE = {".pdf": "pypdfium2", ".docx": "mammoth"}
+_NEEDS_PACKAGE = {".pdf": "pypdfium2", ".docx": "anydoc"}
 
 
 def read_document(
@@ -34,6 +34,7 @@ def read_document(
     read_all: bool = False,
     raw_text: bool = False,
     chapters: str | Iterable[int] | None = None,
+    skip_unreadable: bool = False,
 ) -> DocumentText:
     """Return a document's text for speaking, with `[pause]` tags at its paragraphs and headings.
 
@@ -45,6 +46,7 @@ def read_document(
         read_all: Also keep the table of contents, notes, code, licences and the text around an article.
         raw_text: Keep Markdown, TeX, URLs and the like as they are written.
         chapters: Read only these, such as "2-5,7" or `[1, 2]`. The result's `chapters` lists them.
+        skip_unreadable: Read the rest of a PDF, EPUB or DOCX file that has damaged or missing pages.
 
     Raises:
         InputError: The file cannot be read or decoded, is too large, or has nothing to say.
@@ -56,7 +58,7 @@ def read_document(
     file = Path(os.path.expanduser(path))
     kind = file.suffix.lower()
     try:
-        document = _read(file, kind, encoding, raw_text)
+        document = _read(file, kind, encoding, raw_text, skip_unreadable)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror or error}") from error
     leave_out_matter(document, has_imprint=kind not in (*_MARKDOWN, ".srt", ".vtt"))
@@ -77,7 +79,7 @@ def read_document(
     return render(document, file.absolute(), raw_text, select_chapters(chapters, len(document.chapters)))
 
 
-def _read(file: Path, kind: str, encoding: str | None, raw: bool) -> Document:
+def _read(file: Path, kind: str, encoding: str | None, raw: bool, skip_unreadable: bool) -> Document:
     if kind in _UNSUPPORTED:
         raise InputError(f"cannot read {file}: save it as plain text, EPUB, DOCX or PDF")
     if kind in _NEEDS_PACKAGE and find_spec(_NEEDS_PACKAGE[kind]) is None:
@@ -87,15 +89,15 @@ def _read(file: Path, kind: str, encoding: str | None, raw: bool) -> Document:
     if kind == ".pdf":
         from fast_tts.text.documents.pdf import read_pdf
 
-        return read_pdf(file, raw)
+        return read_pdf(file, raw, skip_unreadable)
     if kind == ".docx":
         from fast_tts.text.documents.docx import read_docx
 
-        return read_docx(file, raw)
+        return read_docx(file, raw, skip_unreadable)
     if kind == ".epub":
         from fast_tts.text.documents.epub import read_epub
 
-        return read_epub(file, encoding, raw)
+        return read_epub(file, encoding, raw, skip_unreadable)
     if kind in (".html", ".htm", ".xhtml"):
         from fast_tts.text.documents.web_page import read_web_page
 

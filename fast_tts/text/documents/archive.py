@@ -34,12 +34,12 @@ class Archive:
         """The stored name, which may be in another case."""
         return name if name in self.sizes else self._loose_names.get(_loose(name))
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, most: int = LARGEST_TEXT) -> bytes:
         name = self.find(name) or name
-        if self._zipped.getinfo(name).file_size > LARGEST_TEXT:
+        if self._zipped.getinfo(name).file_size > most:
             raise too_large(self.file)
         with self._zipped.open(name) as opened:
-            return opened.read(LARGEST_TEXT)
+            return opened.read(most)
 
     def text(self, name: str, encoding: str | None = None) -> str:
         return decode_markup(self.read(name), encoding, f"{name} in {self.file}")

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError
 
 from fast_tts.errors import InputError
-from fast_tts.text.decoding import LARGEST_TEXT, too_large
+from fast_tts.text.decoding import LARGEST_TEXT, check_unreadable, too_large
 from fast_tts.text.documents import model
 from fast_tts.text.documents.archive import Archive, open_archive, text_of
 from fast_tts.text.documents.html import HtmlReader, parse_html
@@ -22,9 +22,9 @@ _MOST_PAGES = 20_000
 _BY_GUIDE_TYPE = {"toc": model.CONTENTS, "copyright-page": model.IMPRINT, "colophon": model.IMPRINT}
 
 
-def read_epub(file: Path, encoding: str | None, raw: bool = False) -> Document:
+def read_epub(file: Path, encoding: str | None, raw: bool = False, skip_unreadable: bool = False) -> Document:
     with open_archive(file, "EPUB") as archive:
-        return _Book(archive, encoding).read(raw)
+        return _Book(archive, encoding).read(raw, skip_unreadable)
 
 
 class _Book:
@@ -37,8 +37,15 @@ class _Book:
         self._package = archive.xml(self._package_name, encoding)
         self._items = {item.get("id", ""): item for item in self._package.iterfind(".//{*}item")}
 
-    def read(self, raw: bool) -> Document:
-        pages, package = self._pages(), self._package
+    def read(self, raw: bool, skip_unreadable: bool) -> Document:
+        (pages, missing), package, outline = self._pages(), self._package, []
+        with suppress(InputError, KeyError, ParseError):  # The book can be read without it.
+            outline = [(" ".join(title.split()), target, level) for title, target, level in self._outline()]
+        for title, (name, _), _ in outline:
+            if name not in self._archive.sizes and ":" not in name:
+                missing[name] = missing.get(name) or title
+        names = [f"{name} ({title})" if title else name for name, title in missing.items()]
+        check_unreadable(self._archive.file, "lacks pages", names, skip_unreadable)
         authors = [" ".join((creator.text or "").split()) for creator in package.iterfind(".//{*}creator")]
         document = Document([], title=text_of(package, ".//{*}title"), author=", ".join(authors))
         guide = {
@@ -56,14 +63,13 @@ class _Book:
             starts |= {(name, id): len(document.blocks) + at for id, at in (reader.anchors | {"": 0}).items()}
             document.blocks += reader.blocks
         document.source = "\n".join(sources)
-        with suppress(InputError, KeyError, ParseError):  # The book can be read without these.
+        with suppress(InputError, KeyError, ParseError):  # The book can be read without it.
             document.cover = self._cover()
-        with suppress(InputError, KeyError, ParseError):
-            document.chapters = [
-                Chapter(" ".join(title.split()), starts.get(target, starts[target[0], ""]), level)
-                for title, target, level in self._outline()
-                if (target[0], "") in starts
-            ]
+        document.chapters = [
+            Chapter(title, starts.get(target, starts[target[0], ""]), level)
+            for title, target, level in outline
+            if (target[0], "") in starts
+        ]
         return document
 
     def _resolve(self, href: str, base: str | None = None) -> tuple[str, str]:
@@ -73,19 +79,20 @@ class _Book:
         name = posixpath.normpath(posixpath.join(posixpath.dirname(base), unquote(path))) if path else base
         return self._archive.find(name) or name, unquote(fragment)
 
-    def _pages(self) -> dict[str, str]:
-        """Each file of the reading order, and why it is left out."""
+    def _pages(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Return each file of the reading order with why it is left out, and those that are missing."""
         archive, pages = self._archive, dict[str, str]()
-        references, missing, in_other_case = self._package.findall(".//{*}itemref"), [], []
+        references, missing, in_other_case = self._package.findall(".//{*}itemref"), dict[str, str](), []
         if len(references) > _MOST_PAGES:
             raise InputError(f"{archive.file} has over {_MOST_PAGES:,} pages; split it")
         for reference in references:
             if (item := self._items.get(reference.get("idref", ""))) is None:
-                missing.append(reference.get("idref", ""))
+                missing[reference.get("idref", "")] = ""
             elif (item := self._as_html(item)) is not None:
                 name, written = self._resolve(item.get("href", ""))[0], unquote(item.get("href", ""))
                 if name not in archive.sizes:
-                    missing.append(name)
+                    is_spoken = reference.get("linear") != "no" and not _has(item, "nav")
+                    missing |= {name: ""} if is_spoken else {}
                     continue
                 in_other_case += [name] * (not name.endswith(posixpath.normpath(written).lstrip("./")))
                 reason = model.NON_LINEAR if reference.get("linear") == "no" else ""
@@ -96,10 +103,11 @@ class _Book:
             raise InputError(f"{archive.file} is locked by DRM, and cannot be read")
         if not pages:
             raise InputError(f"{archive.file} is not a whole EPUB (it has no page of text)")
-        for names, problem in ((missing, "lacks pages"), (in_other_case, "names pages in another case")):
-            if names:
-                logger.warning("%s %s (%d): %.200s", archive.file, problem, len(names), ", ".join(names))
-        return pages
+        if names := in_other_case:
+            logger.warning(
+                "%s names pages in another case (%d): %.200s", archive.file, len(names), ", ".join(names)
+            )
+        return pages, missing
 
     def _as_html(self, item: Element) -> Element | None:
         """The item, or the first of its fallbacks that is HTML."""

@@ -21,7 +21,7 @@ CONTENTS, IMPRINT, GUTENBERG = (
 )
 NOTES, PAGE_MARKS, NON_LINEAR = (
     "notes and references",
-    "page numbers and headers",
+    "page and line numbers, headers and stamps",
     "pages outside the reading order",
 )
 OUTSIDE_ARTICLE, CAPTIONS = "text around the article", "illustrations"
@@ -59,7 +59,7 @@ class Block:
 
     @property
     def ends_sentence(self) -> bool:
-        return _ENDS_SENTENCE.search(self.text) is not None
+        return ends_sentence(self.text)
 
 
 class Chapter(NamedTuple):
@@ -122,6 +122,10 @@ def blocks_of_prose(text: str, raw: bool) -> list[Block]:
             spoken.emit(item)
     add_paragraph(blocks, spoken.take())
     return blocks
+
+
+def ends_sentence(text: str) -> bool:
+    return _ENDS_SENTENCE.search(text) is not None
 
 
 def leave_out(blocks: list[Block], reason: str) -> None:

@@ -1,0 +1,54 @@
+"""Joins the words that were hyphenated at the end of a line."""
+
+from collections import Counter
+
+import regex
+
+_HYPHENATED = regex.compile(
+    r"(?<![\p{L}\p{M}])([\p{L}\p{M}]++)[-‐\u00ad][^\S\n]*+\n[^\S\n]*+(?=([\p{L}\p{M}]++)(-?))"
+)
+_WORD = regex.compile(r"[\p{L}\p{M}]++(?:-[\p{L}\p{M}]++)*+")
+# A hyphen after or before these is nearly always part of the word.
+_FIRST_PARTS = regex.compile(
+    r"well|self|half|ill|non|cross|high|low|long|short|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|кое"
+)
+_LAST_PARTS = regex.compile(
+    r"based|like|free|known|(?:old|term|scale)|нибудь|либо|(?:m[eê]me|vous|nous|elle|il)s?"
+)
+_CONJUNCTIONS = ("and", "or", "und", "oder", "bzw")
+
+
+def count_words(text: str) -> Counter[str]:
+    return Counter(word[0].casefold() for word in _WORD.finditer(text))
+
+
+def join_hyphenated(text: str, is_typeset: bool = False) -> str:
+    """Remove each hyphen at a line's end, if the rest of the text writes that word without one.
+
+    A typesetter breaks words far more often than a line ends inside a compound. So in typeset text, a
+    word that occurs only once is joined too, unless it looks like a compound.
+    """
+    if not _HYPHENATED.search(text):
+        return text
+    counts = count_words(text)
+    counts.subtract(part.casefold() for match in _HYPHENATED.finditer(text) for part in match.group(1, 2))
+
+    def join(match: regex.Match[str]) -> str:
+        first, second = match[1].casefold(), match[2].casefold()
+        whole, apart = counts[first + second], counts[f"{first}-{second}"]
+        if "\u00ad" in match[0] or whole > apart:
+            return match[1]
+        if second in _CONJUNCTIONS:  # As in "pre- and post-war".
+            return f"{match[1]}- "
+        is_compound = (
+            apart > 0
+            or len(first) == 1
+            or match[1][-1].islower() != match[2][0].islower()
+            or _FIRST_PARTS.fullmatch(first)
+            or _LAST_PARTS.fullmatch(second)
+            or (min(len(first), len(second)) > 3 and counts[first] > 0 and counts[second] > 0)
+            or (counts[first] + counts[second] > 0 and (match[3] or text[match.start() - 1] == "-"))
+        )
+        return match[1] + "-" * bool(is_compound or not is_typeset)
+
+    return _HYPHENATED.sub(join, text)
