@@ -60,15 +60,14 @@ def import_qwen_tts() -> Any:
     """Import qwen-tts without its banners about sox and flash-attn, which the 12 Hz models do not need."""
     check_versions()
     if "qwen_tts" not in sys.modules:
-        collects = gc.isenabled()
-        gc.disable()  # These imports make millions of objects, and no garbage.
         try:
-            _import_torchaudio()
-            import_module("transformers.modeling_utils")  # The slow part, while stdout is still the user's.
-            with _stderr_closed():
-                import_module("sox")
-            with redirect_stdout(io.StringIO()):
-                import_module("qwen_tts")
+            with without_garbage_collection():
+                _import_torchaudio()
+                import_module("transformers.modeling_utils")  # The slow part, while stdout is the user's.
+                with _stderr_closed():
+                    import_module("sox")
+                with redirect_stdout(io.StringIO()):
+                    import_module("qwen_tts")
         except CompatibilityError:
             raise
         except (ImportError, OSError, RuntimeError) as error:
@@ -76,10 +75,22 @@ def import_qwen_tts() -> Any:
             if "no locator available" in str(error) or "temporary directory" in str(error):
                 advice = "set TMPDIR to a writable folder"
             raise CompatibilityError(f"qwen-tts does not import ({first_line(error)}); {advice}") from error
-        finally:
-            if collects:
-                gc.enable()
     return import_module("qwen_tts")
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Pause the collector around work that makes millions of objects, and almost no garbage."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            if not gc.get_freeze_count():  # What the program has frozen stays so.
+                gc.freeze()
+                gc.unfreeze()  # They are now old objects, which the next collections do not walk.
+            gc.enable()
 
 
 @cache
@@ -100,6 +111,14 @@ def check_versions() -> None:
         raise CompatibilityError(
             "qwen3-tts-streaming is installed, and shares the fast_tts folder; "
             "run: pip uninstall qwen3-tts-streaming, then install this package again"
+        )
+    if installed_version("qwen-tts-hf"):
+        # Uninstalling it deletes qwen-tts's files too, and it has brought transformers 5.
+        raise CompatibilityError(
+            "qwen-tts-hf is installed, and has overwritten the files of qwen-tts; "
+            "run: pip uninstall -y qwen-tts-hf qwen-tts, "
+            f'then: pip install "qwen-tts{SUPPORTED_VERSIONS["qwen-tts"]}"; '
+            "faster-qwen3-tts needs qwen-tts-hf, so give that an environment of its own"
         )
     for name, supported in SUPPORTED_VERSIONS.items():
         version = installed_version(name)

@@ -60,7 +60,7 @@ def quiet_environment(tmp_path_factory):
         patch.setenv("HF_ASSETS_CACHE", str(folder))
         patch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(folder))
         patch.setattr("platformdirs.user_data_path", lambda *_, **__: folder / "data")
-        patch.setattr("platformdirs.user_cache_path", lambda *_, **__: folder / "cache")
+        patch.setenv("FAST_TTS_CACHE", str(folder))
         patch.setenv("XDG_DATA_HOME", str(folder))
         for name in ("MODEL_PATH", "FAST_TTS_SERVER", "FAST_TTS_API_KEY"):
             patch.delenv(name, raising=False)
@@ -74,6 +74,13 @@ def quick_garbage_collection(quiet_environment):
     gc.freeze()
     yield
     gc.unfreeze()
+
+
+@pytest.fixture
+def empty_cache(monkeypatch, tmp_path):
+    """Gives the test a cache of its own, and returns that folder."""
+    monkeypatch.setenv("FAST_TTS_CACHE", str(tmp_path))
+    return tmp_path / "fast-tts"
 
 
 @pytest.fixture(scope="session")

@@ -10,10 +10,12 @@ import pytest
 from huggingface_hub import constants, file_download, hf_api
 
 from fast_tts import FastTTS, ModelError
-from fast_tts.checkpoint import find_checkpoint, read_info
+from fast_tts.checkpoint import find_checkpoint, read_configs, read_info
 from fast_tts.options import DEFAULT_MODEL
 from fast_tts.testing.tokenizer import PUBLISHED_VOCABULARY, write_tokenizer
 from tests.support.hub import Hub, online
+
+OTHER = "someone/fine-tuned"
 
 
 @pytest.fixture
@@ -28,8 +30,8 @@ def serve(monkeypatch, tmp_path):
     if sys.platform == "win32":  # As for most of its users. Wine reports that it made a link, and makes none.
         monkeypatch.setattr(file_download, "are_symlinks_supported", lambda *_, **__: False)
 
-    def start(folder):
-        hubs.append(hub := Hub(DEFAULT_MODEL, folder))
+    def start(folder, name=DEFAULT_MODEL):
+        hubs.append(hub := Hub(name, folder))
         template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
         for name, value in {"ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "cache")}.items():
             monkeypatch.setattr(constants, name, value)
@@ -58,10 +60,10 @@ def test_the_default_model_downloads_with_progress_then_loads_without_the_networ
 
 
 def test_listing_speakers_downloads_only_the_config_and_the_rest_follows_later(serve, folder):
-    hub = serve(folder)
-    assert "sohee" in read_info(DEFAULT_MODEL).speakers
+    hub = serve(folder, OTHER)
+    assert "sohee" in read_info(OTHER).speakers
     assert {path.rpartition("/")[2] for path in hub.requests if "/resolve/" in path} == {"config.json"}
-    assert (find_checkpoint(DEFAULT_MODEL) / "speech_tokenizer" / "model.safetensors").is_file()
+    assert (find_checkpoint(OTHER) / "speech_tokenizer" / "model.safetensors").is_file()
 
 
 @pytest.mark.timeout(15, func_only=True)
@@ -69,7 +71,7 @@ def test_listing_speakers_downloads_only_the_config_and_the_rest_follows_later(s
 def test_no_network_and_no_cache(serve, folder, config_is_cached):
     hub = serve(folder)
     if config_is_cached:
-        read_info(DEFAULT_MODEL)
+        read_configs(DEFAULT_MODEL)
     hub.go_down()
     with pytest.raises(ModelError, match=r"^[^\n]{0,200}check the network[^\n]{0,80} .demo.$"):
         FastTTS()

@@ -4,13 +4,18 @@ import logging
 import os
 import platform
 from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fast_tts import _compat
 from fast_tts._patch import apply_patch
-from fast_tts._system import fork
-from fast_tts.checkpoint import find_checkpoint, read_configs, read_info
+from fast_tts._system import process
+from fast_tts._threads import in_background
+from fast_tts.checkpoint import find_checkpoint, find_without_download, read_configs, start_digests
 from fast_tts.errors import CompatibilityError, InputError, ModelError, first_line
 from fast_tts.options import DTYPES, EngineOptions
 
@@ -19,11 +24,33 @@ if TYPE_CHECKING:
 
     from fast_tts._patch.model.shapes import Shapes
     from fast_tts._patch.session import Session
+    from fast_tts._patch.weights import LoadedModel
 
 logger = logging.getLogger(__name__)
 
 MOST_GPU_STREAMS = 64
 _MOST_CPU_STREAMS = 8  # More gain nothing, because arithmetic is then the limit.
+
+
+def load_sessions(
+    paths: Sequence[str | os.PathLike[str]], device: str, dtype: str, options: EngineOptions, fill: bool
+) -> "list[Session]":
+    """Load each checkpoint, and prepare it to speak. If `fill`, they get as many slots as fit the memory.
+
+    All arguments are checked before the weights are downloaded or read.
+    """
+    place = _download_and_place(paths, device, dtype, options, fill)
+    from fast_tts._patch.session import Session
+
+    with _compat.without_garbage_collection():
+        digests = [start_digests(folder) for folder in place.folders]
+        loaded = [_load(*each, place) for each in zip(paths, place.folders, digests, strict=True)]
+        sessions = [Session(each.model, digest) for each, digest in zip(loaded, digests, strict=True)]
+        for session, (_, quantize, stored) in zip(sessions, loaded, strict=True):
+            session.prepare(replace(place.options, quantize=quantize), stored)
+    for arrays in (arrays for each in loaded for arrays in each.stored or ()):
+        in_background("storing", arrays.store)
+    return sessions
 
 
 def load_model(
@@ -32,38 +59,118 @@ def load_model(
     dtype: str = "auto",
     options: EngineOptions | None = None,
 ) -> Any:
-    """All arguments are checked before the weights are downloaded or read."""
-    _compat.check_versions()
-    read_info(model_path)
-    torch_device, torch_dtype = choose_device_and_dtype(device, dtype)
-    options = options or EngineOptions()
-    options.check_device(torch_device.type)
+    """Load a checkpoint as `load_sessions` does, but do not prepare it, and keep no weights in the cache."""
+    place = _download_and_place([model_path], device, dtype, options or EngineOptions(), fill=False)
+    return _load(model_path, place.folders[0], None, place).model
 
-    from fast_tts._patch import gpu_weights, selftest, weights
-    from fast_tts._patch.runtime.loop import exclusive_use
+
+class _Place(NamedTuple):
+    """Where the checkpoints are, and where and how they will run."""
+
+    folders: list[Path]
+    device: "torch.device"
+    dtype: "torch.dtype | None"  # None lets a CPU keep the checkpoint's own.
+    options: EngineOptions
+
+
+def _download_and_place(
+    paths: Sequence[str | os.PathLike[str]], device: str, dtype: str, options: EngineOptions, fill: bool
+) -> _Place:
+    """The work that needs no weights runs during the download: compiling for a CPU, or a GPU's self-test."""
+    _compat.check_versions()
+    found = [find_without_download(path) for path in paths]
+    torch_device, torch_dtype = choose_device_and_dtype(device, dtype)
+    options.check_device(torch_device.type)
+    if options.quantize == "auto" and (torch_device.type != "cpu" or dtype != "auto"):
+        options = replace(options, quantize=None)
+    sources = [folder or path for folder, path in zip(found, paths, strict=True)]
+    shapes = [read_shapes(source) for source in sources]
+    if fill or len(paths) > 1:
+        options = _with_slots_that_fit(shapes, torch_device, torch_dtype, options, fill)
+
+    from fast_tts._patch import selftest
+    from fast_tts._patch.kernels.cpu import compiling_meanwhile
+
+    if torch_device.type == "cpu":
+        process.check_not_forked()
+    folders = []
+    with compiling_meanwhile() if torch_device.type == "cpu" and None in found else nullcontext():
+        for index, source in enumerate(sources):
+            # The self-test has ended before the weights take the card's memory.
+            with selftest.running(partial(shapes.__getitem__, index), torch_device, torch_dtype, options):
+                # Always from a folder: by name, transformers asks the hub even when everything is cached.
+                folders.append(find_checkpoint(source))
+
+    torch_device = _cpu_or_mps(
+        shapes, device, torch_device, torch_dtype if dtype != "auto" else None, options
+    )
+    if torch_device.type == "mps":
+        options = replace(options, quantize=None)
+    return _Place(
+        folders,
+        torch_device,
+        None if torch_device.type == "cpu" and dtype == "auto" else torch_dtype,
+        options,
+    )
+
+
+def _cpu_or_mps(
+    shapes: "list[Shapes]",
+    name: str,
+    device: "torch.device",
+    dtype: "torch.dtype | None",
+    options: EngineOptions,
+) -> "torch.device":
+    """On a Mac, "auto" is MPS only where that is measured to be faster. MPS must always pass its check."""
+    import torch
+
     from fast_tts._patch.selftest import mps
 
-    if torch_device.type == "mps" and (reason := mps.why_it_fails(read_shapes(model_path), torch_device)):
-        logger.warning("using the CPU, because MPS failed its check: %s", reason)
-        torch_device, torch_dtype = choose_device_and_dtype("cpu", dtype)
-    if torch_device.type == "cpu":
-        fork.check_not_forked()
-    # The self-test runs during the download, and has ended before the weights take the card's memory.
-    with selftest.running(lambda: read_shapes(model_path), torch_device, torch_dtype, options):
-        # Always from a folder: by name, transformers asks the hub even when everything is cached.
-        folder = find_checkpoint(model_path)
+    may_choose = name == "auto" and device.type == "cpu" and options.quantize != "int8"
+    if (
+        may_choose
+        and torch.backends.mps.is_available()
+        and mps.is_faster(shapes, torch.device("mps"), dtype, options)
+    ):
+        device = torch.device("mps")
+    for each in shapes if device.type == "mps" else ():
+        if reason := mps.why_it_fails(each, device):
+            logger.warning("using the CPU, because MPS failed its check: %s", reason)
+            return torch.device("cpu")
+    return device
+
+
+def _with_slots_that_fit(
+    shapes: "list[Shapes]", device: "torch.device", dtype: "torch.dtype", options: EngineOptions, fill: bool
+) -> EngineOptions:
+    from fast_tts._patch.runtime import memory
+
+    if len(shapes) > 1:
+        memory.check_models_fit(shapes, device, dtype)
+    most = MOST_GPU_STREAMS if device.type == "cuda" else _MOST_CPU_STREAMS
+    most = most if fill else options.slots
+    fitting = memory.streams_that_fit(shapes, device, dtype, options.max_seq_len, most, is_loaded=False)
+    return replace(options, max_streams=options.max_streams or fitting)
+
+
+def _load(
+    name: str | os.PathLike[str], folder: Path, digests: Future[list[str]] | None, place: _Place
+) -> "LoadedModel":
+    from fast_tts._patch import gpu_weights, weights
+    from fast_tts._patch.runtime.loop import exclusive_use
+
+    _, device, dtype, options = place
     try:
-        if torch_device.type == "cpu":
-            model = weights.load_on_cpu(folder, None if dtype == "auto" else torch_dtype, options.threads)
-        elif torch_device.type == "cuda":
-            model = gpu_weights.load_on_gpu(folder, torch_device, torch_dtype)
+        if device.type == "cpu" or dtype is None:
+            loaded = weights.load_on_cpu(folder, dtype, options, digests)
         else:
-            with exclusive_use(torch_device):
-                model = weights.qwen_tts_model(folder, torch_device, torch_dtype)
+            load = gpu_weights.load_on_gpu if device.type == "cuda" else weights.qwen_tts_model
+            with exclusive_use(device):
+                loaded = weights.LoadedModel(load(folder, device, dtype), options.quantize)
     except Exception as error:
-        raise ModelError(f"cannot load {model_path} on {torch_device}: {first_line(error)}") from error
-    _restore_qwen_pattern(model.processor.tokenizer)
-    return model
+        raise ModelError(f"cannot load {name} on {device}: {first_line(error)}") from error
+    _restore_qwen_pattern(loaded.model.processor.tokenizer)
+    return loaded
 
 
 def read_shapes(model_path: str | os.PathLike[str]) -> "Shapes":
@@ -79,13 +186,14 @@ def choose_device_and_dtype(device: str, dtype: str) -> "tuple[torch.device, tor
 
 
 def choose_device(name: str) -> "torch.device":
+    """Return the device that `name` means. On a Mac, "auto" is the CPU until loading has timed both."""
     import torch
 
     from fast_tts._patch.cards import why_torch_cannot_run
 
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     try:
-        device = torch.device(next(filter(available.get, available)) if name == "auto" else name)
+        device = torch.device(("cuda" if available["cuda"] else "cpu") if name == "auto" else name)
     except (RuntimeError, TypeError):
         device = None
     if device is None or device.type not in available:
@@ -96,7 +204,9 @@ def choose_device(name: str) -> "torch.device":
         return torch.device(device.type)
 
     if torch.cuda._is_in_bad_fork():
-        raise ModelError(f"this process was forked from one that had already used the GPU; {fork.ADVICE}")
+        raise ModelError(
+            f"this process was forked from one that had already used the GPU; {process.FORK_ADVICE}"
+        )
     index = torch.cuda.current_device() if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise InputError(f"there is no {device}; the last GPU is cuda:{torch.cuda.device_count() - 1}")
@@ -139,35 +249,6 @@ def describe_device(device: "torch.device") -> str:
         return f"{device} ({platform.machine()}, {torch.get_num_threads()} threads)"
     card = torch.cuda.get_device_properties(device)
     return f"{device} ({card.name}, {card.total_memory / 1e9:.0f} GB, capability {card.major}.{card.minor})"
-
-
-def load_sessions(
-    paths: Sequence[str | os.PathLike[str]], device: str, dtype: str, options: EngineOptions, fill: bool
-) -> "list[Session]":
-    """Load each checkpoint, and prepare it to speak. If `fill`, they get as many slots as fit the memory."""
-    for path in paths:
-        read_info(path)
-    if fill or len(paths) > 1:
-        _compat.check_versions()
-        torch_device, torch_dtype = choose_device_and_dtype(device, dtype)
-        from fast_tts._patch.runtime import memory
-
-        shapes = [read_shapes(path) for path in paths]
-        if len(paths) > 1:
-            memory.check_models_fit(shapes, torch_device, torch_dtype)
-        most = MOST_GPU_STREAMS if torch_device.type == "cuda" else _MOST_CPU_STREAMS
-        most = most if fill else options.slots
-        fitting = memory.streams_that_fit(
-            shapes, torch_device, torch_dtype, options.max_seq_len, most, is_loaded=False
-        )
-        options = replace(options, max_streams=options.max_streams or fitting)
-    models = [load_model(path, device, dtype, options) for path in paths]
-    from fast_tts._patch.session import Session
-
-    sessions = [Session(model) for model in models]
-    for session in sessions:
-        session.prepare(options)
-    return sessions
 
 
 def local_gpus() -> int:

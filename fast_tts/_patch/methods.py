@@ -16,7 +16,7 @@ from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN
 from fast_tts.options import EngineOptions, GenerationOptions, StreamOptions
 from fast_tts.results import Backend
-from fast_tts.text.checks import check_speakable
+from fast_tts.text.words import check_speakable
 from fast_tts.voices.choice import usable_instruction
 
 

@@ -16,7 +16,7 @@ from fast_tts._patch.kernels.cpu.threads import on_temporary_thread
 from fast_tts._patch.model.prompt import Reference
 from fast_tts.audio.clips import Clip, load_clip
 from fast_tts.errors import GenerationError, InputError, first_line
-from fast_tts.text.checks import check_speakable
+from fast_tts.text.words import check_speakable
 from fast_tts.voices.voice import Voice
 
 _CACHED_CLIPS = 8

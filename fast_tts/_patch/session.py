@@ -4,11 +4,13 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from fast_tts import _compat
 from fast_tts._patch import selftest
+from fast_tts._patch.kernels import StoredWeights
 from fast_tts._patch.model.prompt import PromptBuilder, PromptOptions
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.reference import encode_voice, read_clone_prompt
@@ -17,8 +19,9 @@ from fast_tts._patch.runtime.handle import Handle
 from fast_tts._patch.runtime.loop import StepLoop
 from fast_tts._patch.runtime.memory import streams_that_fit
 from fast_tts._patch.runtime.request import Request, RequestBuilder
-from fast_tts._system import fork
-from fast_tts.checkpoint import CheckpointInfo
+from fast_tts._patch.selftest.int8 import choose_quantization
+from fast_tts._system import process
+from fast_tts.checkpoint import CheckpointInfo, id_of_digests
 from fast_tts.errors import ModelError
 from fast_tts.options import EngineOptions, GenerationOptions
 from fast_tts.results import Backend
@@ -40,6 +43,7 @@ class _Shared:
         self.loop: StepLoop | None = None
         self.started_with: tuple[EngineOptions, int] | None = None  # And the weights' address.
         self.process = 0
+        self.digests: Future[list[str]] | None = None
 
     def close(self) -> None:
         loop, self.loop = self.loop, None
@@ -53,11 +57,27 @@ _shared: "weakref.WeakKeyDictionary[Any, _Shared]" = weakref.WeakKeyDictionary()
 class Session:
     """Streaming on one `Qwen3TTSModel`. A session is cheap to create, and keeps its model alive."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, digests: Future[list[str]] | None = None) -> None:
         if model not in _shared:
             weakref.finalize(model, _shared.setdefault(model, _Shared(model)).close)
         self.model, self._shared = model, _shared[model]
         self.info, self.prompts = self._shared.info, self._shared.prompts
+        self._shared.digests = digests or self._shared.digests
+
+    @property
+    def weights_id(self) -> str | None:
+        """The checkpoint's `weights_id`, or None for a model that the user loaded."""
+        return id_of_digests(self._shared.digests.result()) if self._shared.digests else None
+
+    @property
+    def runs_on(self) -> str:
+        """The device and the weights, and the backend where there is a choice: "cuda:0, bfloat16, fused"."""
+        loop = self.loop()
+        device = loop.runner.device
+        weights = "int8" if loop.runner.kernels.quantizes else str(loop.runner.dtype).removeprefix("torch.")
+        return (
+            f"{device}, {weights}, {loop.backend}" if device.type == "cuda" else f"{device.type}, {weights}"
+        )
 
     @property
     def options(self) -> EngineOptions:
@@ -79,10 +99,13 @@ class Session:
     def busy_slots(self) -> int:
         return len(self.loop().scheduler.jobs)
 
-    def prepare(self, options: EngineOptions) -> Backend:
-        """Allocate the state and warm up now. If that fails, the earlier options stay."""
+    def prepare(self, options: EngineOptions, stored: StoredWeights | None = None) -> Backend:
+        """Allocate the state and warm up now. If that fails, the earlier options stay.
+
+        `stored` is only for a model that nobody can have changed since it was loaded.
+        """
         options.check_device(self.device_type)
-        return self.loop(options).backend
+        return self.loop(options, stored).backend
 
     def prepare_unless_ready(self, most_streams: int) -> None:
         """Keep earlier options, or else take as many slots as fit, up to `most_streams`."""
@@ -93,16 +116,16 @@ class Session:
         """As `prepare`, but the next request does the work."""
         self._shared.options = options
 
-    def loop(self, options: EngineOptions | None = None) -> StepLoop:
+    def loop(self, options: EngineOptions | None = None, stored: StoredWeights | None = None) -> StepLoop:
         """The running step loop. It is started again if the options differ, or the weights have moved."""
         shared, qwen_model = self._shared, self.model.model
         if shared.loop and shared.process != os.getpid():  # Neither the loop's thread nor torch's survive.
-            raise ModelError(f"the model was prepared before this process forked; {fork.ADVICE}")
+            raise ModelError(f"the model was prepared before this process forked; {process.FORK_ADVICE}")
         with shared.lock:
             options, weights_at = options or shared.options, qwen_model.talker.codec_head.weight.data_ptr()
             if shared.loop is None or shared.started_with != (options, weights_at):
                 shared.close()
-                shared.loop = _start_loop(qwen_model, options)
+                shared.loop = _start_loop(self.model, options, stored)
                 shared.options, shared.started_with = options, (options, weights_at)
                 shared.process = os.getpid()
             return shared.loop
@@ -157,20 +180,21 @@ class Session:
         return Handle(self.loop(), request, extend, self.model)
 
 
-def _start_loop(qwen_model: Any, options: EngineOptions) -> StepLoop:
-    options, weight = (
-        _with_slots_that_fit(qwen_model, options, options.slots),
-        qwen_model.talker.codec_head.weight,
-    )
-    shapes = Shapes.of_model(qwen_model)
+def _start_loop(model: Any, options: EngineOptions, stored: StoredWeights | None) -> StepLoop:
+    qwen_model = model.model
+    options = _with_slots_that_fit(qwen_model, options, options.slots)
+    shapes, weight = Shapes.of_model(qwen_model), qwen_model.talker.codec_head.weight
     if weight.is_cpu:
-        fork.check_not_forked()
+        process.check_not_forked()
     if weight.is_mps:
         from fast_tts._patch.selftest import mps  # Late, because importing qwen-tts imports this module.
 
         if reason := mps.why_it_fails(shapes, weight.device):
             raise ModelError(f'MPS failed its check ({reason}); load the model with device_map="cpu"')
-    return StepLoop(qwen_model, options, selftest.choose_plan(shapes, weight.device, weight.dtype, options))
+    if options.quantize == "auto":
+        options = replace(options, quantize=choose_quantization(model, options.threads))
+    plan = selftest.choose_plan(shapes, weight.device, weight.dtype, options)
+    return StepLoop(qwen_model, options, plan, stored)
 
 
 def _with_slots_that_fit(qwen_model: Any, options: EngineOptions, most: int) -> EngineOptions:

@@ -1,16 +1,30 @@
 """Reads a checkpoint's weights. Those on the CPU stay in the mapped file, and take memory only when used."""
 
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from qwen_tts import Qwen3TTSModel
 
 from fast_tts._patch.kernels.cpu import compiled_kernels_work
+from fast_tts._patch.kernels.cpu.stored import StoredArrays, StoredWeights
 from fast_tts._patch.kernels.cpu.threads import on_temporary_thread, use_threads
-from fast_tts._patch.model.codec import unmodified_codecs
+from fast_tts._patch.selftest.cache import check_entry, code_version
+from fast_tts._patch.selftest.int8 import choose_quantization
+from fast_tts._system import cache
+from fast_tts._threads import in_background
+from fast_tts.options import EngineOptions
+
+
+class LoadedModel(NamedTuple):
+    """A model, and how to prepare it."""
+
+    model: Any
+    quantize: str | None  # Never "auto".
+    stored: StoredWeights | None = None
 
 
 def qwen_tts_model(folder: Path, device: torch.device, dtype: torch.dtype | str) -> Any:
@@ -19,25 +33,70 @@ def qwen_tts_model(folder: Path, device: torch.device, dtype: torch.dtype | str)
     )
 
 
-def load_on_cpu(folder: Path, dtype: torch.dtype | None, threads: int | None) -> Any:
-    """With no dtype, bfloat16 weights stay as they are if that is faster here. All else is float32."""
+def load_on_cpu(
+    folder: Path, dtype: torch.dtype | None, options: EngineOptions, digests: Future[list[str]] | None
+) -> LoadedModel:
+    """Load a model, and decide whether to quantise it.
 
-    def load() -> Any:
-        use_threads(threads or torch.get_num_threads())
+    With no dtype, bfloat16 weights stay as they are unless float32 is faster here. All else is float32.
+    With the weights' `digests`, the cache is used.
+    """
+
+    def load() -> LoadedModel:
+        use_threads(options.threads or torch.get_num_threads())
+        # Reading and checking the cache's files takes another core, while this one runs qwen-tts's Python.
+        reading = _read_stored(digests, dtype, options.quantize is not None) if digests else None
         model = qwen_tts_model(folder, torch.device("cpu"), dtype or "auto")
         if dtype is None:
-            _widen_if_faster(model.model)
-        return model
+            codec = model.model.speech_tokenizer.model.float()
+            # None means that it was loaded as it is stored, so the runner need not read it again.
+            codec.config.dtype = codec.config.dtype or torch.float32
+            if model.model.talker.dtype != torch.bfloat16 or not compiled_kernels_work():
+                model.model.float()
+        stored, quantize = reading.result() if reading else None, options.quantize
+        if quantize == "auto":
+            entry = check_entry("int8", digests.result()[:-1]) if digests else None
+            quantize = choose_quantization(model, options.threads, stored, entry)
+        if stored and not quantize:
+            stored = stored._replace(int8=StoredArrays())
+        if dtype is None and model.model.talker.dtype == torch.bfloat16:
+            _widen(model.model, talker_too=not quantize and _float32_is_faster(model.model.talker))
+        return LoadedModel(model, quantize, stored)
 
     return on_temporary_thread(load)
 
 
-def _widen_if_faster(qwen_model: Any) -> None:
-    talker = qwen_model.talker
-    unmodified_codecs.add(qwen_model.speech_tokenizer.model.float())
-    if not (
-        talker.dtype == torch.bfloat16 and compiled_kernels_work(torch.bfloat16) and _bfloat16_is_fast(talker)
-    ):
+def _read_stored(
+    digests: Future[list[str]], dtype: torch.dtype | None, with_int8: bool
+) -> Future[StoredWeights | None]:
+    def read() -> StoredWeights | None:
+        *talker, codec = digests.result()
+        try:
+            from fast_tts._patch.kernels.cpu.tiles import PANEL
+        except Exception:  # Then the kernels fail their trial too, and nothing is packed.
+            return None
+        # An explicit bfloat16 rounds a float32 checkpoint before it is quantised.
+        subjects = cache.key(talker, dtype == torch.bfloat16), cache.key(codec, PANEL)
+        int8, convolutions = (
+            cache.path_of("weights", subject, code_version(), "bin") for subject in subjects
+        )
+        return StoredWeights(StoredArrays(int8 if with_int8 else None), StoredArrays(convolutions))
+
+    return in_background("stored-weights", read)
+
+
+def _float32_is_faster(talker: Any) -> bool:
+    from fast_tts._patch.kernels.cpu import trials
+
+    weights = [weight for weight in talker.model.layers.parameters() if weight.ndim == 2]
+    if not trials.is_worth_timing(weights):
+        return False
+    entry = check_entry("float32", trials.processor(), torch.get_num_threads())
+    return cache.remember(entry, partial(trials.float32_is_faster, weights))
+
+
+def _widen(qwen_model: Any, talker_too: bool) -> None:
+    if talker_too:
         qwen_model.float()
     elif qwen_model.speaker_encoder is not None:
         # qwen-tts would round the encoder's input to the talker's dtype.
@@ -45,9 +104,3 @@ def _widen_if_faster(qwen_model: Any) -> None:
             speaker_encoder=qwen_model.speaker_encoder.float(), device="cpu", dtype=torch.float32
         )
         qwen_model.extract_speaker_embedding = partial(type(qwen_model).extract_speaker_embedding, encoder)
-
-
-def _bfloat16_is_fast(talker: Any) -> bool:
-    from fast_tts._patch.kernels.cpu.trials import float32_is_faster
-
-    return not float32_is_faster([weight for weight in talker.model.layers.parameters() if weight.ndim == 2])

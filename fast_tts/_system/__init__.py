@@ -2,6 +2,6 @@
 
 import sys
 
-from fast_tts._system import fork as fork  # It must be imported before a fork, to notice it.
+from fast_tts._system import process as process  # It must be imported before a fork, to notice it.
 
 IS_WINDOWS, IS_MACOS = sys.platform == "win32", sys.platform == "darwin"

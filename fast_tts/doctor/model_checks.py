@@ -17,7 +17,7 @@ from fast_tts.engine import FastTTS
 from fast_tts.options import DEFAULT_SPEAKER
 from fast_tts.pipeline.request import make_synthesis_request
 from fast_tts.results import Chunk
-from fast_tts.text.normalize import spoken_text
+from fast_tts.text.parsed import ParsedText
 from fast_tts.text.segments import Segment
 from fast_tts.voices.voice import Voice
 
@@ -47,7 +47,7 @@ class ModelChecks:
             voice["instruct"] = _DESCRIPTION
         self._tts, self._voice = tts, voice
         self._text = info.text_rules.example if text is None else text
-        self._spoken_text = spoken_text(self._text)
+        self._spoken_text = ParsedText(self._text).spoken_text
         # The text as one utterance too, since some faults start only after some seconds.
         self._request = make_synthesis_request([info], DEFAULT_SPEAKER, " ".join(self._text.split()), voice)
         self._utterance = next(

@@ -7,7 +7,7 @@ import torch
 
 from fast_tts._patch import apply_patch
 from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
-from fast_tts._patch.kernels.cpu.tiles import BLOCK
+from fast_tts._patch.kernels.quantiser import BLOCK
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts.testing.measuring import checkpoint_configs
 

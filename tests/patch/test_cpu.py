@@ -1,12 +1,9 @@
 """The CPU's paths: bfloat16 weights read in place, int8, and threads."""
 
 import copy
-import gc
-import shutil
 import sys
 import threading
 import time
-from pathlib import Path
 
 import numba
 import psutil
@@ -102,20 +99,6 @@ def test_the_default_encodes_a_clip_in_float32(checkpoint, shared_model):
     assert snr_db(exact, default) > 80
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's list of mapped files")
-def test_the_codecs_file_is_let_go_once_it_is_read(checkpoint, tmp_path):
-    folder = shutil.copytree(checkpoint(), tmp_path / "own")
-
-    def mappings():
-        gc.collect()
-        return Path("/proc/self/maps").read_text().count(str(folder / "speech_tokenizer"))
-
-    model = load_model(folder, "cpu")
-    baseline = mappings()
-    model.prepare_streaming()
-    assert 0 < mappings() <= baseline
-
-
 def test_a_float32_checkpoint_is_not_rounded(tmp_path):
     file = make_checkpoint(tmp_path) / "model.safetensors"
     weights = {name: weight.float() * 1.001 for name, weight in load_file(file).items()}
@@ -133,17 +116,19 @@ def test_a_float32_checkpoint_is_not_rounded(tmp_path):
         (lambda now: 3 if now < 60 else 0.5, torch.bfloat16),  # A busy spell at the start.
     ],
 )
-def test_float32_is_chosen_where_it_is_clearly_faster(checkpoint, monkeypatch, seconds, dtype):
+def test_float32_is_chosen_where_it_is_clearly_faster(checkpoint, monkeypatch, empty_cache, seconds, dtype):
     clock = [0.0]
 
     def linear(kernels, x, weight):
         clock[0] += seconds(clock[0]) if weight.dtype == torch.bfloat16 else 1
 
-    cpu.compiled_kernels_work(torch.bfloat16)
+    cpu.compiled_kernels_work()
     monkeypatch.setattr(trials, "_TIMED_WEIGHTS", 5000)
     monkeypatch.setattr(trials, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(CompiledKernels, "linear", linear)
     assert load_model(checkpoint(), "cpu").model.talker.dtype == dtype
+    timed = clock[0]
+    assert (load_model(checkpoint(), "cpu").model.talker.dtype, clock[0]) == (dtype, timed)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +139,7 @@ def test_kernels_that_fail_give_one_warning_and_torchs_run(
 ):
     expected = joined(speak(model, seed=1))
     monkeypatch.setattr(layers, "run_layers", fault)
-    monkeypatch.setattr(cpu, "_failures", {})
+    monkeypatch.setattr(cpu, "_work", None)
     assert snr_db(expected, joined(speak(load_model(checkpoint(), "cpu"), seed=1))) > 80
     (message,) = caplog.messages
     assert cause in message
@@ -180,7 +165,7 @@ def test_fed_the_same_codes_int8_logits_keep_a_cosine_of_0_999(checkpoint, monke
     model = load_model(checkpoint(size=size), "cpu")
     if outliers:
         plant_outliers(model)
-    assert cpu.compiled_kernels_work(torch.bfloat16, quantize=True)  # Now, since its trial samples too.
+    assert cpu.compiled_kernels_work()  # Now, since its trial samples too.
     exact, quantised, peaks = [], [], []
     sample, add_linear = CompiledKernels.sample, CompiledKernels.add_linear_
     run_layers = CompiledKernels.run_layers_
@@ -300,9 +285,9 @@ def test_bad_options_are_refused_before_loading(options):
         FastTTS("./nowhere", **options)
 
 
-def test_int8_is_refused_on_a_gpu():
-    with pytest.raises(InputError, match="int8 is for the CPU"):
-        EngineOptions(quantize="int8").check_device("cuda")
+def test_int8_is_refused_on_mps():
+    with pytest.raises(InputError, match="int8 does not run on MPS"):
+        EngineOptions(quantize="int8").check_device("mps")
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def machine(monkeypatch):
     [
         ({"gpus": 2, "mps": True, "capability": (8, 0)}, "cuda:0", torch.bfloat16),
         ({"gpus": 1, "capability": (7, 5)}, "cuda:0", torch.float32),
-        ({"mps": True}, "mps", torch.float32),
+        ({"mps": True}, "cpu", torch.float32),
         ({}, "cpu", torch.float32),
     ],
 )

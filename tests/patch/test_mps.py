@@ -23,7 +23,7 @@ CPU = torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)
-def no_earlier_result():
+def no_earlier_result(empty_cache):
     mps._compare.cache_clear()
 
 
@@ -36,6 +36,8 @@ def test_the_check_passes_a_correct_device_and_finds_wrong_attention(checkpoint,
 
     mps._compare.cache_clear()
     monkeypatch.setattr(F, "scaled_dot_product_attention", misread_keys)
+    assert mps.why_it_fails(read_shapes(checkpoint()), CPU) is None  # The pass is in the cache.
+    monkeypatch.setattr(torch, "__version__", "99")
     assert mps.why_it_fails(read_shapes(checkpoint()), CPU) == "its results differ from the CPU's"
 
 

@@ -50,8 +50,12 @@ class Kernels:
         """A stack's layers, with anything that `run_layers_` wants to know in advance."""
         return layers
 
+    def read_convolution(self, weight: Tensor) -> Tensor:
+        """Return what to arrange for the next `pack_convolution`. It may have only the weight's shape."""
+        return weight
+
     def pack_convolution(self, conv: Convolution, most: int) -> Convolution:
-        """The same for a convolution, which will be given up to `most` samples at a time."""
+        """As `pack`, for a convolution which will be given up to `most` samples at a time."""
         return conv
 
     def run_layers_(

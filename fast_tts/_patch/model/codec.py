@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
-from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -22,8 +21,6 @@ from fast_tts.errors import ModelError
 
 MAX_FRAMES, MAX_ROWS = 8, 16  # In one step. At that size, arithmetic is already the limit.
 HEADER = 2 * MAX_FRAMES  # Values before the samples, in a row of the output.
-# Codecs that nobody else can have changed. Their file is read again, so that their own pages stay unread.
-unmodified_codecs: "WeakSet[Any]" = WeakSet()
 
 
 class _Memory(NamedTuple):
@@ -152,7 +149,7 @@ def float32_decoder(speech_tokenizer: Any, device: torch.device) -> Any:
     """
     decoder = speech_tokenizer.decoder
     is_exact = speech_tokenizer.config.dtype == decoder.dtype == torch.float32
-    if is_exact and decoder.device == device and speech_tokenizer not in unmodified_codecs:
+    if is_exact and decoder.device == device:
         return decoder
     with torch.device("meta"):
         decoder = type(decoder)(decoder.config)

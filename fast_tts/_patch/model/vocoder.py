@@ -31,9 +31,8 @@ class Convolutions:
         return math.ceil(self._lookback)
 
     def causal(self, conv: Any, snake: Any = None) -> Convolution:
-        return self._packed(
-            self._convolution(conv.weight.transpose(1, 2), conv.bias, conv.dilation[0], _snake(snake))
-        )
+        weight = self._kernels.read_convolution(conv.weight).transpose(1, 2)
+        return self._packed(self._convolution(weight, conv.bias, conv.dilation[0], _snake(snake)))
 
     def vocoder(self, module: Any) -> Callable[[Kernels, Tensor, ConvState], Tensor]:
         """Each Snake goes with the convolution before it, which makes every sample once."""
@@ -69,8 +68,8 @@ class Convolutions:
 
     def _upsampler(self, module: Any, snake: Any = None) -> Stage:
         """A transposed convolution is a plain one whose output channels hold `stride` samples each."""
-        stride = module.stride[0]
-        weight = module.weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 2, 0).flatten(0, 1)
+        stride, weight = module.stride[0], self._kernels.read_convolution(module.weight)
+        weight = weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 2, 0).flatten(0, 1)
         conv = self._packed(self._convolution(weight, module.bias.repeat(stride), 1, _snake(snake, stride)))
         self.samples_per_frame *= stride
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from fast_tts._patch.kernels import StoredWeights
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts._patch.runtime.stepper import Stepper
@@ -38,14 +39,16 @@ class StepLoop:
 
     runner: Runner
 
-    def __init__(self, qwen_model: Any, options: EngineOptions, plan: Plan) -> None:
+    def __init__(
+        self, qwen_model: Any, options: EngineOptions, plan: Plan, stored: StoredWeights | None = None
+    ) -> None:
         self.options = options
         self.scheduler = Scheduler(options.slots)
         self._inbox: SimpleQueue[Stream | Callable[[], None] | None] = SimpleQueue()
         self._closed = False
         self._exclusive = exclusive_use(qwen_model.talker.codec_head.weight.device)
         ready: Future[Backend] = Future()
-        self._thread = Worker("step", partial(self._main, qwen_model, plan, ready), self.close)
+        self._thread = Worker("step", partial(self._main, qwen_model, plan, stored, ready), self.close)
         self._thread.start()
         try:
             self.backend = ready.result()
@@ -79,13 +82,15 @@ class StepLoop:
         if threading.current_thread() is not self._thread:  # The garbage collector may call from there.
             self._thread.join()
 
-    def _main(self, qwen_model: Any, plan: Plan, ready: Future[Backend]) -> None:
+    def _main(
+        self, qwen_model: Any, plan: Plan, stored: StoredWeights | None, ready: Future[Backend]
+    ) -> None:
         device = qwen_model.talker.codec_head.weight.device
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             try:
                 # Not inference mode: the model's parameters become views of ours.
                 with self._exclusive, torch.no_grad():
-                    self.runner = Runner(qwen_model, self.options)
+                    self.runner = Runner(qwen_model, self.options, stored=stored)
                 with self._exclusive, torch.inference_mode():
                     ready.set_result(warm_up(self.runner, plan))
             except Exception as error:

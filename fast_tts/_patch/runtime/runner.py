@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fast_tts._patch.kernels import Kernels, kernels_for
+from fast_tts._patch.kernels import Kernels, StoredWeights, kernels_for
 from fast_tts._patch.kernels.cpu.threads import use_threads
 from fast_tts._patch.model.codec import Codec, float32_decoder
 from fast_tts._patch.model.predictor import Predictor
@@ -40,7 +40,13 @@ class PrimedVoice(NamedTuple):
 class Runner:
     """Queues work on the device. Only `decode` and `codes` wait for it."""
 
-    def __init__(self, qwen_model: Any, options: EngineOptions, kernels: Kernels | None = None) -> None:
+    def __init__(
+        self,
+        qwen_model: Any,
+        options: EngineOptions,
+        kernels: Kernels | None = None,
+        stored: StoredWeights | None = None,
+    ) -> None:
         talker = qwen_model.talker
         embeddings, text_table = talker.model.codec_embedding.weight, talker.model.text_embedding.weight
         weights = (w for w in talker.parameters() if not (w is text_table and w.device.type == "cpu"))
@@ -56,7 +62,9 @@ class Runner:
         slots, max_seq_len = options.slots, options.max_seq_len
         if self.device.type == "cpu" and options.threads:
             use_threads(options.threads)
-        self.plain_kernels = kernels or kernels_for(self.device, self.dtype, options.quantize is not None)
+        self.plain_kernels = kernels or kernels_for(
+            self.device, self.dtype, options.quantize is not None, stored
+        )
         self.kernels: Kernels = self.plain_kernels
         inputs = InputBuffer(slots * _SETTINGS_BYTES + Prefill.input_bytes(talker, max_seq_len), self.device)
         self._inputs = inputs

@@ -1,23 +1,24 @@
-"""Stores verdicts in the user's cache folder. If that is read-only, everything still works without it."""
+"""Names the results of checks in the cache, and stores the self-test's verdicts there."""
 
-import json
+import functools
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
-import platformdirs
 import torch
 
 from fast_tts._patch.kernels.tuning import Tuning
 from fast_tts._patch.selftest.spec import Spec, Verdict
+from fast_tts._system import cache
 from fast_tts._system.environment import is_writable, temporary_cache
 
 _VERSION = 1
-_LOCK_CHECK_SEC = 0.2
+# The code that packs the CPU's weights, and that checks int8 and MPS.
+_SOURCES = ("kernels/*.py", "kernels/cpu/*.py", "model/*.py", "selftest/int8.py", "selftest/mps.py")
 
 
 class _Entry(NamedTuple):
@@ -28,8 +29,23 @@ class _Entry(NamedTuple):
     verdict: Verdict
 
 
+@functools.cache
+def code_version() -> str:
+    """Return a hash that changes with each release, and with each edit of the code whose results are kept."""
+    patch = Path(__file__).parents[1]
+    with_version = patch.parent.glob("__init__.py")
+    paths = [*with_version, *sorted(path for pattern in _SOURCES for path in patch.glob(pattern))]
+    # A frozen program has no sources. Its own file changes with them.
+    return cache.key([path.read_text("utf-8") for path in paths] or Path(sys.executable).stat().st_mtime_ns)
+
+
+def check_entry(name: str, *facts: object) -> Path:
+    """Return where to keep the result of a check that depends only on `facts` and on our code."""
+    return cache.path_of("checks", f"{name}-{cache.key(*facts)}", code_version())
+
+
 def folder() -> Path:
-    return platformdirs.user_cache_path("fast-tts", appauthor=False) / "self-test"
+    return cache.folder("self-test")
 
 
 def find(spec: Spec) -> Verdict | None:
@@ -54,30 +70,16 @@ def default_tuning(spec: Spec) -> Tuning:
 
 
 def store(spec: Spec, verdict: Verdict, replaces_others: bool = False) -> bool:
-    """Returns False if the cache is not writable."""
+    """Store a verdict, and return False if the cache is not writable."""
+    for other in list(folder().glob(f"{spec.key}-*.json")) if replaces_others else ():
+        cache.remove(other)
     content = {"version": _VERSION, "slots": spec.slots, "max_seq_len": spec.max_seq_len}
-    path = folder() / f"{spec.name}.json"
-    try:
-        for other in list(folder().glob(f"{spec.key}-*.json")) if replaces_others else ():
-            other.unlink()
-        # A reader that sees half of the file finds no verdict, waits for the lock, and reads it again.
-        path.write_text(json.dumps(content | {"verdict": asdict(verdict)}, indent=2))
-    except OSError:
-        return False
-    return True
+    return cache.write(folder() / f"{spec.name}.json", content | {"verdict": asdict(verdict)})
 
 
-@contextmanager
-def locked(spec: Spec, is_stopped: Callable[[], bool]) -> Iterator[None]:
-    """One process tests at a time. Another one waits, and then usually finds its verdict stored."""
-    with ExitStack() as held:
-        with suppress(OSError, NotImplementedError):  # Read-only, or a file system without locks.
-            folder().mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(folder() / f"{spec.key}.lock")
-            while not (lock.is_locked or is_stopped()):
-                with suppress(filelock.Timeout):
-                    held.enter_context(lock.acquire(_LOCK_CHECK_SEC))
-        yield
+def locked(spec: Spec, is_stopped: Callable[[], bool]) -> AbstractContextManager[None]:
+    """Let one process test at a time. Another one waits, and then usually finds its verdict stored."""
+    return cache.locked(folder() / f"{spec.key}.lock", is_stopped)
 
 
 def make_triton_cache_writable() -> None:
@@ -94,7 +96,7 @@ def _entries(spec: Spec) -> list[_Entry]:
     with suppress(OSError):
         for path in folder().glob(f"{spec.key}-*.json"):
             with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-                content = json.loads(path.read_bytes())
+                content = cache.read(path)
                 if content["version"] == _VERSION:
                     sizes = int(content["slots"]), int(content["max_seq_len"])
                     entries.append(_Entry(*sizes, Verdict.from_json(content["verdict"])))

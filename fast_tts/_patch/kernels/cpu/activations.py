@@ -5,6 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from fast_tts._patch.kernels.cpu.compiling import kernel
 from fast_tts._patch.kernels.cpu.matmul import INNER, OPTIONS, Array, as_float
 
 _PI = np.float32(np.pi)
@@ -25,7 +26,7 @@ def exp(x: Any) -> Any:
     return series * as_float(np.uint32((np.int32(twos) + 127) << 23))
 
 
-@numba.njit(**OPTIONS)
+@kernel(**OPTIONS)
 def gate(gate_up: Array) -> Array:
     rows, width = len(gate_up), gate_up.shape[1] // 2
     gated = np.empty((rows, width), np.float32)
@@ -36,7 +37,7 @@ def gate(gate_up: Array) -> Array:
     return gated
 
 
-@numba.njit(**OPTIONS | {"fastmath": {"contract"}}, parallel=True)
+@kernel(**OPTIONS | {"fastmath": {"contract"}}, parallel=True)
 def add_and_snake(raw: Array, residual: Array, frequency: Array, gain: Array, activated: Array) -> None:
     """Over [samples, channels]; `residual` may be empty. The series is as exact as a sine, and vectorises."""
     third, fifth, seventh, ninth, eleventh = _SINE_SERIES

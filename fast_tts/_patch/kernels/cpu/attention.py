@@ -10,6 +10,7 @@ import numba
 import numpy as np
 
 from fast_tts._patch.kernels.cpu.activations import exp
+from fast_tts._patch.kernels.cpu.compiling import kernel
 from fast_tts._patch.kernels.cpu.matmul import INNER, OPTIONS, Array
 
 
@@ -84,7 +85,7 @@ def _attend_token(
                     mixed[np.uint64(head), k] += weight * stored[key, k]
 
 
-@numba.njit(**OPTIONS, parallel=True)
+@kernel(**OPTIONS, parallel=True)
 def attend(
     out: Array,
     qkv: Array,

@@ -15,8 +15,9 @@ from fast_tts._patch.kernels.cpu import layers as stack
 from fast_tts._patch.kernels.cpu.blas import BlasKernels
 from fast_tts._patch.kernels.cpu.buffers import Buffers
 from fast_tts._patch.kernels.cpu.matmul import Array
-from fast_tts._patch.kernels.cpu.matrices import NONE, Matrix, in_place, quantised
+from fast_tts._patch.kernels.cpu.matrices import NONE, Matrix, in_place, int8_arrays, quantised
 from fast_tts._patch.kernels.cpu.overlap import Overlapped, can_overlap, pool_lock
+from fast_tts._patch.kernels.cpu.stored import PackingOrder, StoredWeights
 from fast_tts._patch.kernels.cpu.threads import use_threads
 from fast_tts._patch.kernels.noise import Noise
 from fast_tts._patch.kernels.operands import (
@@ -30,6 +31,7 @@ from fast_tts._patch.kernels.operands import (
     Signal,
     Weight,
 )
+from fast_tts._system.process import release_mapped_pages
 
 # Past these, the work is limited by arithmetic, which torch's libraries do better.
 _MOST_ROWS = 64
@@ -40,8 +42,9 @@ _NO_ROWS = NONE.reshape(0, 0)
 class CompiledKernels(BlasKernels):
     """Made on the thread that will use it, whose number of torch threads it takes over."""
 
-    def __init__(self, quantize: bool = False) -> None:
+    def __init__(self, quantize: bool = False, stored: StoredWeights | None = None) -> None:
         self.quantizes, self._buffers = quantize, Buffers()
+        self._int8, self._convolutions = (PackingOrder(arrays) for arrays in stored or (None, None))
         threads = torch.get_num_threads()
         if _system.IS_MACOS and numba.config.THREADING_LAYER == "default":
             numba.config.THREADING_LAYER = "workqueue"  # There, its OpenMP and torch's can crash each other.
@@ -52,14 +55,16 @@ class CompiledKernels(BlasKernels):
         return torch.float32
 
     def pack(self, weight: Tensor, exact: bool = False) -> Weight:
-        return quantised([weight]) if self.quantizes and not exact else in_place(weight)
+        return self.pack_together([weight], exact)[0]
 
     def pack_together(self, weights: Sequence[Tensor], exact: bool = False) -> list[Weight]:
         """Joining unquantised weights would copy them out of the mapped checkpoint."""
-        return [quantised(weights)] if self.quantizes and not exact else list(map(in_place, weights))
+        if exact or not self.quantizes:
+            return list(map(in_place, weights))
+        return [quantised(weights, self._int8.next(lambda: int8_arrays(weights)))]
 
     def pack_layers(self, layers: list[Layer]) -> list[Layer]:
-        return stack.PackedLayers(layers, self.quantizes)
+        return stack.PackedLayers(layers)
 
     def run_layers_(
         self, stream: Tensor, layers: list[Layer], eps: float, cache: Tensor, metadata: AttentionMetadata
@@ -75,8 +80,7 @@ class CompiledKernels(BlasKernels):
             metadata.window or cache.shape[2],
         )
         with pool_lock():
-            how = numba.get_num_threads(), layers.with_int8
-            stack.run_layers(stream.numpy(), *weights, eps, cache.numpy(), *where, *how)
+            stack.run_layers(stream.numpy(), *weights, eps, cache.numpy(), *where, numba.get_num_threads())
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
         result = torch.from_numpy(self._matmuls(x.reshape(-1, x.shape[-1]).float(), [weight]))
@@ -111,17 +115,31 @@ class CompiledKernels(BlasKernels):
         embedding = torch.empty(len(code), 1, 0) if table is None else F.embedding(code, table).float()
         return Sampled(code, torch.from_numpy(best), embedding)
 
+    def read_convolution(self, weight: Tensor) -> Tensor:
+        """A weight that is stored is not read at all. Another is copied out of the mapped checkpoint."""
+        if self._convolutions.has_next():
+            return weight.to("meta")
+        copy = weight.detach().clone()
+        release_mapped_pages(weight.data_ptr(), weight.nbytes)
+        return copy
+
     def pack_convolution(self, conv: Convolution, most: int) -> Convolution:
+        def packed_by(pack: Callable[[Tensor], Tensor]) -> Tensor:
+            return torch.from_numpy(*self._convolutions.next(lambda: [pack(conv.weight).numpy()]))
+
         outputs, taps, _ = conv.weight.shape
-        if conv.weight.dtype != torch.float32:
-            return conv
+        is_float32 = conv.weight.dtype == torch.float32
         # Its weights are larger, which costs more than it saves on a few samples.
-        if taps == convolution.TAPS and (conv.dilation > 1 or (most > _MOST_ROWS and outputs > 1)):
-            packed = convolution.toom_cook_panels_of(conv.weight)
-        elif conv.dilation == 1:
-            packed = convolution.panels_of(conv.weight)
+        if (
+            is_float32
+            and taps == convolution.TAPS
+            and (conv.dilation > 1 or (most > _MOST_ROWS and outputs > 1))
+        ):
+            packed = packed_by(convolution.toom_cook_panels_of)
+        elif is_float32 and conv.dilation == 1:
+            packed = packed_by(convolution.panels_of)
         else:
-            return conv
+            return conv._replace(weight=packed_by(Tensor.contiguous))
         return conv._replace(weight=conv.weight.to("meta"), bias=conv.bias.contiguous(), packed=packed)
 
     def concatenate(self, tail: Tensor, x: Tensor) -> Tensor:

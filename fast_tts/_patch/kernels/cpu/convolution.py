@@ -24,6 +24,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fast_tts._patch.kernels.cpu.compiling import kernel
 from fast_tts._patch.kernels.cpu.matmul import INNER, OPTIONS, Array
 from fast_tts._patch.kernels.cpu.tiles import PANEL, PANEL_ROWS, panel_tile
 
@@ -65,7 +66,7 @@ def toom_cook_panels_of(weight: Tensor) -> Tensor:
     )
 
 
-@numba.njit(**OPTIONS | _ONLY_FUSED, parallel=True)
+@kernel(**OPTIONS | _ONLY_FUSED, parallel=True)
 def convolve(out: Array, x: Array, panels: Array, bias: Array) -> None:
     """With no dilation. `x` starts with the earlier samples that the first output needs."""
     channels, flat = x.shape[1], x.ravel()
@@ -128,7 +129,7 @@ def _multiply_tiles(
                     results[k] = total
 
 
-@numba.njit(**OPTIONS | _ONLY_FUSED, parallel=True)
+@kernel(**OPTIONS | _ONLY_FUSED, parallel=True)
 def convolve_seven_taps(
     out: Array, x: Array, panels: Array, bias: Array, dilation: int, transformed: Array
 ) -> None:

@@ -13,10 +13,11 @@ from typing import Any
 import numba
 import numpy as np
 
+from fast_tts._patch.kernels.cpu.compiling import kernel
 from fast_tts._patch.kernels.cpu.matmul import INNER, OPTIONS, Array, add_sums, as_float, four_outputs
-from fast_tts._patch.kernels.cpu.tiles import BLOCK, LANES, STREAMS, TALLEST, int8_tile_of
+from fast_tts._patch.kernels.cpu.tiles import LANES, STREAMS, TALLEST, int8_tile_of
+from fast_tts._patch.kernels.quantiser import BLOCK, MOST_OUTLIERS, OUTLIER_SHARE
 
-_MOST_OUTLIERS, _OUTLIER_SHARE = 8, 1 / 8
 _LARGEST, _TINY = np.float32(32767), np.float32(1e-30)
 _ROWS_AT_ONCE = 64  # Their inputs stay in a core's cache.
 _CACHE_LINE = 64
@@ -48,9 +49,9 @@ def _take_outliers(out: Array, row: Array, x: Array, exact: Array) -> None:
     `exact` holds float32, or pairs of bfloat16, as 32-bit words.
     """
     is_paired = exact.shape[1] < len(x)
-    for _ in range(_MOST_OUTLIERS):
+    for _ in range(MOST_OUTLIERS):
         peak, column = _peak(row), 0
-        if not peak * peak > _OUTLIER_SHARE * _squares(row):
+        if not peak * peak > OUTLIER_SHARE * _squares(row):
             break
         while abs(row[column]) < peak:
             column += 1
@@ -93,7 +94,7 @@ def _round_row(
             integers[k] = np.int32(np.rint(values[k] * factor))
 
 
-@numba.njit(**OPTIONS, parallel=True)
+@kernel(**OPTIONS, parallel=True)
 def add_matmul(
     out: Array,
     start: int,

@@ -18,10 +18,11 @@ from numba.extending import intrinsic
 from fast_tts._patch.kernels.cpu import int8, matmul
 from fast_tts._patch.kernels.cpu.activations import gate
 from fast_tts._patch.kernels.cpu.attention import attend
+from fast_tts._patch.kernels.cpu.compiling import kernel
 from fast_tts._patch.kernels.cpu.matmul import INNER, OPTIONS, Array
 from fast_tts._patch.kernels.cpu.matrices import Matrix
-from fast_tts._patch.kernels.cpu.tiles import BLOCK
 from fast_tts._patch.kernels.operands import Layer
+from fast_tts._patch.kernels.quantiser import BLOCK
 
 _KINDS = ("float32", "uint32", "int8")
 _FLOAT32, _BFLOAT16, _INT8 = range(3)
@@ -32,9 +33,8 @@ _MOST_PARTS, _FIELDS = 3, 9
 class PackedLayers(list[Layer]):
     """The layers, which keep the weights alive, and the table of their addresses."""
 
-    def __init__(self, layers: Sequence[Layer], with_int8: bool) -> None:
+    def __init__(self, layers: Sequence[Layer]) -> None:
         super().__init__(layers)
-        self.with_int8 = with_int8 or None
         self.table = np.zeros((len(layers), 4, _MOST_PARTS, _FIELDS), np.int64)
         for entries, layer in zip(self.table, layers, strict=True):
             for entry, parts in zip(
@@ -63,16 +63,14 @@ def _pointer(_context: Any, address: Any) -> Any:
 
 
 @numba.njit(**INNER)
-def _add_matmuls(
-    out: Array, x: Array, scale: Array, eps: float, parts: Array, with_int8: bool | None
-) -> None:
+def _add_matmuls(out: Array, x: Array, scale: Array, eps: float, parts: Array) -> None:
     start = np.int64(0)
     for part in parts:
         kind, height, width, weight_at, scales_at, columns_at, exact_at, exact_height, exact_width = part
         if height == 0:
             break
         weight, shape = _pointer(weight_at), (height, width)
-        if with_int8 is not None and kind == _INT8:
+        if kind == _INT8:
             scales = numba.carray(_pointer(scales_at), (height, width // BLOCK), np.float32)
             columns = numba.carray(_pointer(columns_at), x.shape[1], np.float32)
             exact = numba.carray(_pointer(exact_at), (exact_height, exact_width), np.uint32)
@@ -86,7 +84,7 @@ def _add_matmuls(
         start += height
 
 
-@numba.njit(**OPTIONS)
+@kernel(**OPTIONS)
 def run_layers(
     stream: Array,
     table: Array,
@@ -99,20 +97,18 @@ def run_layers(
     heads: int,
     window: int,
     threads: int,
-    with_int8: bool | None,
 ) -> None:
-    """If `with_int8` is None, Numba leaves out the int8 kernel, and compiles sooner."""
     tokens, rows, dim = len(stream), len(caches), caches.shape[4]
     steps, no_norm = tokens // rows, norms[0, 0, :0]
     for layer in range(len(table)):
         qkv = np.zeros((rows, steps, heads + caches.shape[3], dim), np.float32)
-        _add_matmuls(qkv.reshape(tokens, -1), stream, norms[layer, 0], eps, table[layer, _QKV], with_int8)
+        _add_matmuls(qkv.reshape(tokens, -1), stream, norms[layer, 0], eps, table[layer, _QKV])
         mixed = np.zeros((rows, steps, heads, dim), np.float32)
         attend(mixed, qkv, qk_scales[layer], eps, rope, starts, window, caches, layer, threads)
-        _add_matmuls(stream, mixed.reshape(tokens, -1), no_norm, eps, table[layer, _OUTPUT], with_int8)
+        _add_matmuls(stream, mixed.reshape(tokens, -1), no_norm, eps, table[layer, _OUTPUT])
         height = 0
         for part in table[layer, _GATE_UP]:
             height += part[1]
         gate_up = np.zeros((tokens, height), np.float32)
-        _add_matmuls(gate_up, stream, norms[layer, 1], eps, table[layer, _GATE_UP], with_int8)
-        _add_matmuls(stream, gate(gate_up), no_norm, eps, table[layer, _DOWN], with_int8)
+        _add_matmuls(gate_up, stream, norms[layer, 1], eps, table[layer, _GATE_UP])
+        _add_matmuls(stream, gate(gate_up), no_norm, eps, table[layer, _DOWN])

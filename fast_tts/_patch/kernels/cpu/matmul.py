@@ -19,20 +19,20 @@ from llvmlite import ir
 from numba.extending import intrinsic, overload
 from numpy.typing import NDArray
 
+from fast_tts._patch.kernels.cpu.compiling import kernel
 from fast_tts._patch.kernels.cpu.tiles import LANES, STREAMS, TALLEST, tile_of
 
 Array = NDArray[Any]
 
 # Sums may be reordered, but NaN and infinity keep their meaning.
 OPTIONS = {
-    "cache": True,
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract"},
     "no_cfunc_wrapper": True,
 }
 # For functions that only compiled code calls. It makes the first start several seconds shorter.
-INNER = {**OPTIONS, "cache": False, "no_cpython_wrapper": True}
+INNER = {**OPTIONS, "no_cpython_wrapper": True}
 # Rounding must not depend on where in a batch a row is.
 _IN_ORDER = {**INNER, "fastmath": False}
 _single, _pair, _tall = tile_of(1), tile_of(2), tile_of(TALLEST)
@@ -112,7 +112,7 @@ def _add_last_columns(out: Array, start: int, deinterleaved: Array, packed: Arra
                 out[row, start + output] += term
 
 
-@numba.njit(**OPTIONS, parallel=True)
+@kernel(**OPTIONS, parallel=True)
 def add_matmul(out: Array, start: int, x: Array, scale: Array, eps: float, packed: Array) -> None:
     """Add to `out`'s columns from `start`. `scale` is the norm's, or empty."""
     deinterleaved = _deinterleave(x, scale, eps, packed.shape[1])

@@ -1,9 +1,9 @@
 """Samples one row. Top-k and top-p bisect for their thresholds, and only the kept codes get noise."""
 
-import numba
 import numpy as np
 
 from fast_tts._patch.kernels import noise
+from fast_tts._patch.kernels.cpu.compiling import kernel
 from fast_tts._patch.kernels.cpu.matmul import OPTIONS, Array
 
 _INCREMENT = np.uint64(noise.INCREMENT % 2**64)
@@ -11,7 +11,7 @@ _MIXERS = tuple((np.uint64(shift), np.uint64(multiplier % 2**64)) for shift, mul
 _UNUSED_BITS, _STEP = np.uint64(64 - noise.UNIFORM_BITS), np.float32(0.5**noise.UNIFORM_BITS)
 
 
-@numba.njit(**OPTIONS)
+@kernel(**OPTIONS)
 def _gumbel(counter: int, key: int) -> float:
     bits = np.uint64(counter) * _INCREMENT + np.uint64(key)
     for shift, multiplier in _MIXERS:
@@ -19,7 +19,7 @@ def _gumbel(counter: int, key: int) -> float:
     return -np.log(-np.log((np.float32(bits >> _UNUSED_BITS) + np.float32(0.5)) * _STEP))
 
 
-@numba.njit(**OPTIONS)
+@kernel(**OPTIONS)
 def _threshold(ranks: Array, weights: Array, budget: float) -> tuple[int, float]:
     """The lowest rank above which the weights sum to at most `budget`, and that sum."""
     low, high, above = -(2**31), 2**31 - 1, np.float32(0)
@@ -34,7 +34,7 @@ def _threshold(ranks: Array, weights: Array, budget: float) -> tuple[int, float]
     return high, float(above)
 
 
-@numba.njit(**OPTIONS)
+@kernel(**OPTIONS)
 def sample(
     logits: Array, temperature: float, last_rank: int, top_p: float, key: int, gain: float, counter: int
 ) -> tuple[int, float]:

@@ -20,13 +20,14 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fast_tts._patch.kernels.quantiser import BLOCK
+
 STREAMS = 4
 # A tile's sums have to stay in registers.
 _FEATURES = numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
 LANES, TALLEST = (16, 4) if "+avx512bw" in _FEATURES else (8, 2)
 PANEL, PANEL_ROWS = 2 * LANES, 8 if LANES == 16 else 6
 _PANEL_AHEAD = 4096  # Bytes.
-BLOCK = 128  # So many int8 weights, or int16 inputs, share a scale.
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT, _INDEX, _ADDRESS = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()

@@ -1,18 +1,20 @@
-"""Finding a checkpoint, and what its config says it can do. Nothing here loads weights."""
+"""Finds a checkpoint, and reads from its config what it can do. Nothing here loads weights."""
 
-import errno
+import hashlib
 import json
 import os
-import re
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub  # Its parts are imported late, because `--server` needs none of them.
-
+from fast_tts._system import cache
+from fast_tts._threads import in_background
+from fast_tts.checkpoint.hub import download as download
+from fast_tts.checkpoint.hub import find_cached
 from fast_tts.demo import DEMO, DEMO_FILES
 from fast_tts.demo.build import demo_folder
 from fast_tts.demo.vocabulary import Vocabulary
@@ -30,19 +32,31 @@ _KINDS = {
     VOICE_DESIGN: ("VoiceDesign", "design a voice", "Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign"),
 }
 KIND_OF_TASK = {name: kind for kind, (name, *_) in _KINDS.items()}  # By the names in the server's API.
-_HUB_TIMEOUT_SEC = 8
+# What the configs of the published checkpoints say, so that it is known without a download.
+_PUBLISHED = {
+    f"Qwen/Qwen3-TTS-12Hz-{size}-{_KINDS[kind][0]}": (kind, in_config)
+    for size, in_config, kinds in (("0.6B", "0b6", (CUSTOM_VOICE, BASE)), ("1.7B", "1b7", tuple(_KINDS)))
+    for kind in kinds
+}
+PUBLISHED_SPEAKERS = ("aiden", "dylan", "eric", "ono_anna", "ryan", "serena", "sohee", "uncle_fu", "vivian")
+_PUBLISHED_LANGUAGES = (
+    "chinese", "english", "french", "german", "italian",
+    "japanese", "korean", "portuguese", "russian", "spanish",
+)  # fmt: skip
+_CONFIGS = "config.json", "speech_tokenizer/config.json"
+_TALKER_WEIGHTS, _CODEC_WEIGHTS = "model.safetensors", "speech_tokenizer/model.safetensors"
+_READ_BYTES = 1 << 24
 _WITHOUT_A_DOWNLOAD = f', give the folder of a downloaded copy, or test with the model "{DEMO}"'
-# A checkpoint needs one file of each group.
+# A checkpoint needs one file of each group, and the talker's weights.
 _REQUIRED_FILES = (
     ("config.json",),
     ("generation_config.json",),
-    ("model.safetensors", "model.safetensors.index.json"),
     ("tokenizer_config.json",),
     ("vocab.json", "tokenizer.json"),
     ("merges.txt", "tokenizer.json"),
     ("speech_tokenizer/config.json",),
     ("speech_tokenizer/preprocessor_config.json",),
-    ("speech_tokenizer/model.safetensors",),
+    (_CODEC_WEIGHTS,),
 )
 
 
@@ -123,55 +137,103 @@ def _plain(speaker: object) -> str:
 
 
 def read_info(model: str | os.PathLike[str]) -> CheckpointInfo:
-    """Read the config of a folder or a hub name, downloading nothing else."""
-    return CheckpointInfo.from_config(_read_json(model, "config.json"))
+    """Read the config of a folder or a hub name, downloading nothing else. The published ones are known."""
+    if str(model) in _PUBLISHED and not (_local_folder(model) or find_cached(str(model), _is_whole)):
+        kind, size = _PUBLISHED[str(model)]
+        speakers = PUBLISHED_SPEAKERS if kind == CUSTOM_VOICE else ()
+        return CheckpointInfo(kind, size, speakers, (AUTO, *_PUBLISHED_LANGUAGES), TextRules())
+    return CheckpointInfo.from_config(_read_json(model, _CONFIGS[0]))
 
 
 def read_configs(model: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The model's and the codec's config, downloading nothing else."""
-    return _read_json(model, "config.json"), _read_json(model, "speech_tokenizer/config.json")
+    """Read the model's and the codec's config, downloading nothing else."""
+    return _read_json(model, _CONFIGS[0]), _read_json(model, _CONFIGS[1])
 
 
-def _read_json(model: str | os.PathLike[str], name: str) -> dict[str, Any]:
-    if folder := DEMO_FILES if model == DEMO else _local_folder(model):
-        path = folder / name
-    elif isinstance(cached := huggingface_hub.try_to_load_from_cache(str(model), name), str):
-        path = Path(cached)
-    else:
-        with _hub(str(model), _WITHOUT_A_DOWNLOAD):
-            path = Path(huggingface_hub.hf_hub_download(str(model), name))
+def _read_json(model: str | os.PathLike[str], name: str, folder: Path | None = None) -> dict[str, Any]:
+    folder = folder or (DEMO_FILES if model == DEMO else _local_folder(model))
+    folder = folder or download(
+        str(model), lambda cached: (cached / name).is_file(), [name], _WITHOUT_A_DOWNLOAD
+    )
     try:
-        return {**json.loads(path.read_bytes())}
+        return {**json.loads((folder / name).read_bytes())}
     except (OSError, ValueError, TypeError) as error:
         reason = first_line(error)
         raise ModelError(f"{model} is not a checkpoint: cannot read its {name} ({reason})") from error
 
 
-def find_checkpoint(model: str | os.PathLike[str]) -> Path:
-    """The folder of a whole checkpoint, downloaded first if `model` is a hub name that is not cached."""
+def find_without_download(model: str | os.PathLike[str]) -> Path | None:
+    """Return a whole checkpoint's folder, or None if it can be downloaded. Only its configs are fetched.
+
+    Anything else raises `ModelError` within seconds, and before gigabytes of the wrong model arrive.
+    """
     if model == DEMO:
         return demo_folder()
-    read_info(model)  # Fails within seconds, and before gigabytes of the wrong model arrive.
-    folder = _local_folder(model) or download(
-        str(model), lambda folder: not missing_files(folder), otherwise=_WITHOUT_A_DOWNLOAD
-    )
-    if missing := missing_files(folder):
-        raise ModelError(f"{model} lacks {', '.join(missing)}; download the whole checkpoint")
+    folder = _local_folder(model) or download(str(model), _is_whole, list(_CONFIGS), _WITHOUT_A_DOWNLOAD)
+    CheckpointInfo.from_config(_read_json(model, _CONFIGS[0], folder))
+    if _local_folder(model):
+        _check_whole(model, folder)
+    return folder if _is_whole(folder) else None
+
+
+def find_checkpoint(model: str | os.PathLike[str]) -> Path:
+    """Return the folder of a whole checkpoint. A hub name that is not cached is downloaded first."""
+    folder = find_without_download(model) or download(str(model), _is_whole, otherwise=_WITHOUT_A_DOWNLOAD)
+    _check_whole(model, folder)
     return folder
 
 
-def download(
-    name: str, is_whole: Callable[[Path], bool], files: list[str] | None = None, otherwise: str = ""
-) -> Path:
-    """A hub model's folder in the cache. The network is used only if it is not whole there."""
-    from huggingface_hub.errors import EntryNotFoundError
+def _check_whole(model: str | os.PathLike[str], folder: Path) -> None:
+    if missing := missing_files(folder):
+        raise ModelError(f"{model} lacks {', '.join(missing)}; download the whole checkpoint")
 
-    with suppress(EntryNotFoundError):
-        cached = Path(huggingface_hub.snapshot_download(name, local_files_only=True))
-        if is_whole(cached):
-            return cached
-    with _hub(name, otherwise):
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
+
+def weights_id(model: str | os.PathLike[str]) -> str:
+    """Return a short id of the content of a checkpoint's weights. It is downloaded first if necessary."""
+    return id_of_digests(start_digests(find_checkpoint(model)).result())
+
+
+def id_of_digests(digests: Sequence[str]) -> str:
+    # Resume files store this id, so it must be the same in every release.
+    return hashlib.sha256(" ".join(digests).encode()).hexdigest()[:16]
+
+
+def start_digests(folder: Path) -> Future[list[str]]:
+    """Find the SHA-256 of each of the talker's files, and last of the codec's, in the background.
+
+    The cache keeps each, so a file is read again only after it has changed.
+    """
+    stop = threading.Event()
+
+    def digests() -> list[str]:
+        try:
+            return [_digest(folder / name, stop) for name in (*_talker_files(folder), _CODEC_WEIGHTS)]
+        except OSError as error:
+            raise ModelError(f"cannot read the weights in {folder}: {first_line(error)}") from error
+
+    return in_background("digests", digests, stop.set)
+
+
+def _digest(path: Path, stop: threading.Event) -> str:
+    def read() -> str:
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while block := file.read(_READ_BYTES):
+                if stop.is_set():
+                    raise InterruptedError("the program is ending")
+                digest.update(block)
+        return digest.hexdigest()
+
+    def state() -> str:
+        # Unlike the time of modification, the time of change cannot be set back.
+        status = path.stat()
+        return cache.key(status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+
+    if path.stat().st_size < _READ_BYTES:  # It could be written twice within one tick of the file's clock.
+        return read()
+    before = state()
+    entry = cache.path_of("digests", cache.key(str(path.resolve())), before)
+    return cache.remember(entry, read, keeps=lambda _: state() == before)
 
 
 def _local_folder(model: str | os.PathLike[str]) -> Path | None:
@@ -195,39 +257,20 @@ def _local_folder(model: str | os.PathLike[str]) -> Path | None:
 
 
 def missing_files(folder: Path) -> list[str]:
-    return [names[0] for names in _REQUIRED_FILES if not any((folder / name).is_file() for name in names)]
+    groups = (*_REQUIRED_FILES, *((name,) for name in _talker_files(folder)))
+    return [names[0] for names in groups if not any((folder / name).is_file() for name in names)]
 
 
-@contextmanager
-def _hub(name: str, otherwise: str) -> Iterator[None]:
-    """Around a download: fails quickly, and in one line."""
-    from huggingface_hub.errors import RepositoryNotFoundError
-
-    try:
-        # A download retries for half a minute, or takes a partly cached model for done. This does not.
-        huggingface_hub.model_info(name, revision="main", timeout=_HUB_TIMEOUT_SEC)
-        yield
-    except RepositoryNotFoundError as error:
-        raise ModelError(f"{name} is neither a folder nor a public model on Hugging Face") from error
-    except (OSError, RuntimeError, ValueError) as error:
-        reason, advice = _explain(error)
-        message = f"cannot download {name} from Hugging Face ({reason}) and it is not cached"
-        raise ModelError(f"{message}; {advice}{otherwise}") from error
+def _is_whole(folder: Path) -> bool:
+    return not missing_files(folder)
 
 
-def _explain(error: BaseException) -> tuple[str, str]:
-    """Why a download failed, and what to do."""
-    # The hub reports every failed request as a cache miss, with the real error as its cause.
-    cause = error.__cause__ or error
-    code = getattr(cause, "errno", None)
-    if code in (errno.EACCES, errno.EROFS, errno.ENOSPC) or "No space left" in str(cause):
-        return os.strerror(code or errno.ENOSPC), "set HF_HOME to a writable folder with enough space"
-    # hf_xet, which downloads the large files, has only text in its errors.
-    if any(frame.f_code.co_name == "xet_get" for frame, _ in traceback.walk_tb(error.__traceback__)):
-        match = re.search(r"\((\d{3}) [A-Z]", str(error))
-        reason = f"HTTP {match[1]} from its storage" if match else f"{first_line(error):.150}"
-        return reason, "try again with the variable HF_HUB_DISABLE_XET=1"
-    status = getattr(getattr(cause, "response", None), "status_code", None)
-    return f"HTTP {status}" if status else getattr(
-        cause, "strerror", None
-    ) or "no connection", "check the network"
+def _talker_files(folder: Path) -> list[str]:
+    """Name the files that transformers would load: the one file if it is there, or else every shard."""
+    if not (folder / _TALKER_WEIGHTS).is_file():
+        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            shards = json.loads((folder / f"{_TALKER_WEIGHTS}.index.json").read_bytes())[
+                "weight_map"
+            ].values()
+            return sorted(set(map(str, shards))) or [_TALKER_WEIGHTS]
+    return [_TALKER_WEIGHTS]
