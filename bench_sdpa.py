@@ -210,8 +210,9 @@ def library_clients(
 @contextmanager
 def http_clients(folder: Path, settings: dict[str, Any], arguments: argparse.Namespace) -> Iterator[Clients]:
     """The server runs in this process, and its clients in another."""
-    from fast_tts.server.connections import bind
     from fast_tts.server.garbage import freeze_loaded_objects
+
+    from fast_tts.server.connections import bind
     from fast_tts.server.service import Service
     from fast_tts.server.settings import Settings
     from fast_tts.server.thread import ServerThread

@@ -23,7 +23,7 @@ from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.warmup import warm_up
 from fast_tts._patch.selftest import choose_plan
 from fast_tts._patch.session import Session
-from fast_tts.options import BACKENDS, EngineOptions, GenerationOptions, check_number
+from fast_tts.options import BACKENDS, EngineOptions, StreamOptions, check_number
 from fast_tts.testing.measuring import (
     argument_parser,
     checkpoint_configs,
@@ -39,7 +39,7 @@ _CODEC_CONTEXTS = (0, 24, 72, 144)  # Frames decoded before the timed chunk; the
 def build_request(model: Any, arguments: argparse.Namespace) -> Request:
     session = Session(model)
     speaker, language = session.info.speaker(arguments.speaker), session.info.language(arguments.language)
-    options = GenerationOptions(chunk_size=arguments.chunk_size, seed=0)
+    options = StreamOptions(chunk_size=arguments.chunk_size, seed=0)
     builder = RequestBuilder(options, model._merge_generate_kwargs(), _OPTIONS.max_seq_len)
     return builder.build(session.prompts.build(arguments.text, language, True, speaker))
 

@@ -2,47 +2,46 @@
 
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from functools import partial
+from itertools import chain
+from typing import Any, Literal
 
 from typing_extensions import Unpack
 
-from fast_tts._patch.loading import load_sessions
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.clips import Clip
 from fast_tts.audio.files import Destination
-from fast_tts.checkpoint import BASE, VOICE_DESIGN
+from fast_tts.backend import Models
+from fast_tts.checkpoint import BASE, VOICE_DESIGN, CheckpointInfo, first_of_kind, read_info
+from fast_tts.client.session import DEFAULT_VOICE, ServerModels
+from fast_tts.demo import DEMO
 from fast_tts.errors import FastTTSError, GenerationError, InputError
-from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, EngineOptions
-from fast_tts.output.dispatcher import Dispatcher
-from fast_tts.output.files import OutputFiles, input_files
-from fast_tts.output.many_texts import results_with_audio
-from fast_tts.output.options import FileOptions, SaveOptions
-from fast_tts.output.playback import Playback
-from fast_tts.output.resume import ResumeFile
-from fast_tts.output.resume_plan import ResumePlan
-from fast_tts.pipeline.aio import async_chunks
-from fast_tts.pipeline.request import (
+from fast_tts.jobs.batch import Batch, SavedRow
+from fast_tts.jobs.book import Book
+from fast_tts.options import (
+    API_KEY_VARIABLE,
+    DEFAULT_MODEL,
+    DEFAULT_SPEAKER,
+    EngineOptions,
+    FilePath,
+    PlayOptions,
+    SaveOptions,
     SpeechOptions,
-    SynthesisRequest,
-    Text,
-    VoiceAndTextOptions,
-    make_synthesis_request,
-    with_row_options,
+    check_api_key,
+    check_number,
 )
+from fast_tts.output.playback import Playback
+from fast_tts.pipeline.collecting import OnChunk, collect, tasks_or_error, with_audio
+from fast_tts.pipeline.dispatcher import Dispatcher, LocalModels
+from fast_tts.pipeline.request import Script, SynthesisRequest, Text
 from fast_tts.results import Backend, Chunk, Result
-from fast_tts.text.checks import check_speakable, check_string
 from fast_tts.text.languages import AUTO
-from fast_tts.text.sentences import load_rules
+from fast_tts.text.words import check_string
+from fast_tts.voices.choice import overlaid
 from fast_tts.voices.samples import sample_text
 from fast_tts.voices.voice import Voice, make_clone
-
-if TYPE_CHECKING:
-    from fast_tts._patch.session import Session
-
-FilePath = str | os.PathLike[str]
 
 
 class FastTTS:
@@ -55,13 +54,14 @@ class FastTTS:
     - `speaker`, or `voice`: a preset's or saved voice's name. `voice` also takes a `Voice` or its file.
     - `instruct`: a style (1.7B CustomVoice), or a description of the voice (VoiceDesign).
     - `ref_audio`, `ref_text`: a clip to clone, and its words (Base).
+    - `ref_start`, `ref_end`: use only that part of the clip.
     - `speed`: from 0.25 to 4. `max_chars`: the longest segment. `skip_guards`: guards to turn off.
     - `lexicon`: pronunciations, as a file or a dict. `raw_text`: speak markup as it is written.
     - `cast`: voices for the lines that start with a name, as a file or a dict.
     - `stall_sec`, `word_by_word`: when to start speaking a text that arrives in pieces.
 
     Args:
-        model_path: A Hugging Face name, a folder, or "demo".
+        model_path: A Hugging Face name, a folder, or "demo". None is the one that the voice needs.
         device: Where the model runs: "auto", "cuda", "cuda:N", "mps" or "cpu".
         speaker: The voice of calls that name none.
         device_id: The audio output, by index or by name.
@@ -70,12 +70,10 @@ class FastTTS:
             "auto" is as many as fit.
         max_seq_len: The room for one segment's prompt and frames together.
         backend: How a GPU runs the model: "auto", "fused", "graphs" or "eager".
-        quantize: "int8" is faster on a CPU, and changes the speech slightly.
+        quantize: "auto" is int8 on a CPU, unless `dtype` is given. None keeps the checkpoint's own weights.
         threads: The number of CPU threads.
         extra_models: More checkpoints, for the voices that the first cannot speak with.
-
-    Attributes:
-        backend: The one that runs, after any fallback.
+        lazy: Load nothing until a call has passed its checks. That call also loads what its voices need.
 
     Raises:
         InputError: An argument is not valid.
@@ -89,7 +87,7 @@ class FastTTS:
 
     def __init__(
         self,
-        model_path: str | os.PathLike[str] = DEFAULT_MODEL,
+        model_path: FilePath | None = DEFAULT_MODEL,
         device: str = "auto",
         speaker: str = DEFAULT_SPEAKER,
         device_id: int | str | None = None,
@@ -98,27 +96,100 @@ class FastTTS:
         max_streams: int | Literal["auto"] | None = EngineOptions.max_streams,
         max_seq_len: int = EngineOptions.max_seq_len,
         backend: str = EngineOptions.backend,
-        quantize: str | None = EngineOptions.quantize,
+        quantize: str | None = "auto",
         threads: int | None = EngineOptions.threads,
         extra_models: Sequence[FilePath] = (),
+        lazy: bool = False,
     ) -> None:
-        fill = max_streams == "auto"
-        engine = EngineOptions(
-            None if max_streams == "auto" else max_streams, max_seq_len, backend, quantize, threads
-        )
+        slots = None if max_streams == "auto" else max_streams
+        engine = EngineOptions(slots, max_seq_len, backend, quantize, threads)
         extra = [extra_models] if isinstance(extra_models, str | os.PathLike) else extra_models
-        with ThreadPoolExecutor(1) as meanwhile:
-            meanwhile.submit(load_rules)
-            sessions = load_sessions([model_path, *extra], device, dtype, engine, fill)
-        self._speaker, self.info = speaker, sessions[0].info
-        self.backend: Backend = sessions[0].backend
-        # For this package's own command. It may change in any release.
-        self.dispatcher = Dispatcher(sessions, self.backend, device_id)
+        self._use(
+            LocalModels(model_path, extra, device, dtype, engine, max_streams == "auto"), speaker, device_id
+        )
+        if not lazy:
+            self.dispatcher.load()
+
+    @classmethod
+    def connect(
+        cls,
+        url: str,
+        api_key: str | None = None,
+        *,
+        device_id: int | str | None = None,
+        max_streams: int | None = None,
+    ) -> "FastTTS":
+        """Speak through a running `fast-tts serve`. It needs no model here, and does not import torch.
+
+        Args:
+            url: Such as "http://127.0.0.1:8000".
+            api_key: The server's key. The default is the variable FAST_TTS_API_KEY.
+            device_id: The audio output, by index or by name.
+            max_streams: How many segments to ask for at a time. The default is the server's own number.
+
+        Raises:
+            InputError: An argument is not valid.
+            ModelError: The server does not answer, or is still loading.
+
+        Example:
+            >>> FastTTS.connect("http://127.0.0.1:8000").save("Hello!", "hello.mp3")
+        """
+        key = (os.environ.get(API_KEY_VARIABLE) or None) if api_key is None else api_key
+        if max_streams is not None:
+            check_number("max_streams", max_streams, int, 1, 256)
+        tts = cls.__new__(cls)
+        tts._use(ServerModels(url, key and check_api_key(key), max_streams), DEFAULT_VOICE, device_id)
+        return tts
 
     @property
-    def session(self) -> "Session":
-        """The runtime, for this package's own server and doctor. It may change in any release."""
-        return self.dispatcher.sessions[0]
+    def backend(self) -> Backend:
+        """The backend that runs, after any fallback."""
+        return self.dispatcher.backend or self.dispatcher.load()[0].backend
+
+    @property
+    def runs_on(self) -> str | None:
+        """The device and the form of the weights, such as "cpu, int8". None until the model is loaded."""
+        return self.dispatcher.runs_on
+
+    @property
+    def load_sec(self) -> float | None:
+        """The seconds that loading took. None until the model is loaded."""
+        return self.dispatcher.load_sec
+
+    @property
+    def speakers(self) -> tuple[str, ...]:
+        """The names of the main checkpoint's preset speakers, or of the server's voices."""
+        return self.info.speakers
+
+    @property
+    def info(self) -> CheckpointInfo:
+        """What the main checkpoint can do. It is for this package's own use, and may change."""
+        return self.dispatcher.models.choose({}, list)[0]
+
+    @property
+    def session(self) -> Any:
+        """The main checkpoint's runtime. It is for this package's own use, and may change."""
+        return self.dispatcher.load()[0]
+
+    def preview(self, text: str, **options: Unpack[SpeechOptions]) -> list[str]:
+        """Return the segments as they would be spoken, each with its `[voice]` tag. It reads no checkpoint.
+
+        Args:
+            text: A string.
+            **options: See `FastTTS`.
+
+        Raises:
+            InputError: The text or an option is not valid.
+
+        Example:
+            >>> tts.preview("Use **SQL**.", lexicon={"SQL": "sequel"})
+            ['Use sequel.']
+        """
+        models = self.dispatcher.models
+        is_demo = isinstance(models, LocalModels) and models.main == DEMO
+        return Script.of(check_string("text", text), options).preview(
+            read_info(DEMO).text_rules if is_demo else None
+        )
 
     def stream(self, text: Text, **options: Unpack[SpeechOptions]) -> Generator[Chunk, None, None]:
         """Return the speech as chunks, each as soon as it is made. Closing the generator stops the model.
@@ -135,7 +206,7 @@ class FastTTS:
             >>> for chunk in tts.stream("Hello!"):
             ...     send(chunk.audio)
         """
-        return self.dispatcher.producer(self._request(text, options)).chunks()
+        return self.dispatcher.for_listener(self._request(text, options)).chunks()
 
     def astream(
         self, text: Text | AsyncIterable[str | None], **options: Unpack[SpeechOptions]
@@ -150,7 +221,7 @@ class FastTTS:
             >>> async for chunk in tts.astream(llm_tokens()):
             ...     await send(chunk.audio)
         """
-        return async_chunks(self.dispatcher.producer(self._request(text, options, allow_async=True)))
+        return self.dispatcher.for_listener(self.dispatcher.request(text, options)).async_chunks()
 
     def speak(self, text: Text, *, min_start_sec: float = 0.0, **options: Unpack[SpeechOptions]) -> Playback:
         """Start playing, and return at once.
@@ -168,7 +239,7 @@ class FastTTS:
             >>> playback = tts.speak("A long answer.")
             >>> playback.cancel()
         """
-        playback = self.dispatcher.playback(self._request(text, options), min_start_sec)
+        playback = Playback(self.dispatcher, self._request(text, options), self._device_id, min_start_sec)
         playback._start()
         return playback
 
@@ -181,8 +252,8 @@ class FastTTS:
         min_start_sec: float = 0.0,
         *,
         subtitles: FilePath | None = None,
-        on_chunk: Callable[[Chunk], None] | None = None,
-        **options: Unpack[VoiceAndTextOptions],
+        on_chunk: OnChunk | None = None,
+        **options: Unpack[PlayOptions],
     ) -> Result:
         """Play the text, and return when all of it has been heard.
 
@@ -194,7 +265,7 @@ class FastTTS:
             min_start_sec: The least audio to buffer before playback starts.
             subtitles: An .srt or .vtt file to write.
             on_chunk: Called with each chunk, in order.
-            **options: See `FastTTS`.
+            **options: Those of `FastTTS`, and those of `save` that describe the file.
 
         Raises:
             InputError: The text or an option is not valid.
@@ -205,9 +276,10 @@ class FastTTS:
         Example:
             >>> tts.generate_and_play("Hello", "English", "hello.wav")
         """
-        with closing(OutputFiles(save_wav, subtitles, input_files(text, options), text)) as files:
-            request = self._request(text, {**options, "language": language, "chunk_size": chunk_size})
-            return self.dispatcher.play(request, min_start_sec, files, on_chunk)
+        check_number("min_start_sec", min_start_sec, float, 0)
+        keywords = {**options, "language": language, "chunk_size": chunk_size}
+        with Book(self.dispatcher, _not_async(text), save_wav, subtitles, keywords, plays=True) as book:
+            return book.play(self._device_id, min_start_sec, on_chunk)
 
     def synthesize(self, text: Text, **options: Unpack[SpeechOptions]) -> Result:
         """Generate the whole text into `result.audio`. Several segments run at a time.
@@ -223,7 +295,8 @@ class FastTTS:
         Example:
             >>> samples = tts.synthesize("Hello!").audio
         """
-        return self.dispatcher.synthesize(self._request(text, options))
+        with closing(collect(self.dispatcher, self._request(text, options))) as texts:
+            return with_audio(next(texts))
 
     def synthesize_batch(
         self,
@@ -252,9 +325,15 @@ class FastTTS:
 
         def make_request(row: str | Mapping[str, Any]) -> SynthesisRequest:
             own = dict(row) if isinstance(row, Mapping) else {"text": row}
-            return self._request(check_string("text", own.pop("text", None)), with_row_options(options, own))
+            return self._request(check_string("text", own.pop("text", None)), overlaid(options, own))
 
-        return results_with_audio(self.dispatcher.synthesize_many(texts, make_request), return_exceptions)
+        def results() -> Generator[Result | FastTTSError, None, None]:
+            tasks = chain.from_iterable(tasks_or_error(partial(make_request, row)) for row in texts)
+            with closing(collect(self.dispatcher, tasks)) as collected:
+                for each in collected:
+                    yield each if return_exceptions and isinstance(each, FastTTSError) else with_audio(each)
+
+        return results()
 
     def save(
         self,
@@ -262,8 +341,8 @@ class FastTTS:
         path: Destination,
         *,
         subtitles: FilePath | None = None,
-        resume: bool = False,
-        on_chunk: Callable[[Chunk], None] | None = None,
+        resume: bool | Literal["strict"] = False,
+        on_chunk: OnChunk | None = None,
         **options: Unpack[SaveOptions],
     ) -> Result:
         """Write the speech to a file.
@@ -286,18 +365,41 @@ class FastTTS:
         Example:
             >>> tts.save(read_document("book.epub"), "book.mp3", resume=True)
         """
-        file_options, speech_options = FileOptions.split(options)
-        with ExitStack() as cleanup:
-            request, plan = self._request(text, speech_options), None
-            files = OutputFiles(path, subtitles, input_files(text, options), text, file_options)
-            cleanup.callback(files.close)
-            if resume or file_options.keep_resume or file_options.redo:
-                if not (isinstance(path, str | os.PathLike) and isinstance(text, str)):
-                    raise InputError("resume needs the whole text as one string, and the path of a file")
-                plan = ResumePlan(
-                    cleanup.enter_context(closing(ResumeFile(path))), self.info, request, file_options
-                )
-            return self.dispatcher.save(request, files, plan, file_options, on_chunk)
+        with Book(self.dispatcher, _not_async(text), path, subtitles, options, resume) as book:
+            return book.save(on_chunk)
+
+    def save_batch(
+        self,
+        texts: FilePath | Iterable[str | Mapping[str, Any]],
+        folder: FilePath | None,
+        *,
+        encoding: str | None = None,
+        resume: bool = False,
+        on_row: Callable[[SavedRow, int], None] | None = None,
+        **options: Unpack[SaveOptions],
+    ) -> list[SavedRow]:
+        """Write a file for each text, and a manifest. Texts whose files are current are skipped.
+
+        Args:
+            texts: A CSV, TSV, JSON Lines or text file. Or else strings, or dicts with that file's columns.
+            folder: Where the files go. With None, nothing is written, and the rows say what would be spoken.
+            encoding: Of the file. It is UTF-8 by default.
+            resume: Use the settings of the folder's last run, except those that are given.
+            on_row: Called with each row when its fate is known, and with the number of all rows.
+            **options: As for `save`. `redo` takes the names of rows.
+
+        Raises:
+            InputError: The file or a shared option is not valid. A bad row only gets the status "failed".
+            OutputError: The folder cannot be written, or another run is writing it.
+
+        Example:
+            >>> for row in tts.save_batch([{"name": "hi", "text": "Hello!"}], "audio"):
+            ...     print(row.file, row.status)
+        """
+        if folder is None:
+            return Batch.preview(texts, encoding, options, self.preview)
+        with Batch(self.dispatcher, texts, encoding, folder, options, resume) as batch:
+            return batch.save(on_row)
 
     def clone_voice(
         self,
@@ -322,8 +424,9 @@ class FastTTS:
             >>> me = tts.clone_voice("me.wav", "What I said in the clip.")
             >>> tts.save("Hello!", "hello.wav", voice=me)
         """
-        session = self.dispatcher.session_of_kind(BASE)
-        voice = make_clone(session.info.published_name(BASE), audio, transcript, start, end)
+        info = first_of_kind(self.dispatcher.models.choose({"ref_audio": audio}, list), BASE)
+        voice = make_clone(info.published_name(BASE), audio, transcript, start, end)
+        session = next(session for session in self.dispatcher.load() if session.info.kind == BASE)
         session.prompt_options(voice, None, AUTO)  # Encodes the clip now, so that speech need not wait.
         return voice
 
@@ -345,13 +448,13 @@ class FastTTS:
         Example:
             >>> narrator = tts.design_voice("A deep, calm voice.", freeze=True)
         """
-        info = self.dispatcher.session_of_kind(VOICE_DESIGN).info
-        check_speakable(description, "description")
+        voice = Voice.described(description)
+        info = first_of_kind(self.dispatcher.models.choose({"voice": voice}, list), VOICE_DESIGN)
         voice = Voice(checkpoint=info.published_name(VOICE_DESIGN), description=description)
         if not freeze:
             return voice
         text = sample_text(info.language(options.get("language")))
-        result = self.dispatcher.synthesize(self._request(text, {**options, "voice": voice}))
+        result = self.synthesize(text, **options | SpeechOptions(voice=voice))
         if result.audio is None or not set(result.finish_reasons) <= {"stop", "max_new_tokens"}:
             raise GenerationError("the model did not finish the voice's sample; try another seed")
         clone = make_clone(info.published_name(BASE), (result.audio, SAMPLE_RATE), text)
@@ -367,7 +470,7 @@ class FastTTS:
             >>> tts.count_tokens("Hello world")
             2
         """
-        return self.session.prompts.count_tokens(check_string("text", text))
+        return self.dispatcher.load()[0].count_tokens(check_string("text", text))
 
     def close(self) -> None:
         """Stop all generation and playback, and free the model. Leaving a `with` block does the same."""
@@ -379,14 +482,17 @@ class FastTTS:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _request(
-        self, text: Text | AsyncIterable[str | None], options: Mapping[str, Any], allow_async: bool = False
-    ) -> SynthesisRequest:
-        if not allow_async and isinstance(text, AsyncIterable) and not isinstance(text, Iterable):
-            raise InputError("text must be one string, or an iterable of them; for an async one, use astream")
-        return make_synthesis_request(
-            [session.info for session in self.dispatcher.sessions], self._speaker, text, options
-        )
+    def _use(self, models: Models, speaker: str, device_id: int | str | None) -> None:
+        self.dispatcher, self._device_id = Dispatcher(models, speaker), device_id
+
+    def _request(self, text: Text, options: Mapping[str, Any]) -> SynthesisRequest:
+        return self.dispatcher.request(_not_async(text), options)
+
+
+def _not_async(text: Text) -> Text:
+    if isinstance(text, AsyncIterable) and not isinstance(text, Iterable):
+        raise InputError("text must be one string, or an iterable of them; for an async one, use astream")
+    return text
 
 
 FastTTSv14 = FastTTS

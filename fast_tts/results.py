@@ -1,12 +1,13 @@
 """What callers get back."""
 
+import base64
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from fast_tts.audio import SAMPLE_RATE, Samples
+from fast_tts.audio import SAMPLE_RATE, Samples, to_pcm, wav_header
 
 # "stop" is the model's own end. Then the caller's, the text's and the KV cache's limits, and the guards.
 FinishReason = Literal["stop", "max_new_tokens", "budget", "max_seq_len", "silence", "loop"]
@@ -34,7 +35,12 @@ class Chunk:
         audio: Mono float32 samples, from -1 to 1.
         sample_rate: 24,000.
         segment: The text that this chunk is a part of. It is empty for a pause.
-        timing: Frame counts and times, as the patched methods give them. They restart with each segment.
+        finish_reason: Why the segment ended, or None before its last chunk. "stop" is the normal end.
+        guards: On a segment's last chunk, the names of the guards that acted on it.
+        index: The chunk's number in its segment, from 0.
+        voice: The name in the `[voice]` tag or the cast, in lower case. None is the call's own voice.
+        chapter: The number of the document's chapter.
+        is_reused: Whether it came from a resume file.
 
     Example:
         >>> for chunk in tts.stream("Hello. [pause] Goodbye."):
@@ -43,9 +49,18 @@ class Chunk:
     """
 
     audio: Samples = field(repr=False)
-    sample_rate: int
-    segment: str
-    timing: dict[str, Any]
+    sample_rate: int = SAMPLE_RATE
+    segment: str = ""
+    finish_reason: FinishReason | None = None
+    guards: tuple[str, ...] = ()
+    index: int = 0
+    voice: str | None = None
+    chapter: int | None = None
+    is_reused: bool = False
+    frames: int = 0
+    frames_so_far: int = 0
+    prefill_ms: float = 0.0
+    decode_ms: float = 0.0
 
     @property
     def duration(self) -> float:
@@ -60,18 +75,24 @@ class Chunk:
     @property
     def is_final(self) -> bool:
         """Whether this is the last chunk of its segment. More segments may follow."""
-        return self.timing["is_final"]
+        return self.finish_reason is not None
 
     @property
-    def finish_reason(self) -> FinishReason | None:
-        """Why the segment ended, or None before its last chunk. "stop" is the normal end."""
-        return self.timing.get("finish_reason")
+    def timing(self) -> dict[str, Any]:
+        """The frame counts and times, as the patched methods give them. They restart with each segment."""
+        return {
+            "chunk_index": self.index,
+            "chunk_steps": self.frames,
+            "prefill_ms": self.prefill_ms,
+            "decode_ms": self.decode_ms,
+            "total_steps_so_far": self.frames_so_far,
+            "is_final": self.is_final,
+            **({"finish_reason": self.finish_reason, "guards": self.guards} if self.is_final else {}),
+        }
 
 
 def pause_chunk(seconds: float) -> Chunk:
-    timing = dict.fromkeys(("chunk_index", "chunk_steps", "prefill_ms", "decode_ms", "total_steps_so_far"), 0)
-    silence = np.zeros(round(seconds * SAMPLE_RATE), np.float32)
-    return Chunk(audio=silence, sample_rate=SAMPLE_RATE, segment="", timing=timing | {"is_final": False})
+    return Chunk(audio=np.zeros(round(seconds * SAMPLE_RATE), np.float32))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,7 +106,7 @@ class Result:
         time_to_first_audio: Seconds from the call to the first chunk. Playback may start later.
         speed: A multiple of real time. Waiting for the listener does not count.
         underruns: The number of gaps in playback inside a segment.
-        backend: How the model ran: "fused", "graphs" or "eager".
+        backend: How the model ran: "fused", "graphs" or "eager". None if it was never loaded.
         finish_reasons: Why each segment ended.
         guards: The segment's index and the guard's name, for each guard that acted.
         cancelled: Whether `Playback.cancel` ended the speech early.
@@ -103,7 +124,7 @@ class Result:
     time_to_first_audio: float
     speed: float
     underruns: int
-    backend: Backend
+    backend: Backend | None
     finish_reasons: tuple[FinishReason, ...]
     guards: tuple[tuple[int, str], ...] = ()
     cancelled: bool = False
@@ -114,3 +135,11 @@ class Result:
     def complete(self) -> bool:
         """False if a limit or a guard cut any segment off, or the speech was cancelled."""
         return not self.cancelled and all(reason == "stop" for reason in self.finish_reasons)
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows this: a player for the audio."""
+        if self.audio is None:
+            return None
+        samples = to_pcm(self.audio).astype("<i2").tobytes()
+        wav = base64.b64encode(wav_header(len(samples)) + samples).decode()
+        return f'<audio controls src="data:audio/wav;base64,{wav}"></audio>'

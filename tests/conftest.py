@@ -7,12 +7,12 @@ from importlib import import_module
 import pytest
 import torch
 
-from fast_tts import FastTTS, ModelError, apply_patch
-from fast_tts._patch.diagnostics import transcription
+from fast_tts import FastTTS, ModelError, apply_patch, asr
 from fast_tts._patch.loading import load_model
 from fast_tts._patch.model.transfer import Download
+from fast_tts._patch.runtime.job import Job
 from fast_tts._patch.runtime.runner import Runner
-from fast_tts._patch.runtime.scheduler import Scheduler
+from fast_tts.audio import PlaybackClock
 from fast_tts.testing import make_checkpoint
 from fast_tts.testing.demo import make_base_twin
 from fast_tts.text.words import words_of
@@ -133,19 +133,19 @@ def captured(checkpoint, monkeypatch):
 
 @pytest.fixture(scope="session")
 def tts(checkpoint):
-    with FastTTS(checkpoint(), "cpu") as tts:
+    with FastTTS(checkpoint(), "cpu", quantize=None) as tts:
         yield tts
 
 
 @pytest.fixture(scope="session")
 def cloning(checkpoint):
-    with FastTTS(checkpoint("base"), "cpu") as tts:
+    with FastTTS(checkpoint("base"), "cpu", quantize=None) as tts:
         yield tts
 
 
 @pytest.fixture(scope="session")
 def designing(checkpoint):
-    with FastTTS(checkpoint("voice_design", "tiny-wide"), "cpu") as tts:
+    with FastTTS(checkpoint("voice_design", "tiny-wide"), "cpu", quantize=None) as tts:
         yield tts
 
 
@@ -171,10 +171,10 @@ def hear():
     """The words that Whisper hears. It is the one download that the tests make."""
     try:
         with online():
-            transcription.whisper()
+            asr.whisper()
     except ModelError as error:
         skip_outside_ci(str(error))
-    return lambda audio: words_of(transcription.transcribe(audio))
+    return lambda audio: words_of(asr.transcribe(audio))
 
 
 @pytest.fixture
@@ -192,16 +192,28 @@ def made_codes(monkeypatch):
 
 @pytest.fixture
 def batch_sizes(monkeypatch):
-    """Of each step. Frames seem fast and a prefill slow, so the scheduler would delay one for a listener."""
+    """Of each step. Nobody may count as a listener, because the scheduler delays a prefill for one."""
     sizes, advance = [], Runner.advance
     monkeypatch.setattr(
         Runner, "advance", lambda r, slots, n: sizes.append(len(slots)) or advance(r, slots, n)
     )
-    for name, seconds in {"_frame_sec": 0.001, "_position_sec": 1.0}.items():
-        # The real value is still stored, because a model may outlive the test.
-        fixed = property(lambda _, s=seconds: s, lambda own, value, n=name: vars(own).update({n: value}))
-        monkeypatch.setattr(Scheduler, name, fixed, raising=False)
+    monkeypatch.setattr(PlaybackClock, "add", lambda *_: 1 / 0)
     return sizes
+
+
+@pytest.fixture
+def device_speed(monkeypatch):
+    """Sets the multiple of real time that each chunk reports, whatever this machine's speed is."""
+    end_chunk = Job.end_chunk
+
+    def set_speed(speed):
+        def report(job, frames):
+            timing = end_chunk(job, frames)
+            return timing | {"decode_ms": 80 * timing["chunk_steps"] / speed}
+
+        monkeypatch.setattr(Job, "end_chunk", report)
+
+    return set_speed
 
 
 @pytest.fixture(scope="session")

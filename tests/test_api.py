@@ -1,9 +1,11 @@
 """The public surface: its types, its docstrings, and what it says about a near miss."""
 
+import base64
 import inspect
+import io
 import json
 import shutil
-from dataclasses import fields
+from pathlib import Path
 
 import pytest
 import soundfile
@@ -12,14 +14,41 @@ import fast_tts
 from fast_tts import FastTTS, InputError, ModelError
 from fast_tts._patch.methods import METHODS
 from fast_tts.cli import main
-from fast_tts.options import GenerationOptions, StreamOptions
+from fast_tts.options import SaveOptions, declared
 from tests.support.demo import assert_says
 from tests.support.server import serving
 from tests.support.speech import joined, snr_db
 
 
-def test_the_typed_keywords_are_the_options():
-    assert set(StreamOptions.__annotations__) == {option.name for option in fields(GenerationOptions)}
+def test_every_option_is_a_flag_and_is_in_the_manual(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    flags, manual = (
+        capsys.readouterr().out,
+        (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8"),
+    )
+    for name in declared(SaveOptions):
+        assert f"--{name.replace('_', '-').removesuffix('s')}" in flags
+        assert f"`{name}`" in manual
+
+
+def test_a_notebook_shows_a_result_as_a_player(demo, tmp_path):
+    result = demo.synthesize("Hello")
+    wav = base64.b64decode(result._repr_html_().partition("base64,")[2].partition('"')[0])
+    assert snr_db(result.audio, soundfile.read(io.BytesIO(wav))[0]) > 50
+    assert demo.save("Hello", tmp_path / "a.wav")._repr_html_() is None
+
+
+def test_a_lazy_instance_loads_only_for_a_call_that_passes_its_checks(checkpoint, tmp_path):
+    with FastTTS(checkpoint(), "cpu", lazy=True) as tts:
+        with pytest.raises(InputError, match="unknown speaker"):
+            tts.save("Hello", tmp_path / "a.wav", speaker="Nobody")
+        assert (tts.preview("Use **SQL**.", lexicon={"SQL": "sequel"}), tts.load_sec) == (
+            ["Use sequel."],
+            None,
+        )
+        assert tts.synthesize("Hello", max_new_tokens=2).duration == 0.08
+        assert tts.runs_on.startswith("cpu, ")
 
 
 def test_everything_public_has_a_docstring_that_names_its_arguments():

@@ -69,10 +69,8 @@ def test_documents(monkeypatch, capsys):
 def test_audiobooks(monkeypatch):
     write_book(Path("book.epub"), {f"{n}.html": f"<h1>Part {n}</h1><p>The train left.</p>" for n in range(7)})
     Path("lines.csv").write_text("name,text\nbye,Goodbye.")
-    monkeypatch.setattr(
-        "fast_tts.pipeline.verification._faults", lambda task: 0
-    )  # Random weights say no words.
-    monkeypatch.setattr("fast_tts._patch.diagnostics.transcription.whisper", lambda: None)
+    monkeypatch.setattr("fast_tts.jobs.verify._faults", lambda *_: 0)  # Random weights say no words.
+    monkeypatch.setattr("fast_tts.asr.whisper", lambda: None)
     run_examples("audiobooks.md", monkeypatch)
     assert len(list(Path("chapters").iterdir())) == 5
     assert all(Path(name).stat().st_size for name in ("book.m4b", "story.m4b", "audio/bye.flac"))

@@ -2,7 +2,6 @@ import gc
 import io
 import sys
 import threading
-import time
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -119,12 +118,13 @@ def test_an_error_in_the_producer_reaches_the_caller_and_leaves_a_valid_file(tts
     assert soundfile.info(tmp_path / "out.wav").frames == 6 * FRAME
 
 
-def test_an_unread_stream_is_bounded_and_a_dropped_one_stops(tts, made_codes):
+def test_an_unread_stream_is_bounded_and_a_dropped_one_stops(tts, made_codes, device_speed):
+    device_speed(10)
     chunks = tts.stream("Hello world.\n\n" * 500, max_new_tokens=2)
-    next(chunks)
-    eventually(lambda: len(made_codes) >= 17)
-    time.sleep(0.5)
-    assert len(made_codes) == 17  # One read, and sixteen queued.
+    for read in range(1, 30):
+        next(chunks)
+        eventually(lambda read=read: len(made_codes) >= read + 16)
+        assert len(made_codes) == read + 16
     del chunks
     eventually(lambda: not producers())
 
@@ -188,10 +188,10 @@ def test_what_is_heard_is_what_was_generated(tts, speakers, tmp_path):
     assert (soundfile.info(tmp_path / "out.wav").frames, result.underruns) == (19 * FRAME, 0)
 
 
-def test_a_slow_model_buffers_rather_than_stutters_and_says_so(tts, speakers, monkeypatch, caplog):
+def test_a_slow_model_buffers_rather_than_stutters_and_says_so(tts, speakers, device_speed, caplog):
     options = {"text": TEXT, "seed": 2, "max_new_tokens": 20}
-    expected, advance = tts.synthesize(**options).audio, Runner.advance
-    monkeypatch.setattr(Runner, "advance", lambda *arguments: time.sleep(0.13) or advance(*arguments))
+    expected = tts.synthesize(**options).audio
+    device_speed(0.01)  # So slow that the whole segment must be buffered.
     with speakers.recording() as heard:
         assert tts.generate_and_play(**options).underruns == 0
     assert np.array_equal(sound_of(heard()), expected)

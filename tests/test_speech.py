@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from fast_tts._patch.diagnostics.transcription import word_error_rate
+from fast_tts.asr import word_error_rate
 from fast_tts.cli import main
 from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
 from fast_tts.text.words import words_of

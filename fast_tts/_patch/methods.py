@@ -14,7 +14,7 @@ from fast_tts._patch.session import Session
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN
-from fast_tts.options import EngineOptions, GenerationOptions, StreamOptions
+from fast_tts.options import EngineOptions, StreamOptions, checked
 from fast_tts.results import Backend
 from fast_tts.text.words import check_speakable
 from fast_tts.voices.choice import usable_instruction
@@ -180,8 +180,8 @@ METHODS = (
 
 def _check(
     model: Any, kind: str, text: str, language: str | None, options: Mapping[str, Any]
-) -> tuple[Session, str, GenerationOptions]:
+) -> tuple[Session, str, StreamOptions]:
     check_speakable(text)
     session = Session(model)
     session.info.require(kind)
-    return session, session.info.language(language), GenerationOptions.from_keywords(options)
+    return session, session.info.language(language), checked(StreamOptions, options)

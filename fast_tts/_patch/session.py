@@ -23,7 +23,7 @@ from fast_tts._patch.selftest.int8 import choose_quantization
 from fast_tts._system import process
 from fast_tts.checkpoint import CheckpointInfo, id_of_digests
 from fast_tts.errors import ModelError
-from fast_tts.options import EngineOptions, GenerationOptions
+from fast_tts.options import EngineOptions, StreamOptions
 from fast_tts.results import Backend
 from fast_tts.voices.choice import usable_instruction
 from fast_tts.voices.voice import Voice
@@ -162,7 +162,7 @@ class Session:
         self,
         text: str,
         prompt_options: PromptOptions,
-        options: GenerationOptions,
+        options: StreamOptions,
         *,
         seed: int | None = None,
         is_open: bool = False,

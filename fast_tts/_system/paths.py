@@ -1,19 +1,18 @@
 """Checks where an output will go, before any slow work."""
 
 import os
-import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import combinations, product
 from pathlib import Path
 
+import pathvalidate
+
 from fast_tts import _system
 from fast_tts.errors import InputError, OutputError
 
 _LONGEST_NAME = 120  # Bytes. It leaves room for a folder within the 260 characters of a Windows path.
-_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]')
-_WINDOWS_DEVICE = re.compile(r"(?i)(con|conin\$|conout\$|prn|aux|nul|com[1-9¹²³]|lpt[1-9¹²³]) *(?:\.|\Z)")
 
 
 def check_path(destination: str | os.PathLike[str], suffixes: Collection[str]) -> Path:
@@ -46,18 +45,20 @@ def make_folder(folder: Path) -> None:
 
 def safe_name(text: str) -> str:
     """A file's name, without a suffix, that is valid on every system and stays in its folder."""
-    name = " ".join(
-        re.sub(r"[/\\]", " ", _NOT_ON_WINDOWS.sub(" ", unicodedata.normalize("NFC", text))).split()
+    words = pathvalidate.sanitize_filename(
+        unicodedata.normalize("NFC", text),
+        " ",
+        reserved_name_handler=pathvalidate.handler.ReservedNameHandler.as_is,
     )
-    name = name.encode(errors="ignore")[:_LONGEST_NAME].decode(errors="ignore").strip(". ")
-    return f"_{name}" if not name or _WINDOWS_DEVICE.match(name) else name
+    name = " ".join(words.split()).encode(errors="ignore")[:_LONGEST_NAME].decode(errors="ignore").strip(". ")
+    return name if pathvalidate.is_valid_filename(name) else f"_{name}"
 
 
 def why_name_is_invalid(name: str) -> str | None:
-    if _system.IS_WINDOWS and (character := _NOT_ON_WINDOWS.search(name)):
-        return f"Windows does not allow {character[0]!r} in a file's name"
-    if _system.IS_WINDOWS and (device := _WINDOWS_DEVICE.match(name)):
-        return f"Windows reserves the name {device[1]!r} for a device"
+    if _system.IS_WINDOWS and not pathvalidate.is_valid_filename(name, "windows"):
+        return (
+            f'Windows does not allow the name {name!r}: avoid <>:"|?* and the names of devices, such as NUL'
+        )
     return None
 
 

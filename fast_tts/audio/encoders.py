@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import av
 import numpy as np
 
-from fast_tts.audio import SAMPLE_RATE, Samples
-from fast_tts.audio.files import to_pcm, wav_header
+from fast_tts.audio import SAMPLE_RATE, Samples, to_pcm, wav_header
 from fast_tts.errors import InputError
 
 Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"]

@@ -3,7 +3,6 @@
 import io
 import os
 import stat
-import struct
 from collections.abc import Callable
 from concurrent import futures
 from pathlib import Path
@@ -16,7 +15,7 @@ import soundfile
 from fast_tts._system.paths import check_path
 from fast_tts._system.writing import LockedFile, write_errors
 from fast_tts._threads import in_background
-from fast_tts.audio import SAMPLE_RATE, Samples
+from fast_tts.audio import UNKNOWN_SIZE, Samples, to_pcm, wav_header
 from fast_tts.audio.file_encoders import (
     FFMPEG_FORMATS,
     LIBSNDFILE_FORMATS,
@@ -30,9 +29,7 @@ from fast_tts.errors import OutputError, first_line
 Destination = str | os.PathLike[str] | BinaryIO
 
 FORMATS = (*LIBSNDFILE_FORMATS, *FFMPEG_FORMATS)
-FULL_SCALE = 32767
-_UNKNOWN_SIZE = 0xFFFFFFFF  # Players read such a WAV to its end.
-_LONGEST_WAV = (_UNKNOWN_SIZE - 44) // 2
+_LONGEST_WAV = (UNKNOWN_SIZE - 44) // 2
 _BLOCK = 8192  # Samples. libvorbis puts a whole write on the stack.
 _ENCODER_ERRORS = (av.FFmpegError, soundfile.SoundFileError, AssertionError)  # The last is a short write.
 
@@ -99,18 +96,6 @@ class AudioFile:
             self._file.close()
 
 
-def to_pcm(audio: Samples) -> np.ndarray[Any, Any]:
-    scaled = audio.clip(-1, 1)
-    scaled *= FULL_SCALE
-    return np.rint(scaled, out=scaled).astype(np.int16)
-
-
-def wav_header(size: int = _UNKNOWN_SIZE, rate: int = SAMPLE_RATE) -> bytes:
-    mono_pcm16 = struct.pack("<HHIIHH", 1, 1, rate, 2 * rate, 2, 16)
-    riff = struct.pack("<4sI8sI", b"RIFF", min(size + 36, _UNKNOWN_SIZE), b"WAVEfmt ", len(mono_pcm16))
-    return riff + mono_pcm16 + struct.pack("<4sI", b"data", size)
-
-
 class WavStream:
     """A WAV in an open file, which may be a pipe. libsndfile and `wave` need its length, or to seek."""
 
@@ -134,7 +119,7 @@ class WavStream:
         if self._start is not None:
             with write_errors():
                 self._file.seek(self._start)
-                self._file.write(wav_header(min(self._size, _UNKNOWN_SIZE)))
+                self._file.write(wav_header(min(self._size, UNKNOWN_SIZE)))
                 self._file.seek(self._size, os.SEEK_CUR)
                 self._file.flush()
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from fast_tts.audio import SAMPLE_RATE, Samples
 
-SLOWEST, FASTEST = 0.25, 4
 _PUSHED_AT_ONCE = 480  # A filter holds back about as much as it was last given.
 
 

@@ -4,8 +4,9 @@ import argparse
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import fields
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
+from itertools import takewhile
 from typing import Any, NoReturn
 
 from fast_tts import __version__
@@ -13,23 +14,50 @@ from fast_tts.errors import InputError
 from fast_tts.options import (
     API_KEY_VARIABLE,
     BACKENDS,
-    DEFAULT_MAX_CHARS,
     DEFAULT_MODEL,
-    DEFAULT_SPEAKER,
-    DEFAULT_STALL_SEC,
     DTYPES,
-    GUARDS,
+    LOCAL,
     SERVER_VARIABLE,
     EngineOptions,
-    GenerationOptions,
+    JobOptions,
+    SaveOptions,
+    SpeechOptions,
+    StreamOptions,
+    TextOptions,
+    VoiceOptions,
+    declared,
     did_you_mean,
-    parse_time,
 )
 from fast_tts.server.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_COMMANDS = ("doctor", "serve", "voices")
+_EXAMPLES = """Speak text with Qwen3-TTS, from its first frame. With no text, read stdin as it comes.
+
+examples:
+  fast-tts Hello world
+  fast-tts "Guten Morgen." --speaker Ryan --output morgen.mp3
+  llm "Tell me a story" | fast-tts
+  fast-tts --file book.epub --output book.m4b
+  fast-tts "Hello" --ref-audio me.wav --ref-text "What I say in the clip."
+
+commands, each with a --help of its own:
+  fast-tts voices   keep cloned and designed voices by name
+  fast-tts serve    serve OpenAI's speech API
+  fast-tts doctor   check the installation, the audio output and a model
+  fast-tts tune     find the fastest settings for this GPU"""
+_VOICE_ACTIONS = ("add", "list", "remove")
+_MODEL_FLAGS = (
+    "model",
+    "extra_model",
+    "torch_device",
+    "dtype",
+    "backend",
+    "quantize",
+    "threads",
+    "max_seq_len",
+)
+_REPEATED = {"skip_guards": ("--skip-guard", "NAME"), "redo": ("--redo", "TIME")}
 
 
 class _StoreOnce(argparse.Action):
@@ -49,6 +77,7 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self.allow_abbrev = False
         self.register("action", None, _StoreOnce)
 
     def error(self, message: str) -> NoReturn:
@@ -58,8 +87,14 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see {self.prog} --help")
 
 
-def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    arguments = (parser := _parser()).parse_intermixed_args(argv)
+def parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace]:
+    """Return the command's name and its flags. With no name, the command is to speak."""
+    if argv and argv[0] in _COMMANDS:
+        description, add_flags = _COMMANDS[argv[0]]
+        add_flags(parser := _Parser(prog=f"fast-tts {argv[0]}", description=description))
+        return argv[0], parser.parse_args(argv[1:])
+    _refuse_a_near_miss(list(takewhile(lambda word: not word.startswith("-"), argv)))
+    arguments = (parser := _speak_parser()).parse_intermixed_args(argv)
     if arguments.words and arguments.text:
         raise InputError("give the text once, after --text or as plain arguments; quote values with spaces")
     if arguments.file is not None and (arguments.words or arguments.text):
@@ -68,32 +103,38 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         raise InputError("--batch holds the texts; leave out the other text or --file")
     if arguments.file in (None, "-") and (arguments.list_chapters or arguments.chapters is not None):
         raise InputError("only a document has chapters; give one with --file")
-    if arguments.words and arguments.words[0] in _COMMANDS:
-        raise InputError(
-            f"{arguments.words[0]!r} is reserved for a command, which must come first; --text speaks it"
-        )
+    _refuse_a_near_miss(arguments.words)
+    if arguments.words and os.path.isfile(name := " ".join(arguments.words)):  # noqa: PTH113  It never raises.
+        raise InputError(f"{name!r} is a file; read it with --file, or speak its name with --text")
     _choose_server(arguments, parser)
-    return arguments
+    return "speak", arguments
+
+
+def given(arguments: argparse.Namespace, names: Collection[str]) -> dict[str, Any]:
+    """Return those of the flags that were given, as keywords for the library."""
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def engine_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the flags that are keywords of `FastTTS` itself."""
+    keywords = given(arguments, ("dtype", "max_seq_len", "backend", "quantize", "threads"))
+    return keywords | ({"quantize": None} if keywords.get("quantize") == "none" else {})
+
+
+def _refuse_a_near_miss(words: Sequence[str]) -> None:
+    """Speaking a mistyped command would first download the model."""
+    if not words or (len(words) > 1 and words[1] not in (*_VOICE_ACTIONS, *_COMMANDS)):
+        return
+    meant = {name: name for name in _COMMANDS} | {"help": "--help", "version": "--version"}
+    for match in get_close_matches(words[0].lower(), meant, 1, cutoff=0.8):
+        problem = "must come first" if words[0] in _COMMANDS else "is not a command"
+        raise InputError(f"{words[0]!r} {problem}; did you mean fast-tts {meant[match]}? --text speaks it")
 
 
 def _choose_server(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
     """A flag that a server cannot follow is an error with `--server`, and overrides the variable."""
-    names = [
-        option.name for option in fields(GenerationOptions) if option.name not in ("seed", "max_new_tokens")
-    ]
-    names += [
-        "model",
-        "extra_model",
-        "torch_device",
-        "dtype",
-        "backend",
-        "quantize",
-        "threads",
-        "max_seq_len",
-    ]
-    names += ["word_by_word", "skip_guards"]
-    given = [name for name in names if getattr(arguments, name) != parser.get_default(name)]
-    flag = given and f"--{given[0].replace('_', '-').replace('guards', 'guard')}"
+    names = (*declared(SpeechOptions, LOCAL), *_MODEL_FLAGS)
+    flag = next((_flag(name) for name in names if getattr(arguments, name) != parser.get_default(name)), None)
     if arguments.server is None and (url := os.environ.get(SERVER_VARIABLE)):
         if flag and arguments.model is None:
             logger.warning("not using %s, because %s needs the model in this process", SERVER_VARIABLE, flag)
@@ -102,9 +143,7 @@ def _choose_server(arguments: argparse.Namespace, parser: argparse.ArgumentParse
         raise InputError(f"{flag} needs the model in this process; leave it out, or leave out --server")
 
 
-def parse_doctor_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    description = "Check that the installation, the device, the audio output and a model work."
-    parser = _Parser(prog="fast-tts doctor", description=description, allow_abbrev=False)
+def _doctor_flags(parser: _Parser) -> None:
     add = parser.add_argument
     add("--json", action="store_true", help="print the report as JSON")
     add("--transcribe", action="store_true", help="also check the words, with Whisper (a 290 MB download)")
@@ -112,23 +151,16 @@ def parse_doctor_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add("--text", help="what to say (default: three short sentences)")
     add("--device", metavar="OUTPUT", help="an audio output that must work, by index or name")
     _add_model(parser)
-    _add_voice(parser)
-    return parser.parse_args(argv)
+    _add_options(parser, ["language", *declared(VoiceOptions)])
+    add("--design", metavar="TEXT", help="a description of a new voice (VoiceDesign)")
 
 
-def parse_tune_arguments(argv: Sequence[str]) -> argparse.Namespace | None:
-    """None if there are other words or flags, as in `fast-tts tune the radio`. That is a text to speak."""
-    description = "Find the fastest settings of the fused kernels on this GPU, within five minutes."
-    parser = _Parser(prog="fast-tts tune", description=description, allow_abbrev=False)
+def _tune_flags(parser: _Parser) -> None:
     parser.add_argument("--max-streams", type=int, metavar="N", help="the batch to tune for (default: 16)")
     _add_model(parser, with_backend=False)
-    arguments, others = parser.parse_known_args(argv)
-    return None if others else arguments
 
 
-def parse_serve_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    description = "Serve OpenAI's speech API, a WebSocket for live text, and a page to try them."
-    parser = _Parser(prog="fast-tts serve", description=description, allow_abbrev=False)
+def _serve_flags(parser: _Parser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in (%(default)s)")
     add("--port", type=int, default=8000, help="0 takes any free one (%(default)s)")
@@ -141,7 +173,7 @@ def parse_serve_arguments(argv: Sequence[str]) -> argparse.Namespace:
         metavar="PORT",
         help="also serve Home Assistant, with no key, such as 10200",
     )
-    _add_text_options(parser)
+    _add_options(parser, ["lexicon", "raw_text"])
     _add_model(parser, with_extra=True)
 
     add = parser.add_argument_group("access").add_argument
@@ -165,17 +197,11 @@ def parse_serve_arguments(argv: Sequence[str]) -> argparse.Namespace:
     ):
         flag, default = f"--{name.replace('_', '-')}", getattr(Settings, name)
         add(flag, type=kind, default=default, metavar="N", help=f"{help_text} ({default})")
-    return parser.parse_args(argv)
 
 
-def parse_voices_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _Parser(
-        prog="fast-tts voices", description="Keep voices by name, for --speaker.", allow_abbrev=False
-    )
+def _voices_flags(parser: _Parser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="add | list | remove")
-    adding = actions.add_parser(
-        "add", help="save a clone, or design a voice and freeze it", allow_abbrev=False
-    )
+    adding = actions.add_parser("add", help="save a clone, or design a voice and freeze it")
     adding.add_argument("name")
     source = adding.add_mutually_exclusive_group(required=True).add_argument
     source("--ref-audio", metavar="FILE", help="a clip of the voice to clone")
@@ -184,100 +210,96 @@ def parse_voices_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add = adding.add_argument
     add("--ref-text", metavar="TEXT", help="what the clip says")
     add("--transcribe", action="store_true", help="find what it says with Whisper (a 290 MB download)")
-    _add_clip_range(add)
+    _add_options(adding, ["ref_start", "ref_end"])
     add("--model", help="the checkpoint that designs it, or a Base one of the size to clone with")
     add("--torch-device", default="auto", metavar="NAME")
     add("--language", metavar="NAME", help="of a designed voice (English), or of the clip to transcribe")
     add("--seed", type=int, metavar="N", help="of a designed voice")
     actions.add_parser("list", help="list the saved voices")
     actions.add_parser("remove", help="delete a saved voice").add_argument("name")
-    return parser.parse_args(argv)
 
 
-def _parser() -> argparse.ArgumentParser:
+_COMMANDS = {
+    "voices": ("Keep voices by name, for --speaker.", _voices_flags),
+    "serve": ("Serve OpenAI's speech API, a WebSocket for live text, and a page to try them.", _serve_flags),
+    "doctor": ("Check that the installation, the device, the audio output and a model work.", _doctor_flags),
+    "tune": ("Find the fastest settings of the fused kernels on this GPU, within five minutes.", _tune_flags),
+}
+
+
+def _speak_parser() -> _Parser:
     parser = _Parser(
         prog="fast-tts",
-        usage="%(prog)s [options] [TEXT ...]\n"
-        "       %(prog)s voices add | list | remove\n"
-        "       %(prog)s serve [options]\n       %(prog)s doctor [options]\n"
-        "       %(prog)s tune [options]",
-        description="Speak text with Qwen3-TTS, from its first frame. With no text, read stdin as it comes.",
-        epilog="To check an installation or a model: fast-tts doctor --help",
-        allow_abbrev=False,
+        usage="%(prog)s [options] [TEXT ...]",
+        description=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("words", nargs="*", metavar="TEXT", help="the text to speak")
-    add("--text", nargs="+", action="extend", metavar="WORD", help="the same, as an option")
+    add("--text", nargs="+", action="extend", metavar="WORD", help="the same, even for the name of a command")
     add("--file", "-f", metavar="FILE", help="read a document: text, Markdown, HTML, EPUB, PDF or DOCX")
-    add("--read-all", action="store_true", help="also read its contents, notes, licence and the like")
-    add("--encoding", metavar="NAME", help="of the file or stdin (default: utf-8)")
-    add("--dry-run", action="store_true", help="print the segments, without loading a model")
+    add(
+        "--output", "-o", metavar="FILE", help="wav, flac, ogg, mp3, opus, m4a, m4b, FOLDER/, or - for stdout"
+    )
+    _add_options(parser, common := ["speaker", "language", "speed"])
     add("--list-speakers", action="store_true", help="list the model's preset speakers")
-    add("--list-devices", action="store_true", help="list the audio outputs")
     add("--version", action="version", version=f"%(prog)s {__version__}")
 
-    _add_text_options(parser)
-    add("--server", metavar="URL", help=f"speak through a running server (default: ${SERVER_VARIABLE})")
-    _add_model(parser, with_extra=True)
-    _add_voice(parser)
+    def group(title: str, options: type | None = None) -> Any:
+        flags = parser.add_argument_group(title)
+        _add_options(flags, [name for name in (declared(options) if options else ()) if name not in common])
+        return flags.add_argument
 
-    add = parser.add_argument_group("output").add_argument
-    add(
-        "--output",
-        "-o",
-        metavar="FILE",
-        help="wav, flac, ogg, mp3, opus, m4a or m4b; FOLDER/; or - for stdout",
-    )
+    add = group("voice", VoiceOptions)
+    add("--design", metavar="TEXT", help="a description of a new voice (VoiceDesign)")
+
+    add = group("text", TextOptions)
+    add("--read-all", action="store_true", help="also read a document's contents, notes and licence")
+    add("--encoding", metavar="NAME", help="of the file or stdin (default: utf-8)")
+    add("--dry-run", action="store_true", help="print the segments, without loading a model")
+
+    add = group("playback")
     add("--play", action="store_true", help="play as well as write")
-    add("--resume", action="store_true", help="continue an --output that was interrupted")
-    add("--subtitles", metavar="FILE", help="also write .srt or .vtt, with a cue for each segment")
-    add("--speed", type=float, metavar="X", help="from 0.25 to 4, keeping the pitch")
     add("--device", metavar="OUTPUT", help="the audio output, by index or name")
+    add("--list-devices", action="store_true", help="list the audio outputs")
     add("--min-start-sec", type=float, default=0.0, metavar="X", help="least audio to hold before playing")
 
-    add = parser.add_argument_group("audiobooks and batches").add_argument
+    add = group("files, audiobooks and batches", JobOptions)
+    add("--resume", action="store_true", help="continue an --output that was interrupted")
+    add("--subtitles", metavar="FILE", help="also write .srt or .vtt, with a cue for each segment")
     add("--list-chapters", action="store_true", help="list a document's chapters")
     add("--chapters", metavar="LIST", help="read only these, such as 2-5,7")
-    add("--cast", metavar="FILE", help="voices for lines such as 'Anna: Hi', as lines of: name = voice")
     add("--batch", metavar="FILE", help="a file for each line, CSV row or JSON line")
-    add("--format", metavar="NAME", help="of a folder's files (default: mp3, or wav for a batch)")
-    add("--title", metavar="TEXT", help="for the tags (default: the document's)")
-    add("--author", metavar="TEXT", help="for the tags (default: the document's)")
-    add("--cover", metavar="FILE", help="a picture for the tags (default: the document's)")
-    add("--loudness", type=float, metavar="LUFS", help="level each voice, such as -18")
-    add("--verify", action="store_true", help="check each segment with Whisper (a 290 MB download)")
-    add("--keep-resume", action="store_true", help="so that --resume later generates only what changed")
-    add("--redo", action="append", metavar="TIME", help="generate the segment at this time again")
-    add("--max-streams", type=int, metavar="N", help="segments side by side (default: what fits the memory)")
 
-    add = parser.add_argument_group("generation (sampling defaults are the checkpoint's)").add_argument
-    add("--max-chars", type=int, metavar="N", help=f"longest segment of text (default: {DEFAULT_MAX_CHARS})")
-    add("--word-by-word", action="store_true", help="feed words into the running speech, for the least delay")
-    add(
-        "--stall-sec",
-        type=float,
-        metavar="X",
-        help=f"speak what has come when stdin stalls ({DEFAULT_STALL_SEC})",
-    )
-    add(
-        "--skip-guard", dest="skip_guards", action="append", choices=(*GUARDS, "all"), help="turn a guard off"
-    )
-    for option in fields(GenerationOptions):
-        flag, kind = f"--{option.name.replace('_', '-')}", option.metadata["kind"]
-        help_text = option.metadata["help"] + (f" (default: {option.default})" if option.default else "")
-        if kind is bool:
-            add(flag, action=argparse.BooleanOptionalAction, help=help_text)
-        else:
-            add(flag, type=kind, metavar="N" if kind is int else "X", help=help_text)
+    add = _add_model(parser, with_extra=True)
+    add("--max-streams", type=int, metavar="N", help="segments side by side (default: what fits the memory)")
+    add("--server", metavar="URL", help=f"speak through a running server (default: ${SERVER_VARIABLE})")
+    group("generation (the sampling defaults are the checkpoint's)", StreamOptions)
     return parser
 
 
-def _add_text_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--lexicon", metavar="FILE", help="pronunciations, as lines of: written = spoken")
-    parser.add_argument("--raw-text", action="store_true", help="speak Markdown, HTML and URLs as written")
+def _flag(name: str) -> str:
+    return _REPEATED[name][0] if name in _REPEATED else f"--{name.replace('_', '-')}"
 
 
-def _add_model(parser: argparse.ArgumentParser, with_backend: bool = True, with_extra: bool = False) -> None:
+def _add_options(parser: Any, names: Sequence[str]) -> None:
+    """Add the flags of the library's options, from their declarations."""
+    for name in names:
+        kind, help_text, *_, default = declared(SaveOptions)[name]
+        how: dict[str, Any] = {"metavar": kind}
+        if kind is bool:
+            how = {
+                "action": argparse.BooleanOptionalAction if name in declared(StreamOptions) else "store_true"
+            }
+        elif kind is list:
+            how = {"action": "append", "metavar": _REPEATED[name][1]}
+        elif kind in (int, float):
+            how = {"type": kind, "metavar": "N" if kind is int else "X"}
+        shown = f" (default: {default:g})" if default else ""
+        parser.add_argument(_flag(name), dest=name, default=None, help=help_text + shown, **how)
+
+
+def _add_model(parser: argparse.ArgumentParser, with_backend: bool = True, with_extra: bool = False) -> Any:
     add = parser.add_argument_group("model").add_argument
     add(
         "--model",
@@ -305,8 +327,8 @@ def _add_model(parser: argparse.ArgumentParser, with_backend: bool = True, with_
             choices=BACKENDS,
             help="on a GPU; auto is the fastest that works",
         )
-        add("--quantize", choices=["int8"], help="faster on a CPU, with slightly different speech")
         add("--threads", type=int, metavar="N", help="CPU threads (default: one for each core)")
+    add("--quantize", choices=["auto", "int8", "none"], help="the weights; auto (default) is int8 on a CPU")
     add(
         "--max-seq-len",
         type=int,
@@ -314,27 +336,4 @@ def _add_model(parser: argparse.ArgumentParser, with_backend: bool = True, with_
         metavar="N",
         help="room for prompt and frames (%(default)s)",
     )
-
-
-def _add_voice(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("voice").add_argument
-    add("--speaker", metavar="NAME", help=f"a preset speaker or a saved voice (default: {DEFAULT_SPEAKER})")
-    add("--voice", metavar="FILE", help="a voice that was saved as .safetensors")
-    add("--design", metavar="TEXT", help="a description of a new voice (VoiceDesign)")
-    add("--language", metavar="NAME", help="a name or a code, such as Russian or ru (default: automatic)")
-    add("--instruct", metavar="TEXT", help="how to speak (1.7B CustomVoice), or the voice (VoiceDesign)")
-    add("--ref-audio", metavar="FILE", help="a clip of the voice to clone (Base)")
-    add("--ref-text", metavar="TEXT", help="what the clip says; without it, only its timbre is cloned")
-    _add_clip_range(add)
-
-
-def _add_clip_range(add: Callable[..., object]) -> None:
-    add("--ref-start", type=_seconds, metavar="TIME", help="use the clip from here, such as 75 or 1:15.5")
-    add("--ref-end", type=_seconds, metavar="TIME", help="and up to here")
-
-
-def _seconds(time: str) -> float:
-    try:
-        return parse_time(time)
-    except InputError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
+    return add

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import asdict
 
-from fast_tts.cli.options import engine_options, voice_options
+from fast_tts.cli.arguments import engine_keywords
 from fast_tts.cli.process import show
-from fast_tts.cli.voices import choose_model
+from fast_tts.cli.speak import keywords_of
 from fast_tts.doctor import setup
 from fast_tts.doctor.report import Finding, attempt
 from fast_tts.engine import FastTTS
 from fast_tts.options import EngineOptions
+from fast_tts.voices.choice import model_for_options
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -49,9 +50,12 @@ def _run_checks(arguments: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
 
     device = finding.values["device"]
 
+    def model() -> str:
+        return arguments.model or model_for_options(keywords_of(arguments))
+
     def self_test() -> Finding:
         options = EngineOptions(max_seq_len=arguments.max_seq_len)
-        return check_self_test(choose_model(arguments), device, arguments.dtype, options, arguments.retest)
+        return check_self_test(model(), device, arguments.dtype, options, arguments.retest)
 
     fused_is_safe = True
     if finding.values["has_graphs"]:
@@ -62,10 +66,16 @@ def _run_checks(arguments: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
     with ExitStack() as cleanup:
 
         def load() -> Finding:
-            arguments.model = choose_model(arguments)
-            settings = engine_options(arguments)
-            tts = cleanup.enter_context(FastTTS(arguments.model, device, **settings))
-            loaded.append(ModelChecks(tts, arguments.text, **voice_options(arguments)))
+            arguments.model = model()
+            tts = cleanup.enter_context(
+                FastTTS(
+                    arguments.model,
+                    arguments.torch_device if device == "cpu" else device,
+                    max_streams=1,
+                    **engine_keywords(arguments),
+                )
+            )
+            loaded.append(ModelChecks(tts, arguments.text, **keywords_of(arguments)))
             return Finding("ok", f"{arguments.model} loads", values={"model": arguments.model})
 
         yield "model", attempt(load)

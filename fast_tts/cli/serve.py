@@ -11,10 +11,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from importlib.util import find_spec
 
-from fast_tts._system.limits import raise_open_files_limit
+from fast_tts._system.process import raise_open_files_limit
 from fast_tts.errors import CompatibilityError, FastTTSError
 from fast_tts.options import API_KEY_VARIABLE
-from fast_tts.server.garbage import freeze_loaded_objects
 from fast_tts.server.settings import Settings
 from fast_tts.voices.choice import model_for
 
@@ -32,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
             f'the server needs {", ".join(missing)}; run: pip install "qwen3-fast-tts[{extra}]"'
         )
     from fast_tts.server.connections import bind
-    from fast_tts.server.service import Service
+    from fast_tts.server.service import Service, freeze_loaded_objects
     from fast_tts.server.thread import ServerThread
 
     given = {setting.name: getattr(arguments, setting.name) for setting in fields(Settings)}
@@ -71,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
                 signal.signal(number, lambda number, _: signals.append(number))
             service.state = "ready"
             _say(
-                f"ready at {url} ({service.streams} streams, {service.tts.backend}); the base URL is {url}/v1"
+                f"ready at {url} ({service.streams} streams, {service.tts.runs_on}); the base URL is {url}/v1"
             )
             wait_until(lambda: signals)
             service.state = "draining"

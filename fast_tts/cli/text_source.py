@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import logging
 import os
 import stat
 import sys
@@ -16,11 +15,9 @@ from typing import Any
 
 from fast_tts.errors import InputError
 from fast_tts.pipeline.request import Text
-from fast_tts.text.checks import check_speakable
 from fast_tts.text.decoding import LARGEST_TEXT, decode, decoder_for, too_large
 from fast_tts.text.documents import read_document
-
-logger = logging.getLogger(__name__)
+from fast_tts.text.words import check_speakable
 
 _READ_AT_ONCE, _QUEUED_READS = 1 << 16, 16
 _POLL_SEC = 0.005
@@ -38,8 +35,6 @@ def read_text(arguments: argparse.Namespace) -> Text:
             chapters=arguments.chapters,
         )
     if words and words != ["-"]:
-        if not arguments.text and os.path.isfile(name := " ".join(words)):  # noqa: PTH113  It never raises.
-            logger.warning("speaking the name %r; to read that file, put --file before it", name)
         return check_speakable(" ".join(words))
     if sys.stdin is None or (not (words or arguments.file) and sys.stdin.isatty()):
         raise InputError('no text to speak; try: fast-tts --text "Hello world"')

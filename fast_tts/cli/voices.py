@@ -1,20 +1,18 @@
-"""`fast-tts voices add | list | remove`, and the checkpoint that a voice needs."""
+"""`fast-tts voices add | list | remove`."""
 
 import argparse
 import logging
-import os
 import sys
 
 from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, VOICE_DESIGN, example_of, read_info
-from fast_tts.cli.options import clip_range
 from fast_tts.cli.process import show
 from fast_tts.engine import FastTTS
 from fast_tts.errors import InputError
-from fast_tts.text.checks import check_speakable, is_speakable
 from fast_tts.text.languages import AUTO, LANGUAGE_CODES, language_name
+from fast_tts.text.words import check_speakable, is_speakable
 from fast_tts.voices import library
-from fast_tts.voices.choice import model_for, open_voice
+from fast_tts.voices.choice import clip_range
 from fast_tts.voices.voice import Voice, make_clone
 
 logger = logging.getLogger(__name__)
@@ -33,18 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def choose_model(arguments: argparse.Namespace) -> str:
-    """The one that was named, or else one that can speak with the voice."""
-    named = arguments.model or os.environ.get("MODEL_PATH")
-    if not named and (arguments.ref_audio is not None or arguments.design is not None):
-        return example_of(VOICE_DESIGN if arguments.ref_audio is None else BASE)
-    return model_for(
-        named, arguments.speaker if named or arguments.voice is None else open_voice(arguments.voice)
-    )
-
-
 def _new_voice(arguments: argparse.Namespace) -> Voice:
-    seconds = clip_range(arguments)
+    seconds = clip_range(vars(arguments))
     if arguments.transcribe and (arguments.ref_audio is None or arguments.ref_text is not None):
         raise InputError("--transcribe needs --ref-audio, and takes the place of --ref-text")
     if arguments.ref_audio is not None:
@@ -75,7 +63,7 @@ def _new_voice(arguments: argparse.Namespace) -> Voice:
 def _transcribe(clip: Clip, language: str | None) -> str:
     if (name := language_name(language)) not in (AUTO, *LANGUAGE_CODES):
         raise InputError(f"unknown language {language!r}; choose from {', '.join(LANGUAGE_CODES)}")
-    from fast_tts._patch.diagnostics.transcription import transcribe  # Late, because it imports torch.
+    from fast_tts.asr import transcribe  # Late, because it imports torch.
 
     if not is_speakable(transcript := transcribe(clip[0], name, clip[1])):
         raise InputError("Whisper heard no words in the clip; give them with --ref-text")

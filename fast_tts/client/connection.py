@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import socket
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -10,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fast_tts.errors import FastTTSError, GenerationError, InputError, ModelError, first_line
-from fast_tts.options import API_KEY_VARIABLE, check_api_key
+from fast_tts.options import API_KEY_VARIABLE
 
 _CONNECT_SEC = 10
 _READ_SEC = 600  # A request may wait in the server's queue.
@@ -23,7 +22,7 @@ class Busy(GenerationError):
 class Connection:
     """For one request. `abort` works from any thread."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, api_key: str | None) -> None:
         try:
             parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
             kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[parts.scheme]
@@ -35,6 +34,7 @@ class Connection:
                 f"give the server as a URL, such as http://127.0.0.1:8000, not {url!r}"
             ) from None
         self._url, self._prefix = url, parts.path.rstrip("/").removesuffix("/v1")
+        self._api_key = api_key
         self._socket: socket.socket | None = None
 
     def get(self, path: str) -> Any:
@@ -56,8 +56,8 @@ class Connection:
         self, method: str, path: str, body: bytes | None, failure: type[FastTTSError]
     ) -> Iterator[http.client.HTTPResponse]:
         headers = {"Content-Type": "application/json"}
-        if key := os.environ.get(API_KEY_VARIABLE):
-            headers["Authorization"] = f"Bearer {check_api_key(key)}"
+        if self._api_key:
+            headers["Authorization"] = f"Bearer {self._api_key}"
         try:
             with closing(self._http):
                 self._http.request(method, self._prefix + path, body, headers)
@@ -77,7 +77,7 @@ class Connection:
 
     def _refusal(self, response: http.client.HTTPResponse, failure: type[FastTTSError]) -> FastTTSError:
         if response.status == 401:
-            return failure(f"the server at {self._url} needs its key in {API_KEY_VARIABLE}")
+            return failure(f"the server at {self._url} needs its key, in {API_KEY_VARIABLE} or as api_key")
         message = f"{self._url} answered HTTP {response.status}; is it a fast-tts server?"
         with suppress(ValueError, KeyError, TypeError):
             message = str(json.load(response)["error"]["message"])

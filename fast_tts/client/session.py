@@ -7,77 +7,93 @@ import base64
 import io
 import random
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import soundfile
 
 from fast_tts._threads import Worker
-from fast_tts.audio import Samples
-from fast_tts.audio.files import FULL_SCALE
+from fast_tts.audio import FRAME_SEC, FULL_SCALE, SAMPLE_RATE
+from fast_tts.backend import RawChunk, Receiver
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, KIND_OF_TASK, VOICE_DESIGN, CheckpointInfo
 from fast_tts.client.connection import Busy, Connection
-from fast_tts.errors import FastTTSError, GenerationError, ModelError
-from fast_tts.options import GenerationOptions
+from fast_tts.errors import FastTTSError, GenerationError, InputError, ModelError
+from fast_tts.options import LOCAL, SERVER, SpeechOptions, StreamOptions, declared
 from fast_tts.results import Backend, worst_reason
 from fast_tts.text.languages import AUTO
 from fast_tts.text.rules import TextRules
 from fast_tts.voices.voice import Voice
-
-if TYPE_CHECKING:  # It imports torch.
-    from fast_tts._patch.runtime.stream import Receiver
 
 DEFAULT_VOICE = "default"
 _HELD_SAMPLES = 240  # For a segment's last chunk, which is faded out.
 _BUSY_RETRIES, _BUSY_WAIT_SEC = 120, 1
 
 
-class Server(NamedTuple):
-    """The first session has every voice that the server knows by name, as if each were a preset."""
+class ServerModels:
+    """The first checkpoint has every voice that the server knows by name, as if each were a preset."""
 
-    sessions: list["ServerSession"]
-    backend: Backend
+    is_local = False
 
+    def __init__(self, url: str, api_key: str | None, most_streams: int | None) -> None:
+        self.url, self._api_key = url, api_key
+        try:
+            about = self.connection().get("/v1/audio/models")
+            if "server" not in about:
+                raise ModelError(f"{url} is not a fast-tts server, or is of an older release; upgrade it")
+            if not about["server"]["streams"]:
+                raise ModelError(f"the server at {url} is still loading its model; try again soon")
+            voices = self.connection().get("/v1/audio/voices")["voices"]
+            names = (DEFAULT_VOICE, *(voice["id"] for voice in voices))
+            models = [
+                (KIND_OF_TASK[m["task_type"]], m["size"], tuple(m["languages"])) for m in about["models"]
+            ]
+            self._infos = [CheckpointInfo(CUSTOM_VOICE, models[0][1], names, models[0][2], TextRules())]
+            self._infos += (
+                CheckpointInfo(kind, size, (), languages, TextRules())
+                for kind, size, languages in models
+                if kind in (BASE, VOICE_DESIGN)
+            )
+            self.slots: int = most_streams or about["server"]["streams"] // len(models)
+            self.backend: Backend = about["server"]["backend"]
+        except (IndexError, KeyError, TypeError) as error:
+            raise ModelError(f"{url} is not a fast-tts server") from error
 
-def connect(url: str, most_streams: int | None = None) -> Server:
-    try:
-        about = Connection(url).get("/v1/audio/models")
-        if "server" not in about:
-            raise ModelError(f"{url} is not a fast-tts server, or is of an older release; upgrade it")
-        if not about["server"]["streams"]:
-            raise ModelError(f"the server at {url} is still loading its model; try again soon")
-        names = (DEFAULT_VOICE, *(voice["id"] for voice in Connection(url).get("/v1/audio/voices")["voices"]))
-        models = [
-            (KIND_OF_TASK[each["task_type"]], each["size"], tuple(each["languages"]))
-            for each in about["models"]
-        ]
-        infos = [CheckpointInfo(CUSTOM_VOICE, models[0][1], names, models[0][2], TextRules())]
-        infos += (
-            CheckpointInfo(kind, size, (), languages, TextRules())
-            for kind, size, languages in models
-            if kind in (BASE, VOICE_DESIGN)
-        )
-        slots = most_streams or about["server"]["streams"] // len(models)
-        return Server([ServerSession(url, info, slots) for info in infos], about["server"]["backend"])
-    except (IndexError, KeyError, TypeError) as error:
-        raise ModelError(f"{url} is not a fast-tts server") from error
+    def connection(self) -> Connection:
+        return Connection(self.url, self._api_key)
+
+    def choose(
+        self, options: Mapping[str, Any], voice_names: Callable[[], list[str]]
+    ) -> list[CheckpointInfo]:
+        for name, option in declared(SpeechOptions, LOCAL).items():
+            if options.get(name, option.default) != option.default:
+                raise InputError(f"{name} needs the model in this process, and not on a server; leave it out")
+        return self._infos
+
+    def load(self) -> list["ServerSession"]:
+        return [ServerSession(self, info) for info in self._infos]
 
 
 class ServerSession:
-    """Stands in for `Session`."""
+    """One of the server's checkpoints."""
 
-    device_type = "server"
+    def __init__(self, server: ServerModels, info: CheckpointInfo) -> None:
+        self._server, self.info, self.slots, self.backend = server, info, server.slots, server.backend
+        self.runs_on = f"on {server.url}"
 
-    def __init__(self, url: str, info: CheckpointInfo, slots: int) -> None:
-        self._url, self.info, self.slots = url, info, slots
+    def count_tokens(self, text: str) -> int:
+        raise InputError("count_tokens needs the model in this process, and not on a server")
 
     def prompt_options(
-        self, voice: Voice | str, instruct: str | None, language: str, *_: object
+        self,
+        voice: Voice | str,
+        instruct: str | None,
+        language: str,
+        whole_text_first: bool = True,
+        is_cancelled: Callable[[], bool] = bool,
     ) -> dict[str, Any]:
-        """The request's fields that choose the voice."""
+        """Return the request's fields that choose the voice."""
         fields = {"instructions": instruct, "language": None if language == AUTO else language}
         if isinstance(voice, str):
             return fields | {"voice": voice}
@@ -89,37 +105,33 @@ class ServerSession:
         return fields | {"ref_audio": data_url, "ref_text": voice.transcript}
 
     def open(
-        self, text: str, voice: dict[str, Any], options: GenerationOptions, *, seed: int | None, is_open: bool
+        self, text: str, prompt_options: Any, options: SpeechOptions, *, seed: int | None, is_open: bool
     ) -> "ServerHandle":
-        body: dict[str, Any] = {"input": text, "raw_text": True, "max_new_tokens": options.max_new_tokens}
-        body |= {"response_format": "pcm", "stream_format": "sse"}
-        return ServerHandle(self._url, body | voice, random.getrandbits(62) if seed is None else seed)
-
-
-class _RawChunk(NamedTuple):
-    """The server has run the guards, so there are no codes or peaks for them to read."""
-
-    audio: Samples
-    timing: dict[str, Any]
-    first_codes: tuple[()] = ()
-    peaks: tuple[()] = ()
+        body: dict[str, Any] = {name: options.get(name) for name in declared(StreamOptions, SERVER)}
+        body |= {"input": text, "response_format": "pcm", "stream_format": "sse", "raw_text": True}
+        body["segment"] = {"has_lexicon": options["lexicon"] is not None}
+        return ServerHandle(
+            self._server, body | prompt_options, random.getrandbits(62) if seed is None else seed
+        )
 
 
 class ServerHandle:
-    """Stands in for `Handle`. It never pauses, because one segment's audio is small."""
+    """One segment's request. It never pauses, because one segment's audio is small."""
 
-    def __init__(self, url: str, body: dict[str, Any], seed: int) -> None:
-        self.request = SimpleNamespace(seed=seed)
-        self._url, self._body = url, body
+    def __init__(self, server: ServerModels, body: dict[str, Any], seed: int) -> None:
+        self._server, self._body, self.seed = server, body, seed
         self._connection: Connection | None = None
         self._closed = threading.Event()
 
-    def start(self, receiver: "Receiver", is_followed: bool, seed: int) -> None:
+    def start(self, receiver: Receiver, is_followed: bool, seed: int) -> None:
         body = self._body | {"seed": seed % 2**64}
         Worker("request", lambda: self._run(body, receiver.receive), self.close).start()
 
+    def extend(self, text: str, is_open: bool) -> None:
+        raise InputError("word_by_word needs the model in this process")
+
     def resume(self) -> None:
-        """It has not paused."""
+        """Do nothing, because it has not paused."""
 
     def close(self) -> None:
         self._closed.set()
@@ -138,14 +150,8 @@ class ServerHandle:
         return None
 
     def _read(self, body: dict[str, Any], receive: Callable[[Any], None]) -> None:
-        self._connection, held = Connection(self._url), np.zeros(0, np.float32)
-        timing = {
-            "chunk_steps": 0,
-            "total_steps_so_far": 0,
-            "prefill_ms": 0,
-            "decode_ms": 0,
-            "is_final": False,
-        }
+        self._connection, held, frames = self._server.connection(), np.zeros(0, np.float32), 0
+        timing = {"chunk_steps": 0, "total_steps_so_far": 0, "prefill_ms": 0, "decode_ms": 0}
         with closing(self._connection.events("/v1/audio/speech", body)) as events:
             for event in events:
                 if self._closed.is_set():
@@ -153,10 +159,17 @@ class ServerHandle:
                 if event["type"] == "error":
                     raise GenerationError(event["error"]["message"])
                 if event["type"] == "speech.audio.done":
-                    ending = {"is_final": True, "finish_reason": worst_reason(event["finish_reasons"])}
-                    receive(_RawChunk(held, timing | ending))
+                    ending = {
+                        "total_steps_so_far": frames,
+                        "finish_reason": worst_reason(event["finish_reasons"]),
+                    }
+                    receive(RawChunk(held, timing | ending))
                     return
                 pcm = np.frombuffer(base64.b64decode(event["audio"]), "<i2")
                 audio, held = np.split(np.concatenate([held, pcm / np.float32(FULL_SCALE)]), [-_HELD_SAMPLES])
-                receive(_RawChunk(audio, timing | {"decode_ms": event["decode_ms"]}))
-        raise GenerationError(f"the server at {self._url} closed the connection before the speech had ended")
+                frames += (steps := round(len(pcm) / SAMPLE_RATE / FRAME_SEC))
+                counts = {"chunk_steps": steps, "total_steps_so_far": frames, "decode_ms": event["decode_ms"]}
+                receive(RawChunk(audio, timing | counts))
+        raise GenerationError(
+            f"the server at {self._server.url} closed the connection before the speech had ended"
+        )

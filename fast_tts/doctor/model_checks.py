@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 
 from fast_tts._patch.diagnostics.inspection import Decodes, Inspector
-from fast_tts._patch.diagnostics.transcription import transcribe, word_error_rate
+from fast_tts.asr import transcribe, word_error_rate
 from fast_tts.checkpoint import BASE, VOICE_DESIGN
 from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
 from fast_tts.doctor import speech
 from fast_tts.doctor.report import Finding, attempt, judge
 from fast_tts.engine import FastTTS
-from fast_tts.options import DEFAULT_SPEAKER
-from fast_tts.pipeline.request import make_synthesis_request
+from fast_tts.pipeline.tasks import tasks_of
 from fast_tts.results import Chunk
 from fast_tts.text.parsed import ParsedText
-from fast_tts.text.segments import Segment
 from fast_tts.voices.voice import Voice
 
 _DESCRIPTION = "A calm, clear adult voice."
@@ -49,13 +47,9 @@ class ModelChecks:
         self._text = info.text_rules.example if text is None else text
         self._spoken_text = ParsedText(self._text).spoken_text
         # The text as one utterance too, since some faults start only after some seconds.
-        self._request = make_synthesis_request([info], DEFAULT_SPEAKER, " ".join(self._text.split()), voice)
-        self._utterance = next(
-            (s.utterance for s in iter(self._request.segmenter.take, None) if isinstance(s, Segment)), ""
-        )
-        self._inspector = Inspector(
-            tts.session, self._request.voice, self._request.instruct, self._request.language
-        )
+        self._request = request = tts.dispatcher.request(" ".join(self._text.split()), voice)
+        self._utterance = next(task.segment.utterance for task in tasks_of(request) if task.segment)
+        self._inspector = Inspector(tts.session, request.voice, request.options["instruct"], request.language)
 
     def findings(self, with_whisper: bool, with_fused: bool = True) -> Iterator[tuple[str, Finding]]:
         checks: dict[str, Callable[[], Finding]] = {

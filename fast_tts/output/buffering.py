@@ -7,7 +7,7 @@ import time
 from fast_tts.options import DEFAULT_PREROLL_SEC
 from fast_tts.player import StreamingAudioPlayer
 from fast_tts.results import Chunk
-from fast_tts.text.writing_systems import usual_seconds
+from fast_tts.text.words import usual_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class PlaybackBuffer:
     def __init__(self, player: StreamingAudioPlayer, min_start_sec: float, tempo: float = 1.0) -> None:
         self._player, self._min_start_sec, self._tempo = player, min_start_sec, tempo
         self._warned = False
-        self._audio_sec = self._work_sec = self._segment_sec = 0.0
+        self._audio_sec = self._work_sec = self._segment_sec = self._segment_work_sec = 0.0
         self.underruns = 0
 
     @property
@@ -37,15 +37,18 @@ class PlaybackBuffer:
             plays_now = self._started and not self._player._queue.is_holding
             self._player._add(chunk.audio, 0 if plays_now else math.inf)
             return
-        starts_segment = chunk.timing["chunk_index"] == 0  # A wait before it is not an underrun.
+        starts_segment = chunk.index == 0  # A wait before it is not an underrun.
         self._segment_sec = chunk.duration + (0 if starts_segment else self._segment_sec)
         self._audio_sec += chunk.duration
-        self._work_sec += chunk.timing["decode_ms"] / 1000
+        self._work_sec += chunk.decode_ms / 1000
+        self._segment_work_sec = chunk.decode_ms / 1000 + (0 if starts_segment else self._segment_work_sec)
 
         speed = self._audio_sec / max(self._work_sec, 1e-6)
         if speed < 1 and self._audio_sec >= _SECONDS_TO_JUDGE and not self._warned:
             self._warned = True
             logger.warning("generation is slower than real time (%.2fx), so playback waits to buffer", speed)
+        if speed < 1:  # Later segments then run side by side, and each of them is slower.
+            speed = min(speed, self._segment_sec / max(self._segment_work_sec, 1e-6))
         self.underruns += self._player._add(chunk.audio, self._seconds_needed(chunk, speed), starts_segment)
         while self._player._queue.playable_sec > _MOST_BUFFERED_SEC and not self._player.is_finished():
             self._player._check_device()

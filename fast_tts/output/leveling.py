@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fast_tts._system.writing import write_errors
-from fast_tts.audio.files import FULL_SCALE, to_pcm
+from fast_tts.audio import FULL_SCALE, to_pcm
 from fast_tts.audio.loudness import LoudnessMeter, limit
 from fast_tts.results import Chunk
 
@@ -52,7 +52,7 @@ class Leveler:
                 meters = defaultdict(LoudnessMeter)
                 for chunk in self._leveled(gains):
                     if not chunk.is_pause:
-                        meters[chunk.timing.get("voice")].add(chunk.audio)
+                        meters[chunk.voice].add(chunk.audio)
             for chunk in self._leveled(gains):
                 self._deliver(chunk)
 
@@ -60,7 +60,7 @@ class Leveler:
         self._file.seek(0)
         for _ in range(self._count):
             chunk: Chunk = pickle.load(self._file)
-            gain = 10 ** (gains.get(chunk.timing.get("voice"), 0) / 20) / FULL_SCALE
+            gain = 10 ** (gains.get(chunk.voice, 0) / 20) / FULL_SCALE
             audio = chunk.audio.astype(np.float32) * np.float32(gain)
             yield replace(chunk, audio=audio if chunk.is_pause else limit(audio))
 
@@ -69,7 +69,7 @@ class Leveler:
         if not pieces or not len(pcm := to_pcm(np.concatenate([piece.audio for piece in pieces]))):
             return
         if not pieces[-1].is_pause:
-            self._meters[pieces[-1].timing.get("voice")].add(pcm / FULL_SCALE)
+            self._meters[pieces[-1].voice].add(pcm / FULL_SCALE)
         with write_errors(self._folder):
             pickle.dump(replace(pieces[-1], audio=pcm), self._file)
         self._count += 1

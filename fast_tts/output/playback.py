@@ -1,4 +1,4 @@
-"""Plays a producer's chunks. Any thread can cancel it."""
+"""Plays a runner's chunks. Any thread can cancel it."""
 
 import logging
 import threading
@@ -11,12 +11,14 @@ import regex
 
 from fast_tts._threads import Worker
 from fast_tts.errors import AudioDeviceError
+from fast_tts.options import check_number
 from fast_tts.output.buffering import PlaybackBuffer
-from fast_tts.pipeline.producer import Producer
-from fast_tts.pipeline.stats import Stats
+from fast_tts.pipeline.collecting import Tally
+from fast_tts.pipeline.dispatcher import Dispatcher
+from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.player import StreamingAudioPlayer
-from fast_tts.results import Backend, Chunk, Result
-from fast_tts.text.writing_systems import UNSPACED, usual_seconds
+from fast_tts.results import Chunk, Result
+from fast_tts.text.words import UNSPACED, usual_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -46,28 +48,30 @@ class Playback:
 
     def __init__(
         self,
-        producer: Producer,
+        dispatcher: Dispatcher,
+        request: SynthesisRequest,
         device_id: int | str | None,
-        backend: Backend,
         min_start_sec: float,
-        speed: float,
     ) -> None:
-        self._producer: Producer = producer
+        check_number("min_start_sec", min_start_sec, float, 0)
+        self._runner, self._speed = dispatcher.for_listener(request), request.speed
+        self._runner.first_runs_alone = True
         self._player = StreamingAudioPlayer(device_id=device_id)
-        self._buffer = PlaybackBuffer(self._player, min_start_sec, speed)
-        self._stats, self._speed = Stats(backend, has_listener=True), speed
+        self._buffer = PlaybackBuffer(self._player, min_start_sec, request.speed)
+        self._tally = Tally(dispatcher.backend)
         self._spans: list[_Span] = []
         self._heard_at_end: float | None = None
         self._cancelled = False
         self._ended = threading.Event()
         self._result: Result | None = None
         self._error: Exception | None = None
+        dispatcher.track(self)
 
     def cancel(self) -> None:
         """Stop the sound and the generation. Any thread may call this, at any time."""
         self._cancelled = self._cancelled or not self.done
         self._stop_audio()
-        self._producer.cancel()
+        self._runner.cancel()
 
     def wait(self, timeout: float | None = None) -> Result | None:
         """Block until all has been heard, or until it is cancelled.
@@ -148,10 +152,10 @@ class Playback:
             with output():
                 self._player._start_unless_stopped()
             try:
-                self._stats.drain(self._producer.chunks(), deliver)
+                self._tally.listen(self._runner, deliver)
             except Exception as error:
                 if not self._cancelled:
-                    if error is self._producer.error:  # What was made before it is still worth hearing.
+                    if error is self._runner.error:  # What was made before it is still worth hearing.
                         with output():
                             self._buffer.finish()
                     raise
@@ -159,10 +163,12 @@ class Playback:
                 self._buffer.finish()
         finally:
             self._stop_audio()
-        return replace(self._stats.result(), underruns=self._buffer.underruns, cancelled=self._cancelled)
+        return replace(
+            self._tally.result(self._runner), underruns=self._buffer.underruns, cancelled=self._cancelled
+        )
 
     def _note(self, chunk: Chunk) -> None:
-        if chunk.timing["chunk_index"] == 0:
+        if chunk.index == 0:
             self._spans.append(_Span(self._spans[-1].start + self._spans[-1].length if self._spans else 0.0))
         span = self._spans[-1]
         span.text, span.length, span.is_whole = (

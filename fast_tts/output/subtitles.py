@@ -27,7 +27,7 @@ class Subtitles:
         self._cues = self._start = self._samples = 0
 
     def write(self, chunk: Chunk) -> None:
-        if chunk.timing["chunk_index"] == 0:
+        if chunk.index == 0:
             self._start = self._samples
         self._samples += len(chunk.audio)
         if not chunk.is_final:

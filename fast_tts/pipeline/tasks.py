@@ -1,153 +1,117 @@
-"""Generates a list of segments side by side. Each may belong to another request, and may fail alone."""
+"""A request as a series of tasks: its segments, and the pauses between them."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from fast_tts._threads import Worker
-from fast_tts._threads.channel import Channel, Signal
-from fast_tts.audio.clock import PlaybackClock
-from fast_tts.errors import FastTTSError, GenerationError
 from fast_tts.pipeline.request import SynthesisRequest
-from fast_tts.pipeline.segment import SegmentGenerator
-from fast_tts.pipeline.starter import SegmentStarter
 from fast_tts.results import Chunk
-from fast_tts.text.checks import check_speakable
-from fast_tts.text.segments import Segment
+from fast_tts.text.items import Pause
+from fast_tts.text.parsed import ParsedText
+from fast_tts.text.segments import Segment, Segmenter
 from fast_tts.text.stream import TextStream
-from fast_tts.text.tags import Pause
+from fast_tts.text.words import check_speakable
 
-if TYPE_CHECKING:  # It imports torch.
-    from fast_tts._patch.session import Session
-
-
-_MOST_QUEUED = 10_000  # Tasks, of which most need no work.
+logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
 class Task:
-    """One segment of a text. With no `segment`, it is only the pause at the text's end."""
+    """One segment to generate. With no `segment`, it is a pause, or only marks an error or a text's end."""
 
-    request: SynthesisRequest
-    segment: Segment | None
-    index: int = 0
-    pause_sec: float = 0.0  # Before it.
+    request: SynthesisRequest | None = None
+    segment: Segment | None = None
+    index: int = 0  # Among the segments of its text.
+    pause_sec: float = 0.0
+    is_last: bool = False  # Of its text.
+    is_open: bool = False  # More of its words are to come.
     attempt: int = 0  # Each one has another seed.
-    stored: int | None = None  # Its row in a resume file.
-    is_needed: bool = True  # False if that row's audio is used.
+    is_needed: bool = True  # False if a job has its audio already.
     chunks: list[Chunk] = field(default_factory=list)
     error: Exception | None = None
+    is_doubtful: bool | None = None  # None if it has not been verified.
+    is_done: bool = False
+    was_heard: bool = False  # Some of its chunks have gone to a listener.
 
 
-def tasks_of(
-    request: SynthesisRequest, first_index: int = 0, stream: TextStream | None = None
+def tasks_of(request: SynthesisRequest) -> Iterator[Task]:
+    """Yield the tasks of a text that came as one string."""
+    segmenter = request.segmenter(request.rules)
+    return tasks_from(request, segmenter, iter(segmenter.take, None))
+
+
+def tasks_from(
+    request: SynthesisRequest, segmenter: Segmenter, items: Iterable[Segment | Pause], index: int = 0
 ) -> Iterator[Task]:
-    """`stream` is for a text that comes in pieces. The last task has no segment."""
-    index, pause_sec = first_index, 0.0
-    if stream and isinstance(request.pieces, Iterable):
-        stream.read_in_background(request.pieces)
-    for item in iter(stream.next if stream else request.segmenter.take, None):
-        if isinstance(item, Pause):
-            pause_sec += item.seconds
+    opening: list[Task] = []  # Held back, in case there is nothing to say after these pauses.
+    task = Task()
+    for item in items:
+        if isinstance(item, Segment):
+            yield from opening
+            yield (task := Task(request, item, index, is_last=item.is_last))
+            index, opening = index + 1, []
+        elif index:
+            yield (task := Task(pause_sec=item.seconds))
         else:
-            yield Task(request, item, index, pause_sec)
-            index, pause_sec = index + 1, 0.0
-    if stream and stream.error:
-        raise stream.error
+            opening.append(Task(pause_sec=item.seconds))
     if index == 0:
         check_speakable("")
-    yield Task(request, None, index, pause_sec)
+    if left_out := (request.text if isinstance(request.text, ParsedText) else segmenter).left_out:
+        logger.warning("%s", left_out)
+    if not task.is_last:
+        yield Task(is_last=True)
 
 
-class TaskRunner:
-    """Keeps every slot busy, on a thread of its own, and gives the tasks back in order."""
+def live_tasks(request: SynthesisRequest, segmenter: Segmenter, text: TextStream) -> Iterator[Task]:
+    """Yield the tasks of a text that is still arriving."""
 
-    def __init__(
-        self, sessions: Sequence["Session"], tasks: Iterable[Task], stream: TextStream | None = None
-    ) -> None:
-        self.first_audio_at: float | None = None
-        self._starter: SegmentStarter | None = SegmentStarter(sessions, lambda: self._cancelled)
-        self._tasks, self._stream, self._width = tasks, stream, sessions[0].slots
-        self._queue: Channel[tuple[Task, SegmentGenerator | None] | Exception | None] = Channel(0)
-        self._changed = Signal()
-        self._running: set[SegmentGenerator] = set()
-        self._unread: set[SegmentGenerator] = set()
-        self._awaited: SegmentGenerator | None = None
-        self._cancelled = False
+    def items() -> Iterator[Segment | Pause]:
+        yield from iter(text.next, None)
+        if text.error:
+            raise text.error
 
-    def results(self) -> Generator[Task, None, None]:
-        """Starts on first use, and cancels when closed. A task that failed has its `error` set."""
-        try:
-            Worker("producer", self._run, self.cancel).start()
-            while (item := self._queue.get()) is not None and not self._cancelled:
-                if isinstance(item, Exception):
-                    raise item
-                task, generator = item
-                if generator:
-                    self._collect(task, generator)
-                self._changed.notify()
-                if not self._cancelled:
-                    yield task
-                task.chunks = []
-            if self._cancelled:
-                raise GenerationError("FastTTS was closed while it was speaking")
-        finally:
-            self.cancel()
+    return tasks_from(request, segmenter, items())
 
-    def unfinished(self) -> list[Chunk]:
-        """What there is of the segment that was awaited when the work was interrupted."""
-        return list(self._awaited.chunks) if self._awaited else []
 
-    def cancel(self) -> None:
-        """From any thread."""
-        self._cancelled, self._starter = True, None
-        self._queue.put(None)
-        self._changed.notify()
-        if self._stream:
-            self._stream.cancel()
-        for generator in self._running.copy():
-            generator.cancel()
+def growing_tasks(
+    request: SynthesisRequest, segmenter: Segmenter, text: TextStream, extend: Callable[[Task], None]
+) -> Iterator[Task]:
+    """As `live_tasks`, but a segment starts on its first words. `extend` is called as more of them come."""
+    growing: Task | None = None
+    has_started, first_words = False, ""
 
-    def _collect(self, task: Task, generator: SegmentGenerator) -> None:
-        self._awaited = generator
-        self._changed.wait_for(lambda: generator.is_done or self._cancelled)
-        self._awaited = generator if generator.error else None
-        self._unread.discard(generator)
-        task.chunks, task.error = generator.chunks, generator.error
-        self.first_audio_at = self.first_audio_at or generator.first_audio_at
+    def grow(prefix: str) -> bool:
+        """Return False to stop waiting: for the first words, or when the utterance has ended."""
+        nonlocal first_words
+        if growing is None:
+            first_words = prefix
+            return False
+        if (segment := Segment(prefix, voice=segmenter.voice)) != growing.segment:
+            growing.segment = segment
+            extend(growing)
+        return not growing.is_done
 
-    def _has_room(self) -> bool:
-        # A long segment at the head must not leave the other slots idle, so finished ones may wait.
-        is_free = len(self._running) < self._width and len(self._unread) < 3 * self._width
-        return self._cancelled or (is_free and len(self._queue) < _MOST_QUEUED)
+    def items() -> Iterator[Segment | Pause]:
+        nonlocal first_words, has_started
+        while True:
+            first_words = ""
+            item, has_started = text.next(grow), bool(first_words)
+            if item is None and not has_started:
+                break
+            yield item or Segment(first_words, voice=segmenter.voice)
+        if text.error:
+            raise text.error
 
-    def _run(self) -> None:
-        try:
-            for task in self._tasks:
-                self._changed.wait_for(self._has_room)
-                if (starter := self._starter) is None:
-                    return
-                self._queue.put((task, self._start(task, starter)))
-            self._queue.put(None)
-        except Exception as error:
-            self._queue.put(error)
-
-    def _start(self, task: Task, starter: SegmentStarter) -> SegmentGenerator | None:
-        if task.segment is None or not task.is_needed:
-            return None
-        try:
-            handle = starter.open(task.request, task.segment, task.index, attempt=task.attempt)
-        except FastTTSError as error:
-            task.error = error
-            return None
-        generator = SegmentGenerator(handle, task.request, task.index, task.segment, None, PlaybackClock())
-        self._running.add(generator)
-        self._unread.add(generator)
-        generator.start(self._on_done)
-        if self._cancelled:
-            generator.cancel()
-        return generator
-
-    def _on_done(self, generator: SegmentGenerator) -> None:
-        self._running.discard(generator)
-        self._changed.notify()
+    for task in tasks_from(request, segmenter, items()):
+        task.is_open = has_started and task.segment is not None
+        yield task
+        if task.is_open:
+            growing = task
+            if isinstance(whole := text.next(grow), Segment):
+                task.segment, task.is_open = whole, False
+                extend(task)
+            else:  # The utterance ended before its text did. The rest begins a new one.
+                task.is_open = False
+                segmenter.commit_prefix()
+            growing = None
+            yield Task()  # So that the runner waits for the utterance before it takes more text.

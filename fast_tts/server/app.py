@@ -16,7 +16,7 @@ from fast_tts.server.errors import APIError, to_api_error
 from fast_tts.server.http import FINISH_REASON_HEADER, SpeechResponse
 from fast_tts.server.service import Service
 from fast_tts.server.voice_routes import add_voice, remove_voice
-from fast_tts.server.websocket import Session
+from fast_tts.server.websocket import SpeechSocket
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}  # Windows guesses wrong.
@@ -49,7 +49,7 @@ def create_app(service: Service) -> FastAPI:
 
     @app.websocket("/v1/audio/speech/stream")
     async def speech_stream(socket: WebSocket) -> None:
-        await Session(service, socket).run()
+        await SpeechSocket(service, socket).run()
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:

@@ -14,8 +14,7 @@ from fast_tts._patch.loading import MOST_GPU_STREAMS, local_gpus
 from fast_tts.errors import InputError
 from fast_tts.options import check_number
 from fast_tts.server.app import create_app
-from fast_tts.server.garbage import freeze_loaded_objects
-from fast_tts.server.service import Service
+from fast_tts.server.service import Service, freeze_loaded_objects
 from fast_tts.server.settings import Settings
 from fast_tts.voices.choice import model_for
 

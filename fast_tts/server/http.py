@@ -16,9 +16,9 @@ from fast_tts.server.errors import CANCELLED, APIError, StreamAborted, client_le
 from fast_tts.server.limits import ClipPermit
 from fast_tts.server.schemas import SpeechRequest
 from fast_tts.server.service import Service
-from fast_tts.server.speech import AsyncEncoder
-from fast_tts.server.tasks import first_of
+from fast_tts.server.speech import AsyncEncoder, first_of
 from fast_tts.server.uploads import read_body
+from fast_tts.text.parsed import ParsedText
 
 FINISH_REASON_HEADER = "x-finish-reason"
 _BOM = b"\xef\xbb\xbf"  # Of a body that was saved on Windows.
@@ -70,9 +70,13 @@ class SpeechResponse(Response):
         )
         is_whole = not (request.stream or self._as_events)
         encoder = AsyncEncoder(config, is_whole)
-        async with aclosing(service.speak(request.input, config, self._limits)) as speech:
+        if request.segment:
+            config.options["skip_guards"] = "retry"
+            config.options["lexicon"] = None if request.segment.has_lexicon else config.options["lexicon"]
+        text = ParsedText.plain(request.input) if request.segment else request.input
+        async with aclosing(service.speak(text, config, self._limits)) as speech:
             async for chunk in speech:
-                await self._write_audio(await encoder.encode(chunk.audio), chunk.timing["decode_ms"])
+                await self._write_audio(await encoder.encode(chunk.audio), chunk.decode_ms)
         rest = await encoder.finish()
         if is_whole:
             self._response_headers["content-length"] = str(len(rest))

@@ -3,8 +3,8 @@
 import asyncio
 
 from fast_tts.server.errors import APIError, param_errors
+from fast_tts.text.items import Pause
 from fast_tts.text.normalize import TextNormalizer
-from fast_tts.text.tags import Pause
 
 _MOST_PAUSE_SEC = 600  # Ten characters can ask for a minute of audio.
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, create_model, model_validator
 
 from fast_tts.audio.encoders import HIGHEST_RATE, LOWEST_RATE, Format
-from fast_tts.audio.tempo import FASTEST, SLOWEST
+from fast_tts.options import SERVER, Option, SpeechOptions, declared
 
 TaskType = Literal["CustomVoice", "Base", "VoiceDesign"]
 Name = Annotated[str, Field(max_length=100)]
@@ -24,7 +24,22 @@ class _Message(BaseModel):
         return {k: v for k, v in fields.items() if v is not None} if isinstance(fields, dict) else fields
 
 
-class SpeechParams(_Message):
+def _field(option: Option) -> Any:
+    limits: Any = {"ge": option.low, "le": min(option.high, 2**64 - 1)} if option.kind in (int, float) else {}
+    return (option.kind if isinstance(option.kind, type) else str) | None, Field(default=None, **limits)
+
+
+LIBRARY_OPTIONS = {name: _field(option) for name, option in declared(SpeechOptions, SERVER).items()}
+_LibraryOptions: Any = create_model("LibraryOptions", __base__=_Message, **LIBRARY_OPTIONS)
+
+
+class ClientSegment(_Message):
+    """Marks the input as one segment from `FastTTS.connect`, which has read its markup and will retry it."""
+
+    has_lexicon: bool = False  # The client has applied its own, so the server's is not applied too.
+
+
+class SpeechParams(_LibraryOptions):  # type: ignore[misc]
     """How to speak. This is also a WebSocket's `session.config`."""
 
     voice: Annotated[Name, BeforeValidator(_id_of)] = ""
@@ -32,15 +47,11 @@ class SpeechParams(_Message):
     instructions: str = ""
     response_format: Format = "wav"
     sample_rate: int | None = Field(default=None, ge=LOWEST_RATE, le=HIGHEST_RATE)
-    speed: float = Field(default=1.0, ge=SLOWEST, le=FASTEST)
     language: Name = ""
-    seed: int | None = Field(default=None, ge=0, lt=2**64)
-    max_new_tokens: int | None = Field(default=None, ge=2, lt=2**31)
     task_type: TaskType | None = None
     ref_audio: str = ""
     ref_text: str = ""
     x_vector_only_mode: bool = False
-    raw_text: bool | None = None
 
 
 class SpeechRequest(SpeechParams):
@@ -50,6 +61,7 @@ class SpeechRequest(SpeechParams):
     response_format: Format = "mp3"
     stream_format: Literal["audio", "sse"] = "audio"
     stream: bool = True
+    segment: ClientSegment | None = None
 
 
 class Envelope(_Message):

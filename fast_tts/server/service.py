@@ -1,8 +1,9 @@
 """The model behind every route: loading it, who may use it, and a client's choices as its options."""
 
 import asyncio
+import gc
 import time
-from collections.abc import AsyncIterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from itertools import count
@@ -18,20 +19,22 @@ from fast_tts.checkpoint import BASE, KIND_OF_TASK, CheckpointInfo, first_of_kin
 from fast_tts.engine import FastTTS
 from fast_tts.errors import InputError
 from fast_tts.options import EngineOptions
+from fast_tts.results import Chunk
 from fast_tts.server.errors import CANCELLED, APIError, bad_value, param_errors, to_api_error
-from fast_tts.server.garbage import collect_periodically
 from fast_tts.server.limits import ClipPermit, InputLimits
 from fast_tts.server.metrics import Metrics
-from fast_tts.server.schemas import SpeechParams
+from fast_tts.server.schemas import LIBRARY_OPTIONS, SpeechParams
 from fast_tts.server.settings import Settings
 from fast_tts.server.speech import Speech, SpeechConfig
 from fast_tts.server.uploads import read_clip
 from fast_tts.server.voices import Voices, is_alias
-from fast_tts.text.checks import check_speakable, check_string
 from fast_tts.text.lexicon import open_lexicon
+from fast_tts.text.parsed import ParsedText
+from fast_tts.text.words import check_speakable, check_string
 from fast_tts.voices.voice import Voice, make_clone
 
 _CLIPS_FOR_EACH_SLOT = 2  # One is being spoken, and one is being read and encoded.
+_REQUESTS_PER_COLLECTION = 16
 
 
 class Service:
@@ -65,12 +68,13 @@ class Service:
         engine["max_streams"] = settings.max_streams or "auto"
         engine |= {"dtype": settings.dtype, "extra_models": settings.extra_model}
         self.tts = tts = FastTTS(settings.model, settings.torch_device, **engine)
-        self.streams = sum(session.slots for session in tts.dispatcher.sessions)
+        sessions: Any = tts.dispatcher.load()
+        self.streams = sum(session.slots for session in sessions)
         self._clip_permits = asyncio.Semaphore(_CLIPS_FOR_EACH_SLOT * tts.session.slots)
         for info in self.infos:
             self._warm_up(info)
         self.metrics.slots.set(self.streams)
-        self.metrics.busy_slots.set_function(lambda: sum(each.busy_slots for each in tts.dispatcher.sessions))
+        self.metrics.busy_slots.set_function(lambda: sum(each.busy_slots for each in sessions))
 
     def check_ready(self) -> None:
         if self.state != "ready":
@@ -96,7 +100,9 @@ class Service:
         finally:
             self.in_flight -= 1
             self.metrics.requests.labels(outcome).inc()
-            collect_periodically(next(self._ended))
+            # A request leaves a few large objects in cycles, and Python's collector only counts objects.
+            if next(self._ended) % _REQUESTS_PER_COLLECTION == 0:
+                gc.collect()
 
     def input_limits(self, param: str) -> InputLimits:
         return InputLimits(param, self.settings.max_text_chars)
@@ -137,9 +143,8 @@ class Service:
             "language": language,
             "instruct": params.instructions,
             "lexicon": self._lexicon,
-            "_find_voice": self.voices.find,
-            "raw_text": self.settings.raw_text if params.raw_text is None else params.raw_text,
-            **params.model_dump(include={"speed", "seed", "max_new_tokens"}),
+            "raw_text": self.settings.raw_text,
+            **params.model_dump(include=set(LIBRARY_OPTIONS), exclude_none=True),
         }
         return SpeechConfig(params.response_format, rate, options)
 
@@ -155,10 +160,19 @@ class Service:
             checkpoint = first_of_kind(self.infos, BASE).published_name(BASE)
             return await asyncio.to_thread(make_clone, checkpoint, clip, transcript)
 
-    def speak(self, text: str | AsyncIterable[str], config: SpeechConfig, limits: InputLimits) -> Speech:
+    def speak(
+        self, text: str | ParsedText | AsyncIterable[str], config: SpeechConfig, limits: InputLimits
+    ) -> Speech:
         """`limits` has counted the text, or counts it as it comes."""
+        dispatcher = self.tts.dispatcher
+
+        def start() -> AsyncGenerator[Chunk, None]:
+            return dispatcher.for_listener(
+                dispatcher.request(text, config.options, self.voices.find)
+            ).async_chunks()
+
         with param_errors("input"):
-            return Speech(lambda: self.tts.astream(text, **config.options), limits, self.metrics)
+            return Speech(start, limits, self.metrics)
 
     def _warm_up(self, info: CheckpointInfo) -> None:
         """A first utterance pays for lazy imports, and a first clip for librosa's compiler."""
@@ -171,6 +185,12 @@ class Service:
             options["speaker" if isinstance(voice, str) else "voice"] = voice
         with suppress(InputError):  # max_seq_len may be too small for it.
             self.tts.synthesize("Hello.", **options)
+
+
+def freeze_loaded_objects() -> None:
+    """Hide what is loaded from the garbage collector. A pass over torch would stall every stream."""
+    gc.collect()
+    gc.freeze()
 
 
 def _model_id(model: str) -> str:

@@ -16,6 +16,7 @@ class Settings(EngineOptions):
     extra_model: tuple[str, ...] = ()
     torch_device: str = "auto"
     dtype: str = "auto"
+    quantize: str | None = "auto"
     speaker: str | None = None
     language: str | None = None
     lexicon: str | None = None
@@ -33,6 +34,8 @@ class Settings(EngineOptions):
     timeout_sec: float = 60
 
     def __post_init__(self) -> None:
+        if self.quantize == "none":  # As a flag spells it.
+            object.__setattr__(self, "quantize", None)
         super().__post_init__()
         check_number("max_text_chars", self.max_text_chars, int, 1)
         check_number("max_upload_mb", self.max_upload_mb, float, 0.01)

@@ -2,18 +2,37 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, NamedTuple
 
-from fast_tts.audio import Samples
-from fast_tts.audio.clock import PlaybackClock
+import anyio
+
+from fast_tts.audio import PlaybackClock, Samples
 from fast_tts.audio.encoders import Format, encoder_for
 from fast_tts.results import Chunk, FinishReason, pause_chunk
 from fast_tts.server.limits import InputLimits
 from fast_tts.server.metrics import Metrics
-from fast_tts.text.checks import NothingToSay
+from fast_tts.text.words import NothingToSay
 
 _SILENCE_SEC = 0.1
+
+
+async def first_of(*jobs: Coroutine[Any, Any, object]) -> None:
+    """Run jobs side by side, and end as the first to end does. The others are cancelled."""
+    errors: list[Exception] = []
+
+    async def run(job: Coroutine[Any, Any, object]) -> None:
+        try:
+            await job
+        except Exception as error:  # A task group would wrap it in a group of errors.
+            errors.append(error)
+        group.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as group:
+        for job in jobs:
+            group.start_soon(run, job)
+    if errors:
+        raise errors.pop(0)
 
 
 class SpeechConfig(NamedTuple):
@@ -54,7 +73,7 @@ class Speech:
         if self._clock.add(chunk.duration, now):
             self._metrics.underruns.inc()
         self._metrics.audio.inc(chunk.duration)
-        self.frames += chunk.timing["chunk_steps"]
+        self.frames += chunk.frames
         if reason := chunk.finish_reason:
             self.finish_reasons.append(reason)
             self._metrics.segments.labels(reason).inc()

@@ -13,7 +13,7 @@ from fast_tts.server.app import create_app
 from fast_tts.server.connections import with_header_timeout, with_write_timeout
 from fast_tts.server.errors import StreamAborted
 from fast_tts.server.service import Service
-from fast_tts.server.tasks import first_of
+from fast_tts.server.speech import first_of
 
 _CLOSING_SEC = 5
 

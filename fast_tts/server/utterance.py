@@ -11,8 +11,7 @@ from starlette.types import Message, Send
 from fast_tts.results import CUT_OFF_MESSAGES, Chunk
 from fast_tts.server.errors import CANCELLED, APIError
 from fast_tts.server.service import Service
-from fast_tts.server.speech import AsyncEncoder, SpeechConfig
-from fast_tts.server.tasks import first_of
+from fast_tts.server.speech import AsyncEncoder, SpeechConfig, first_of
 
 
 def text_frame(event: dict[str, Any]) -> Message:

@@ -9,7 +9,7 @@ from fast_tts.errors import InputError
 from fast_tts.options import DEFAULT_SPEAKER
 from fast_tts.server.errors import param_errors
 from fast_tts.voices import library
-from fast_tts.voices.choice import choose_voice_among
+from fast_tts.voices.choice import choose_voice
 from fast_tts.voices.voice import Voice
 
 _CACHED_VOICES = 16
@@ -97,7 +97,7 @@ class Voices:
 
     def _load_saved(self, name: str, _version: object) -> Voice | str:
         infos = sorted(self._infos, key=lambda info: not info.has_speaker(name))
-        return choose_voice_among(infos, DEFAULT_SPEAKER, None, name, None, None, None)
+        return choose_voice(infos, DEFAULT_SPEAKER, {"speaker": name})
 
     def _can_use(self, name: str) -> bool:
         try:

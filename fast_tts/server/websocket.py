@@ -12,8 +12,7 @@ from fast_tts._threads.channel import Signal
 from fast_tts.server.errors import APIError, bad_value, to_api_error
 from fast_tts.server.schemas import Envelope, SpeechParams, TextPiece
 from fast_tts.server.service import Service
-from fast_tts.server.speech import SpeechConfig
-from fast_tts.server.tasks import first_of
+from fast_tts.server.speech import SpeechConfig, first_of
 from fast_tts.server.utterance import Utterance, error_event, text_frame
 
 _MOST_UTTERANCES = 256  # With so many unfinished, a connection is not read until one has ended.
@@ -23,7 +22,7 @@ _IDLE_TIMEOUTS = 10  # A connection may be idle for longer between utterances th
 _POLL_SECONDS = 0.25
 
 
-class Session:
+class SpeechSocket:
     """One connection."""
 
     def __init__(self, service: Service, socket: WebSocket) -> None:

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fast_tts.audio import SAMPLE_RATE
-from fast_tts.audio.clock import PlaybackClock
+from fast_tts.audio import SAMPLE_RATE, PlaybackClock
 
 
 def run_load_test(speak: Callable[[int], Iterable[float]], clients: int, requests: int) -> dict[str, float]:

@@ -16,7 +16,7 @@ import torch
 from filelock import FileLock
 
 from fast_tts.checkpoint import find_checkpoint, read_configs
-from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, DTYPES, GenerationOptions
+from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, DTYPES, StreamOptions, defaults_of
 from fast_tts.testing.checkpoints import make_checkpoint
 from fast_tts.testing.configs import SIZES, synthetic_configs
 from fast_tts.testing.tokenizer import SAMPLE_TEXT
@@ -37,7 +37,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--text", default=SAMPLE_TEXT)
     parser.add_argument("--language", default="English")
     parser.add_argument("--frames", type=int, default=64, help="most frames in an utterance (%(default)s)")
-    parser.add_argument("--chunk-size", type=int, default=GenerationOptions.chunk_size)
+    parser.add_argument("--chunk-size", type=int, default=defaults_of(StreamOptions)["chunk_size"])
     parser.add_argument("--torch-device", default="auto")
     parser.add_argument("--dtype", default="auto", choices=DTYPES)
     parser.add_argument("--threads", type=int, help="CPU threads")

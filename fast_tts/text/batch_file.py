@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +40,13 @@ def read_batch_file(path: str | os.PathLike[str], encoding: str | None) -> list[
     if not rows:
         raise InputError(f"nothing to say: {file} has no texts")
     return rows
+
+
+def rows_of(values: Iterable[object]) -> list[Row]:
+    """Return the rows of strings, or of dicts with a file's columns."""
+    return [
+        _row(n, each if isinstance(each, Mapping) else {"text": each}) for n, each in enumerate(values, 1)
+    ]
 
 
 def _json_row(number: int, line: str) -> Row:

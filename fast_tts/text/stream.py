@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Callable, Generator, Iterable
 from time import monotonic
 
 from fast_tts._threads.channel import Channel, Signal
-from fast_tts.audio.clock import PlaybackClock
+from fast_tts.audio import PlaybackClock
 from fast_tts.text.items import Pause
 from fast_tts.text.segments import Segment, Segmenter
 from fast_tts.text.words import check_string

@@ -2,24 +2,48 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fast_tts.audio.clips import Clip
-from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo
+from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo, example_of
 from fast_tts.errors import InputError
-from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER
-from fast_tts.text.checks import check_string
+from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, FilePath, parse_time
+from fast_tts.text.words import check_string
 from fast_tts.voices import library
 from fast_tts.voices.voice import SUFFIX, Voice, make_clone
 
 logger = logging.getLogger(__name__)
 
-VoiceOption = Voice | str | os.PathLike[str]
+FindVoice = Callable[[str], Voice | str]
+_SOURCES = {"voice": "a voice", "speaker": "a speaker", "ref_audio": "a reference clip"}
+WHO_SPEAKS = (*_SOURCES, "ref_text", "ref_start", "ref_end")  # The options that choose one voice together.
 
 
-def open_voice(voice: VoiceOption) -> Voice | str:
-    """A voice, or else a speaker's name."""
+class TextVoices:
+    """The voices that a text asks for by name. A name is never a path, because anyone may write the text."""
+
+    def __init__(self, infos: Sequence[CheckpointInfo], find: FindVoice | None = None) -> None:
+        self._find = find or (lambda name: choose_voice(infos, DEFAULT_SPEAKER, {"speaker": name}))
+        self.found: dict[str, Voice | str] = {}
+
+    def get(self, name: str) -> Voice | str:
+        if name not in self.found:
+            try:
+                self.found[name] = self._find(name)
+            except InputError as error:
+                raise InputError(f"[voice {name}]: {error}") from error
+        return self.found[name]
+
+
+def overlaid(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options with some of them changed. A new voice replaces all parts of the old one."""
+    changes = {name: value for name, value in changes.items() if value is not None}
+    replaced = WHO_SPEAKS if changes.keys() & _SOURCES else ()
+    return {name: value for name, value in options.items() if name not in replaced} | changes
+
+
+def open_voice(voice: Voice | FilePath) -> Voice | str:
+    """Return a voice, or else a speaker's name."""
     if isinstance(voice, os.PathLike) or (isinstance(voice, str) and voice.lower().endswith(SUFFIX)):
         return Voice.load(voice)
     if not isinstance(voice, Voice | str):
@@ -35,40 +59,53 @@ def model_for(named: str | None, voice: Voice | str | None) -> str:
     return voice.checkpoint if voice else DEFAULT_MODEL
 
 
+def model_for_options(options: Mapping[str, Any]) -> str:
+    """Return the checkpoint for a call that names none."""
+    if options.get("ref_audio") is not None:
+        return os.environ.get("MODEL_PATH") or example_of(BASE)
+    voice = options.get("voice")
+    return model_for(None, options.get("speaker") if voice is None else open_voice(voice))
+
+
 def can_speak(info: CheckpointInfo, voice: Voice | str) -> bool:
     if isinstance(voice, str):
         return info.kind == CUSTOM_VOICE and voice in info.speakers
     return info.kind == (BASE if voice.clip else VOICE_DESIGN)
 
 
-def choose_voice_among(infos: Sequence[CheckpointInfo], *arguments: Any) -> Voice | str:
-    """`choose_voice` for the first checkpoint that accepts the arguments."""
+def choose_voice(
+    infos: Sequence[CheckpointInfo], default_speaker: str, options: Mapping[str, Any]
+) -> Voice | str:
+    """Return the voice for the first checkpoint that accepts the options. A string is a preset speaker."""
+    if len(named := [noun for name, noun in _SOURCES.items() if options.get(name) is not None]) > 1:
+        raise InputError(f"give {named[0]} or {named[1]}, not both")
     errors = []
     for info in infos:
         try:
-            return choose_voice(info, *arguments)
+            return _choose_for(info, default_speaker, options)
         except InputError as error:
             errors.append(error)
     # That one checkpoint is of the wrong kind says less than what is wrong for another.
     raise min(errors, key=lambda error: "checkpoint cannot" in str(error))
 
 
-def choose_voice(
-    info: CheckpointInfo,
-    default_speaker: str,
-    voice: VoiceOption | None,
-    speaker: str | None,
-    instruct: str | None,
-    ref_audio: str | os.PathLike[str] | Clip | None,
-    ref_text: str | None,
-) -> Voice | str:
-    """A string is a preset speaker, as the config spells it."""
-    given = {"a voice": voice, "a speaker": speaker, "a reference clip": ref_audio}
-    if len(named := [name for name, value in given.items() if value is not None]) > 1:
-        raise InputError(f"give {named[0]} or {named[1]}, not both")
-    if ref_audio is not None:
+def clip_range(options: Mapping[str, Any]) -> tuple[float | None, float | None]:
+    """Return `ref_start` and `ref_end` in seconds."""
+    times = options.get("ref_start"), options.get("ref_end")
+    if options.get("ref_audio") is None and times != (None, None):
+        raise InputError("--ref-start and --ref-end choose a part of --ref-audio, which is missing")
+    start, end = (None if time is None else parse_time(str(time)) for time in times)
+    if end is not None and end <= (start or 0):
+        raise InputError("--ref-end must be later than --ref-start; both count from the recording's start")
+    return start, end
+
+
+def _choose_for(info: CheckpointInfo, default_speaker: str, options: Mapping[str, Any]) -> Voice | str:
+    voice, speaker, instruct, ref_text = map(options.get, ("voice", "speaker", "instruct", "ref_text"))
+    seconds = clip_range(options)
+    if (ref_audio := options.get("ref_audio")) is not None:
         info.require(BASE)
-        return make_clone(info.published_name(BASE), ref_audio, ref_text)
+        return make_clone(info.published_name(BASE), ref_audio, ref_text, *seconds)
     if ref_text is not None:
         raise InputError("a transcript needs its reference clip (ref_audio)")
 

@@ -7,12 +7,11 @@ import platformdirs
 import regex
 
 from fast_tts._system.paths import make_folder, why_name_is_invalid
+from fast_tts.checkpoint import PUBLISHED_SPEAKERS
 from fast_tts.errors import InputError, OutputError
 from fast_tts.voices.voice import SUFFIX, Voice
 
 _NAME = regex.compile(r"\w[\w-]{0,49}")
-# A checkpoint's own speaker wins, so a saved voice of one of these names could not be used.
-_PRESETS = ("aiden", "dylan", "eric", "ono_anna", "ryan", "serena", "sohee", "uncle_fu", "vivian")
 
 
 def folder() -> Path:
@@ -45,7 +44,7 @@ def find(name: object) -> Voice | None:
 
 def is_preset(name: str) -> bool:
     """Whether the published CustomVoice checkpoints have a speaker of that name."""
-    return regex.sub("[- ]", "_", name.strip().lower()) in _PRESETS
+    return regex.sub("[- ]", "_", name.strip().lower()) in PUBLISHED_SPEAKERS
 
 
 def check_new(name: str) -> Path:
@@ -53,7 +52,7 @@ def check_new(name: str) -> Path:
         raise InputError(f"a voice's name is at most 50 letters, digits, - and _, not {name!r}")
     if problem := why_name_is_invalid(file.name):
         raise InputError(f"{problem}; choose another name")
-    if is_preset(name):
+    if is_preset(name):  # A checkpoint's own speaker wins, so the voice could not be used.
         raise InputError(f"{name!r} is a preset speaker; choose another name")
     if file.exists():
         raise InputError(f"there is a voice {name!r} already; remove it first, or choose another name")

@@ -11,9 +11,9 @@ from safetensors.numpy import save
 
 from fast_tts._system.paths import why_name_is_invalid
 from fast_tts.audio.clips import Clip, load_clip
+from fast_tts.checkpoint import VOICE_DESIGN, example_of
 from fast_tts.errors import InputError, OutputError, first_line
-from fast_tts.text.checks import check_speakable
-from fast_tts.text.writing_systems import usual_seconds
+from fast_tts.text.words import check_speakable, usual_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +44,17 @@ class Voice:
     transcript: str | None = None
     description: str | None = None
     _source: str | None = field(default=None, repr=False)  # The file that is the whole clip.
+
+    @classmethod
+    def described(cls, description: str) -> "Voice":
+        """Return a voice for a VoiceDesign checkpoint, without loading one.
+
+        Args:
+            description: How the voice sounds.
+        """
+        return cls(
+            checkpoint=example_of(VOICE_DESIGN), description=check_speakable(description, "description")
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the voice to a file. A clone's file contains its recording.

@@ -16,7 +16,12 @@ def run(checkpoint, tmp_path, monkeypatch, capsysbinary):
         for file in (sys.stdin, sys.stdout, sys.stderr):
             monkeypatch.setattr(file, "isatty", lambda: terminal)
         capsysbinary.readouterr()
-        status = main([*map(str, arguments), *([] if "voices" in arguments else ["--torch-device", "cpu"])])
+        status = main(
+            [
+                *map(str, arguments),
+                *([] if "voices" in arguments else ["--torch-device", "cpu", "--quantize", "none"]),
+            ]
+        )
         out, err = capsysbinary.readouterr()
         return status, out, [line for line in err.decode().splitlines() if "slower than real" not in line]
 
@@ -25,4 +30,6 @@ def run(checkpoint, tmp_path, monkeypatch, capsysbinary):
 
 @pytest.fixture
 def no_model_may_load(monkeypatch):
-    monkeypatch.setattr("fast_tts.engine.load_sessions", lambda *arguments: pytest.fail("the model was loaded"))
+    monkeypatch.setattr(
+        "fast_tts.pipeline.dispatcher.load_sessions", lambda *arguments: pytest.fail("the model was loaded")
+    )

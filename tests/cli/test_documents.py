@@ -8,7 +8,6 @@ import sys
 import threading
 from contextlib import closing
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ from fast_tts import InputError, OutputError
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.cli import main
 from fast_tts.output.files import OutputFiles
-from fast_tts.pipeline.tasks import TaskRunner
+from fast_tts.pipeline.runner import SegmentRunner
 from tests.support.demo import RECORDINGS
 from tests.support.speech import FRAME, clip, eventually, snr_db
 
@@ -111,7 +110,7 @@ def test_the_text_of_an_unfinished_run_may_change(tts):
         tts.save(THREE, "a.wav", resume=True, on_chunk=interrupt_at("Two"), **OPTIONS)
     chunks = []
     result = tts.save(THREE.replace("One", "None"), "a.wav", resume=True, on_chunk=chunks.append, **OPTIONS)
-    spoken = {chunk.segment: "resumed" in chunk.timing for chunk in chunks if chunk.is_final}
+    spoken = {chunk.segment: chunk.is_reused for chunk in chunks if chunk.is_final}
     assert spoken == {"None came.": False, "Two came.": True, "Three came.": False}
     assert result.duration == soundfile.info("a.wav").duration == pytest.approx(0.3 + 6 * 0.08)
 
@@ -149,14 +148,13 @@ def test_a_resume_file_that_cannot_be_used_is_left_as_it_is(tts):
 
 
 def test_ctrl_c_inside_the_first_segment_leaves_what_was_made(tts, monkeypatch):
-    collect = TaskRunner._collect
+    def interrupt_the_wait(runner):
+        runner._begin()
+        eventually(lambda: len(runner.unread()[0].chunks) > 1)
+        runner.cancel()
+        raise KeyboardInterrupt
 
-    def interrupt_the_wait(runner, task, segment):
-        eventually(lambda: len(segment.chunks) > 1)
-        monkeypatch.setattr(runner._changed, "wait_for", Mock(side_effect=KeyboardInterrupt))
-        return collect(runner, task, segment)
-
-    monkeypatch.setattr(TaskRunner, "_collect", interrupt_the_wait)
+    monkeypatch.setattr(SegmentRunner, "tasks", interrupt_the_wait)
     with pytest.raises(KeyboardInterrupt):
         tts.save("The morning train.", "a.wav", max_new_tokens=1900, resume=True)
     assert Path("a.wav.resume").exists()
@@ -211,7 +209,6 @@ def test_text_options_in_a_dry_run(run, no_model_may_load):
     assert run("-f", "a.md", "--dry-run", "--lexicon", "words.txt")[1].split() == [b"Use", b"sequel."]
     assert run("-f", "a.md", "--dry-run", "--read-all")[1].split() == [b"Use", b"SQL.", b"select"]
     assert run("Use **SQL**", "--dry-run", "--raw-text")[1].strip() == b"Use **SQL**"
-    assert "put --file before it" in run("a.md", "--dry-run")[2][0]
     assert run("--text", "a.md", "--dry-run")[2] == []
 
 

@@ -133,14 +133,14 @@ def test_text_for_a_file_is_utf_8_in_any_locale(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("voices add NUL --ref-audio me.wav", "reserves the name 'nul'"),
-        ("Hi -o nul.wav", "reserves the name 'nul'"),
-        ("Hi -o Com1.old.mp3", "reserves the name 'Com1'"),
-        ("Hi -o a?b.wav", "does not allow '?'"),
-        ("Hi -o null.wav --subtitles ab:c.srt", "does not allow ':'"),
+        ("voices add NUL --ref-audio me.wav", "nul.safetensors"),
+        ("Hi -o nul.wav", "nul.wav"),
+        ("Hi -o Com1.old.mp3", "Com1.old.mp3"),
+        ("Hi -o a?b.wav", "a?b.wav"),
+        ("Hi -o null.wav --subtitles ab:c.srt", "ab:c.srt"),
     ],
 )
 def test_names_that_windows_does_not_allow(run, no_model_may_load, monkeypatch, arguments, cause):
     monkeypatch.setattr(_system, "IS_WINDOWS", True)
     status, _, (line,) = run(*arguments.split())
-    assert (status > 0, f"Windows {cause}" in line) == (True, True)
+    assert (status > 0, f"Windows does not allow the name {cause!r}" in line) == (True, True)

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 import soundfile
 
+from fast_tts import FastTTS, GenerationError, InputError
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts._patch.session import Session
 from fast_tts.cli import main
 from tests.support.server import serving
 from tests.support.speech import TEXT, clip, snr_db
@@ -91,6 +93,32 @@ def test_errors_name_their_cause(run, server, monkeypatch):
     monkeypatch.setenv("FAST_TTS_API_KEY", "wrong")
     assert "FAST_TTS_API_KEY" in error()
     assert not Path("a.wav").exists()
+
+
+def test_the_library_connects_and_refuses_what_a_server_cannot_do(server, tts):
+    options = {"text": f"{TEXT}\n\nSay `[voice Ryan]` now.", "seed": 1, "max_new_tokens": 6}
+    with FastTTS.connect(server.url, "k") as remote:
+        assert snr_db(tts.synthesize(**options).audio, remote.synthesize(**options).audio) > 50
+        assert list(remote.stream(**options))[-1].timing["total_steps_so_far"] == 5
+        with pytest.raises(InputError, match="temperature needs the model in this process"):
+            remote.stream("Hello", temperature=0.5)
+
+
+def test_only_one_side_retries_and_applies_a_lexicon(checkpoint, tmp_path, monkeypatch):
+    (tmp_path / "words.txt").write_text("cat = big cat")
+    texts, attempts, open_text = [], [], Session.open
+    with serving(checkpoint(), lexicon=str(tmp_path / "words.txt"), max_streams=1) as server:
+        remote = FastTTS.connect(server.url)
+        monkeypatch.setattr(
+            Session, "open", lambda s, text, *a, **k: texts.append(text) or open_text(s, text, *a, **k)
+        )
+        remote.synthesize("A cat came.", max_new_tokens=2)
+        remote.synthesize("A cat came.", max_new_tokens=2, lexicon={"cat": "black cat"})
+        assert texts == ["A big cat came.", "A black cat came."]
+        monkeypatch.setattr(Runner, "admit", lambda *_: attempts.append(1) or 1 / 0)
+        with pytest.raises(GenerationError):
+            remote.synthesize("A cat came.")
+    assert len(attempts) == 3
 
 
 def test_a_named_model_overrides_the_variable(run):

@@ -33,7 +33,7 @@ def test_every_way_to_give_the_text(run, tts, arguments, stdin):
     status, out, err = run(*arguments, "--output", "out.wav", *SHORT, stdin=stdin)
     assert (status, out, len(err)) == (0, b"", 1)
     assert re.match(
-        r"0.32 s of audio in out.wav, first audio after \d+ ms, [\d.]+x real time \(eager\)", err[0]
+        r"0.32 s of audio in out.wav, first audio after \d+ ms, [\d.]+x real time \(cpu, \w+\)", err[0]
     )
     assert_holds("out.wav", tts.synthesize("Hello мир", seed=1, max_new_tokens=5))
 
@@ -97,7 +97,7 @@ def test_nothing_to_say_is_the_same_error_everywhere(run, tts, model, no_model_m
         ("Hi --device nothing-of-that-name", "audio"),
         ("Hi --text there", "give the text once"),
         ("Hi --speak Ryan", "unrecognized arguments"),
-        ("--speed 1 serve", "reserved"),
+        ("--speed 1 serve", "must come first"),
         ("Hi --file a.txt", "not both"),
         ("--file missing.txt", "No such file"),
         ("Hi --subtitles a.txt", "must end in one of .srt, .vtt"),
@@ -123,6 +123,32 @@ def test_stdin_in_another_encoding_is_refused_with_the_cause(run, no_model_may_l
 def test_a_terminal_is_neither_waited_on_for_text_nor_sent_audio(run, no_model_may_load):
     assert "no text to speak" in run(terminal=True)[2][0]
     assert "not the terminal" in run("Hi", "-o", "-", terminal=True)[2][0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("docter", "did you mean fast-tts doctor?"),
+        ("Doctor", "did you mean fast-tts doctor?"),
+        ("server --port 9000", "did you mean fast-tts serve?"),
+        ("--model demo server", "did you mean fast-tts serve?"),
+        ("voice list", "did you mean fast-tts voices?"),
+        ("help", "did you mean fast-tts --help?"),
+        ("help serve", "did you mean fast-tts --help?"),
+        ("tune --threads 4", "see fast-tts tune --help"),
+        ("tune the radio", "see fast-tts tune --help"),
+        ("notes.txt", "read it with --file"),
+    ],
+)
+def test_a_near_miss_is_not_spoken(run, no_model_may_load, tmp_path, arguments, advice):
+    (tmp_path / "notes.txt").touch()
+    status, _, (line,) = run(*arguments.split())
+    assert (status, advice in line) == (2, True)
+
+
+@pytest.mark.parametrize("arguments", ["Hello", "Doctor Lee is here", "server is down", "--text docter"])
+def test_other_words_are_spoken(run, arguments):
+    assert run(*arguments.split(), "--dry-run")[1].decode().strip() == arguments.removeprefix("--text ")
 
 
 def test_listing_speakers_and_the_version(run, no_model_may_load, capsysbinary):

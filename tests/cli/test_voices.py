@@ -63,7 +63,7 @@ def test_with_no_model_the_voice_picks_the_checkpoint(run, monkeypatch, flags, m
 
     run("voices", "add", "me", "--ref-audio", "me.wav")
     monkeypatch.delenv("MODEL_PATH")
-    monkeypatch.setattr("fast_tts.cli.models.read_info", read_info)
+    monkeypatch.setattr("fast_tts.pipeline.dispatcher.read_info", read_info)
     assert run("Hello", *flags.split())[2] == [f"fast-tts: error: Qwen/Qwen3-TTS-12Hz-{model}"]
 
 

@@ -11,11 +11,11 @@ import torch
 from huggingface_hub import hf_hub_download
 from piper import PiperVoice, SynthesisConfig
 
-from fast_tts._patch.diagnostics.transcription import WHISPER_RATE, whisper
+from fast_tts.asr import WHISPER_RATE, whisper
 from fast_tts.audio import SAMPLE_RATE
-from fast_tts.audio.joins import fade_in, fade_out
 from fast_tts.demo import DEMO_FILES, REFERENCE_CLIP, REFERENCE_TEXT
 from fast_tts.demo.codec import FRAME_SAMPLES
+from fast_tts.pipeline.segment import fade_in, fade_out
 from fast_tts.text.words import DIGITS
 
 WORDS = [

@@ -15,8 +15,7 @@ from PIL import Image
 from scipy.signal import correlate
 
 from fast_tts import Chunk, InputError, OutputError, read_document
-from fast_tts.pipeline.tasks import TaskRunner
-from fast_tts.results import pause_chunk
+from fast_tts.pipeline.runner import SegmentRunner
 from tests.conftest import skip_outside_ci
 from tests.support.demo import RECORDINGS
 from tests.support.documents import page, write_book
@@ -121,7 +120,6 @@ def test_bad_chapter_lists(chapters):
         ("out/", {"format": "aiff"}, "must be one of"),
         ("out/", {"subtitles": "a.srt"}, "not a folder"),
         ("a.mp3", {"loudness": 18}, "from -40 to -10"),
-        ("a.mp3", {"redo": "noon"}, "not a time"),
     ],
 )
 def test_bad_options(demo, book, path, options, message):
@@ -174,14 +172,14 @@ def test_a_killed_run_is_resumed(demo):
 @pytest.mark.timeout(900)
 def test_ten_hours_are_written_resumed_and_tagged_with_level_memory(tts, monkeypatch):
     audio, memory = clip(20)[0], []
-    timing = pause_chunk(0).timing | {"is_final": True, "finish_reason": "stop", "guards": ()}
+    start = SegmentRunner._start
 
-    def without_the_model(_runner, task, _starter):
-        if task.segment and task.is_needed:
-            labels = {"chapter": task.segment.chapter}
-            task.chunks = [
-                Chunk(audio=audio, sample_rate=24_000, segment=task.segment.text, timing=timing | labels)
-            ]
+    def without_the_model(runner, task):
+        is_needed, task.is_needed = task.segment and task.is_needed, False
+        if is_needed:
+            labels = {"segment": task.segment.text, "chapter": task.segment.chapter}
+            task.chunks = [Chunk(audio=audio, finish_reason="stop", **labels)]
+        start(runner, task)
 
     def watch(chunk, stop_at=0):
         if chunk.is_final:
@@ -189,7 +187,7 @@ def test_ten_hours_are_written_resumed_and_tagged_with_level_memory(tts, monkeyp
             if len(memory) == stop_at:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr(TaskRunner, "_start", without_the_model)
+    monkeypatch.setattr(SegmentRunner, "_start", without_the_model)
     numbers = count()
     parts = (
         f"# Part {n}\n\n" + "".join(f"This is paragraph {next(numbers)}.\n\n" for _ in range(59))

@@ -37,10 +37,12 @@ def simulate(monkeypatch, speed_at, segment="x" * 160, frames=120, segments=1, m
             seconds = 0.08 * size / speed_at(made)
             player.sleep(seconds)
             made += size
-            timing = {"chunk_index": index, "decode_ms": 1000 * seconds, "is_final": made == frames}
-            buffer.add(
-                Chunk(audio=np.zeros(size * FRAME), sample_rate=24_000, segment=segment, timing=timing)
-            )
+            timing = {
+                "index": index,
+                "decode_ms": 1000 * seconds,
+                "finish_reason": "stop" if made == frames else None,
+            }
+            buffer.add(Chunk(audio=np.zeros(size * FRAME), sample_rate=24_000, segment=segment, **timing))
             assert player.buffered_seconds() <= 30
             index += 1
     buffer.finish()

@@ -30,7 +30,7 @@ def make(tts, tmp_path):
         finals = [(chunk, end) for chunk, end in zip(chunks, ends, strict=True) if chunk.is_final]
         parts = np.split(audio, [end for _, end in finals[:-1]])
         segments = [(chunk.segment, part.tobytes()) for (chunk, _), part in zip(finals, parts, strict=True)]
-        return segments, [chunk.segment for chunk, _ in finals if "resumed" not in chunk.timing]
+        return segments, [chunk.segment for chunk, _ in finals if not chunk.is_reused]
 
     return make
 

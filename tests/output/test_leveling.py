@@ -40,9 +40,7 @@ def test_each_voice_is_leveled_by_itself_and_a_click_is_limited(tmp_path):
     quiet[50_000] = 0.9
     leveler = Leveler(-20, tmp_path, leveled.append)
     for voice, audio in (("a", SAMPLES), ("b", quiet), ("silent", np.zeros(9999, np.float32))):
-        leveler.write(
-            Chunk(audio=audio, sample_rate=24_000, segment="x", timing={"is_final": True, "voice": voice})
-        )
+        leveler.write(Chunk(audio=audio, segment="x", finish_reason="stop", voice=voice))
     leveler.close()
     for chunk in leveled[:2]:
         soundfile.write(tmp_path / "a.wav", chunk.audio, 24_000)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fast_tts import InputError, read_document
-from fast_tts.output.resume_alignment import spoken_words
+from fast_tts.jobs.migrations import spoken_words
 
 PAGE = """<ul><li><a href=a>Home</a><li><a href=b>The bridge</a><li><a href=c>Contact</a></ul><h1>The bridge</h1>
 <p>It opened in 1932<sup><a href="#n">4</a></sup> and carried 10<sup>3</sup> carts a day, as https://a.org/the/bridge/report says.</p>

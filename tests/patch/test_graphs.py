@@ -22,7 +22,7 @@ from fast_tts._patch.runtime.request import RequestBuilder
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.warmup import probe_request
 from fast_tts._patch.session import Session
-from fast_tts.options import EngineOptions, GenerationOptions
+from fast_tts.options import EngineOptions, StreamOptions
 from tests.support.replay import NotCapturable, RecordedGraph, pretend_cuda
 from tests.support.speech import (
     GREEDY,
@@ -281,7 +281,7 @@ def test_every_step_stays_on_a_second_gpu(shared_model, dtype, monkeypatch):
     model, device = shared_model("base", "tiny-wide"), torch.device("cuda:1")
     reference = Reference(np.zeros(72), np.zeros((30, 16), np.int64), "Hello world")
     prompt = Session(model).prompts.build(TEXT, "auto", False, reference=reference)
-    request = RequestBuilder(GenerationOptions(seed=0), model._merge_generate_kwargs(), 256).build(prompt)
+    request = RequestBuilder(StreamOptions(seed=0), model._merge_generate_kwargs(), 256).build(prompt)
     original = copy.deepcopy(model.model, {id(model.model.supported_speakers): []})
 
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():

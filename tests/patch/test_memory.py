@@ -11,7 +11,7 @@ from qwen_tts.core.models import Qwen3TTSConfig, Qwen3TTSForConditionalGeneratio
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from fast_tts._patch import gpu_weights, weights
+from fast_tts._patch import gpu_weights
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.runtime import memory, runner
 from fast_tts._patch.runtime.warmup import probe_request

@@ -15,7 +15,7 @@ from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts._patch.runtime.stream import Stream
 from fast_tts._patch.runtime.warmup import probe_request
-from fast_tts.audio.clock import PlaybackClock
+from fast_tts.audio import PlaybackClock
 from fast_tts.testing import configs
 from tests.support.speech import eventually, is_paused, joined, snr_db, speak
 
@@ -26,7 +26,7 @@ def clock():
 
 
 def stream_of(playing_until, positions):
-    receiver = SimpleNamespace(clock=PlaybackClock(playing_until), is_full=lambda: False)
+    receiver = SimpleNamespace(clock=PlaybackClock(playing_until), is_full=lambda: False, is_ahead=False)
     return Stream(probe_request(positions), receiver)
 
 

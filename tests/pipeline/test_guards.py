@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from fast_tts import GenerationError
-from fast_tts._patch.runtime.stream import RawChunk
 from fast_tts._patch.session import Session
+from fast_tts.backend import RawChunk
 from fast_tts.options import GUARDS
 from fast_tts.pipeline.guards import OutputGuard
 from tests.support.speech import FRAME, TEXT, clip
@@ -27,7 +27,7 @@ class Scripted:
     """Stands in for a handle. Each attempt plays the next script."""
 
     def __init__(self, scripts):
-        self.request, self.seeds, self._scripts = SimpleNamespace(seed=1), set(), iter(scripts)
+        self.seed, self.seeds, self._scripts = 1, set(), iter(scripts)
 
     def start(self, receiver, is_followed, seed):
         self.seeds.add(seed)
@@ -35,7 +35,7 @@ class Scripted:
         script, _, ending = next(self._scripts).partition("|")
         for start in range(0, len(script), 8):
             part, is_final = script[start : start + 8], start + 8 >= len(script)
-            timing = {"chunk_steps": len(part), "prefill_ms": 0, "decode_ms": 1, "is_final": is_final}
+            timing = {"chunk_steps": len(part), "prefill_ms": 0, "decode_ms": 1, "total_steps_so_far": 0}
             timing |= {"finish_reason": ending or "stop"} if is_final else {}
             codes = [ord(mark) if mark in "LM" else 500 + start + at for at, mark in enumerate(part)]
             peaks = [LEVELS[mark] for mark in part]

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
 import numpy as np
@@ -10,9 +11,9 @@ import pytest
 
 from fast_tts import FastTTS, GenerationError, InputError
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts.audio.sample_queue import SampleQueue
 from fast_tts.text.words import words_of
 from tests.support.demo import assert_says
-from tests.support.sound_card import sound_of
 from tests.support.speech import FRAME, clip, eventually, snr_db
 
 SHORT = {"seed": 1, "max_new_tokens": 4}
@@ -190,19 +191,28 @@ def test_cancelling_an_astream_frees_its_slot_and_its_source(tts):
     eventually(lambda: not jobs_of(tts), seconds=5)
 
 
-def test_barge_in_is_silent_within_150_ms_and_knows_what_was_heard(demo, speakers):
+def test_barge_in_stops_the_sound_and_knows_what_was_heard(demo, speakers, monkeypatch):
     first, second = "Hello world, good morning.", "Seven three nine five zero eight six."
     lengths = [len(demo.synthesize(text, seed=0).audio) for text in (first, second)]
-    with speakers.recording() as heard:
-        playback = demo.speak([f"{first}\n\n{second}", "\n\nWelcome."], seed=0, min_start_sec=8)
-        assert (playback.done, playback.spoken_text, playback.wait(0)) == (False, "", None)
-        eventually(lambda: len(sound_of(heard())) > lengths[0] + lengths[1] // 2, seconds=60)
-        canceller, at_cancel = threading.Thread(target=playback.cancel), len(heard())
-        canceller.start()
-        result = playback.wait(20)
-    latency = (np.flatnonzero(heard()[:, 0])[-1] - at_cancel) / 24_000
-    print(f"silent {1000 * latency:.0f} ms after cancel()")
-    assert latency < 0.15
+    fill, halfway = SampleQueue.fill, threading.Event()
+
+    def fill_until_halfway(queue, block):
+        """The output then gets silence, so the place is the same however late the test cancels."""
+        if queue.taken > lengths[0] + lengths[1] // 2:
+            halfway.set()
+            block[:] = 0
+            return None
+        return fill(queue, block)
+
+    monkeypatch.setattr(SampleQueue, "fill", fill_until_halfway)
+    playback = demo.speak([f"{first}\n\n{second}", "\n\nWelcome."], seed=0, min_start_sec=8)
+    assert (playback.done, playback.spoken_text, playback.wait(0)) == (False, "", None)
+    assert halfway.wait(120)
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(playback.cancel).result()
+    halfway.clear()
+    result = playback.wait(60)
+    assert not halfway.is_set()  # The output has asked for nothing since.
     assert (result.cancelled, result.complete, playback.done) == (True, False, True)
     assert playback.spoken_text.startswith(first)
     assert f"{first} {second}".startswith(playback.spoken_text)

@@ -4,7 +4,7 @@ import pytest
 import soundfile
 
 from fast_tts._patch.session import Session
-from fast_tts.pipeline.verification import wrong_letters
+from fast_tts.jobs.verify import wrong_letters
 
 GOOD = "Good morning, hello world."
 

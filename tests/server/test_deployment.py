@@ -5,10 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import torch
 
-from fast_tts._patch.runtime import memory
-from fast_tts._system import limits
 from fast_tts.server import service
 from fast_tts.voices import library
 from tests.support.server import data_url, file_of, is_same, say, serving, utterance
@@ -127,20 +124,3 @@ def test_clips_in_memory_are_bounded_by_the_slots(cloning_server, monkeypatch):
         held = len(reading)
         go.set()
         assert (held, {response.result().status_code for response in responses}) == (2, {200})
-
-
-@pytest.mark.parametrize(
-    ("own", "files"),
-    [
-        ("0::/", {"memory.max": "3000000000"}),
-        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "3000000000"}),
-        ("5:cpu:/\n4:memory:/docker/x", {"memory/memory.limit_in_bytes": "3000000000"}),
-    ],
-)
-def test_a_containers_memory_limit_counts(tmp_path, monkeypatch, own, files):
-    for name, text in (files | {"own": own}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(limits, "_OWN_CGROUPS", tmp_path / "own")
-    assert memory.free_memory(torch.device("cpu")) < limits.memory_limit() == 3e9

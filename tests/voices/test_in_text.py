@@ -33,7 +33,7 @@ def test_who_says_what_whole_and_in_pieces(tts, text, expected):
     segments = Segmenter(300, None, cast=open_cast(CAST)).of(text)
     assert [(segment.voice, segment.text) for segment in segments] == expected
     chunks = tts.stream(iter(text), cast=CAST, max_new_tokens=2)
-    live = [(chunk.timing.get("voice"), chunk.segment) for chunk in chunks if chunk.is_final]
+    live = [(chunk.voice, chunk.segment) for chunk in chunks if chunk.is_final]
     assert live == [(voice and voice.lower(), words) for voice, words in expected]
 
 

@@ -19,7 +19,7 @@ from fast_tts._patch.runtime import graphs
 from fast_tts._patch.session import Session
 from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.audio.clips import Clip
-from fast_tts.options import GenerationOptions
+from fast_tts.options import StreamOptions, checked
 from fast_tts.voices.voice import Voice
 
 _GREEDY = {"do_sample": False, "subtalker_dosample": False, "repetition_penalty": 1.0}
@@ -128,7 +128,7 @@ class Inspector:
         return float(torch.cosine_similarity(first, second, dim=0))
 
     def _speak(self, text: str, **options: Any) -> tuple[Samples, Tensor]:
-        handle = self._session.open(text, self._prompt, GenerationOptions(**options))
+        handle = self._session.open(text, self._prompt, checked(StreamOptions, options))
         handle.request = replace(handle.request, keeps_codes=True)
         return np.concatenate([chunk.audio for chunk in handle]), handle.codes
 

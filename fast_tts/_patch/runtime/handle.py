@@ -8,16 +8,18 @@ from typing import Any
 
 from fast_tts._patch.runtime.loop import StepLoop
 from fast_tts._patch.runtime.request import Request
-from fast_tts._patch.runtime.stream import RawChunk, Receiver, Stream
+from fast_tts._patch.runtime.stream import Stream
 from fast_tts._threads.channel import Channel
-from fast_tts.audio import SAMPLE_RATE
-from fast_tts.audio.clock import PlaybackClock
+from fast_tts.audio import SAMPLE_RATE, PlaybackClock
+from fast_tts.backend import RawChunk, Receiver
 
 _QUEUED_CHUNKS = 4
 
 
 class _QueueReceiver(Channel[RawChunk | Exception | None]):
     """Keeps chunks until they are read."""
+
+    is_ahead = False
 
     def __init__(self, size: int, has_listener: bool) -> None:
         super().__init__(size)
@@ -46,6 +48,10 @@ class Handle:
         self._closed = False
         self._lock = threading.Lock()  # For `request`. Closing does not take it.
         self.codes: Any = None  # If the request keeps them: [frames, groups], after the last chunk is read.
+
+    @property
+    def seed(self) -> int:
+        return self.request.seed
 
     def start(self, receiver: Receiver, is_followed: bool = False, seed: int | None = None) -> None:
         """Send the chunks to `receiver`. Calling it again cancels the earlier attempt, and starts over."""
@@ -97,7 +103,7 @@ class Handle:
         self._loop.wake()
 
     def resume(self) -> None:
-        """Call when a receiver that was full has room again."""
+        """Call when a receiver that was full has room again, or is no longer ahead."""
         self._loop.wake()
 
     def close(self) -> None:

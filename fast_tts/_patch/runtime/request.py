@@ -9,7 +9,7 @@ import torch
 from fast_tts._patch.model.prompt import Prompt
 from fast_tts._patch.model.sampling import Sampling
 from fast_tts.errors import InputError
-from fast_tts.options import GenerationOptions
+from fast_tts.options import StreamOptions, defaults_of
 from fast_tts.results import FinishReason
 
 # Speech takes about 4 frames a text token. The budget must allow for slow speech and long numbers.
@@ -42,13 +42,17 @@ class Request:
 class RequestBuilder:
     """Applies a caller's options over the checkpoint's `defaults`."""
 
-    def __init__(self, options: GenerationOptions, defaults: Mapping[str, Any], max_seq_len: int) -> None:
+    def __init__(self, options: StreamOptions, defaults: Mapping[str, Any], max_seq_len: int) -> None:
         self._options, self._max_seq_len = options, max_seq_len
-        self._chosen = {**defaults, **{k: v for k, v in vars(options).items() if v is not None}}
+        self._chosen = {
+            **defaults_of(StreamOptions),
+            **defaults,
+            **{k: v for k, v in options.items() if v is not None},
+        }
 
     def build(self, prompt: Prompt, seed: int | None = None, is_open: bool = False) -> Request:
-        options, chosen = self._options, self._chosen
-        seed = options.seed if seed is None else seed
+        chosen = self._chosen
+        seed = chosen["seed"] if seed is None else seed
         return Request(
             prompt,
             Sampling(chosen["do_sample"], chosen["temperature"], chosen["top_k"], chosen["top_p"]),
@@ -57,8 +61,8 @@ class RequestBuilder:
             ),
             chosen["repetition_penalty"],
             new_seed() if seed is None else int(seed),
-            int(options.chunk_size),
-            int(options.min_new_tokens),
+            int(chosen["chunk_size"]),
+            int(chosen["min_new_tokens"]),
             *self._frame_limit(prompt),
             is_open,
         )
@@ -69,11 +73,13 @@ class RequestBuilder:
         return replace(request, prompt=prompt, max_frames=max_frames, limit=limit, is_open=is_open)
 
     def _frame_limit(self, prompt: Prompt) -> tuple[int, FinishReason]:
-        options = self._options
-        frames = int(self._chosen["max_new_tokens"]) - 1  # qwen-tts never completes its last token's frame.
+        chosen = self._chosen
+        frames = int(chosen["max_new_tokens"]) - 1  # qwen-tts never completes its last token's frame.
         limit: FinishReason = "max_new_tokens"
-        if options.max_new_tokens is None:
-            budget = _BUDGET_FRAMES + _BUDGET_FRAMES_PER_TOKEN * prompt.spoken_tokens + options.min_new_tokens
+        if self._options.get("max_new_tokens") is None:
+            budget = (
+                _BUDGET_FRAMES + _BUDGET_FRAMES_PER_TOKEN * prompt.spoken_tokens + chosen["min_new_tokens"]
+            )
             frames, limit = min(frames, int(budget)), "budget"
 
         room = self._max_seq_len - len(prompt)

@@ -8,6 +8,7 @@ from fast_tts._patch.runtime.job import Job
 from fast_tts._patch.runtime.request import Request
 from fast_tts._patch.runtime.stream import Stream
 from fast_tts.audio import FRAME_SEC
+from fast_tts.backend import SlotNeeded
 
 _NEW_REQUEST_SEC = 3.0  # A request with no audio yet ranks as if it had this much buffered.
 _LONGEST_WAIT_SEC = 30.0  # After this it ranks as an underrun, so that a long text cannot keep it out.
@@ -25,7 +26,10 @@ class _Reservation(NamedTuple):
 
 
 class Scheduler:
-    """Serves first the listener who is closest to an underrun."""
+    """Serves first the listener who is closest to an underrun.
+
+    A segment that is ahead of its listener runs only while nobody else does, and gives up its slot if needed.
+    """
 
     def __init__(self, slots: int, clock: Callable[[], float] = monotonic) -> None:
         self._slots, self._clock = slots, clock
@@ -51,10 +55,10 @@ class Scheduler:
         """
         free, now = self._slots - len(self._jobs), self._clock()
         self._reservations = [each for each in self._reservations if each.expires_at > now]
-        if not (free and self._waiting):
+        if not (free and self._waiting and (waiting := self._urgent() or self._with_spare_capacity())):
             self._delayed_at = None
             return None
-        stream = min(self._waiting, key=lambda stream: _underrun_at(stream, now))
+        stream = min(waiting, key=lambda stream: _underrun_at(stream, now))
         ahead = sum(each.underrun_at < _underrun_at(stream, now) for each in self._reservations)
         if not stream.clock.ends_at and ahead >= free:
             return None
@@ -77,9 +81,12 @@ class Scheduler:
         both, and would then wait for ever.
         """
         jobs = [job for job in self._jobs.values() if job.frames_to_chunk_end]
-        if self._waiting and len(self._jobs) == self._slots:
+        if not (len(self._jobs) == self._slots and self._urgent()):
+            jobs = [job for job in jobs if not job.stream.receiver.is_full()]
+        if not any(job.stream.receiver.is_ahead for job in jobs):
             return jobs
-        return [job for job in jobs if not job.stream.receiver.is_full()]
+        listeners = _listeners(jobs)
+        return [job for job in jobs if not job.stream.receiver.is_ahead or listeners <= {job.stream.clock}]
 
     def holds(self, job: Job) -> bool:
         return self._jobs.get(job.slot) is job
@@ -101,6 +108,8 @@ class Scheduler:
     def cancelled(self) -> list[Job]:
         """Forget the cancelled streams that wait, and return the jobs of those that have a slot."""
         self._waiting = [stream for stream in self._waiting if not stream.cancelled]
+        if urgent := self._urgent():
+            self._take_slots_back(len(urgent))
         return [job for job in self._jobs.values() if job.stream.cancelled]
 
     def remove_all(self) -> list[Stream]:
@@ -114,6 +123,20 @@ class Scheduler:
     def record_prefill(self, request: Request, seconds: float) -> None:
         self._position_sec = _smoothed(self._position_sec, seconds / _positions(request))
 
+    def _urgent(self) -> list[Stream]:
+        return [stream for stream in self._waiting if not stream.receiver.is_ahead]
+
+    def _with_spare_capacity(self) -> list[Stream]:
+        listeners = _listeners(self.runnable())
+        return [stream for stream in self._waiting if listeners <= {stream.clock}]
+
+    def _take_slots_back(self, needed: int) -> None:
+        """Those who have made the least audio lose their slots first."""
+        holders = [job for job in self._jobs.values() if not job.stream.cancelled]
+        ahead = sorted((job for job in holders if job.stream.receiver.is_ahead), key=lambda job: job.frames)
+        for job in ahead[: max(0, needed + len(holders) - self._slots)]:
+            job.stream.send(SlotNeeded())
+
     def _would_cause_underrun(self, stream: Stream, after: Sequence[Job], now: float) -> bool:
         """Whether its prefill would make the next chunk of a more urgent listener late."""
         if self._frame_sec >= FRAME_SEC:  # When slower than real time, a delay helps nobody.
@@ -125,6 +148,11 @@ class Scheduler:
             and at < own
             for job in self.runnable()
         )
+
+
+def _listeners(jobs: Sequence[Job]) -> set[object]:
+    """Return who waits for these jobs. All segments of one text share a clock."""
+    return {job.stream.clock for job in jobs if not job.stream.receiver.is_ahead}
 
 
 def _underrun_at(stream: Stream, now: float) -> float:

@@ -1,31 +1,11 @@
 """One request, as the step loop and its caller share it."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 from fast_tts._patch.runtime.request import Request
-from fast_tts.audio import Samples
-from fast_tts.audio.clock import PlaybackClock
+from fast_tts.backend import RawChunk, Receiver
 
-
-class RawChunk(NamedTuple):
-    """Audio as the codec made it, with the first code and the peak of each frame."""
-
-    audio: Samples
-    timing: dict[str, Any]
-    first_codes: list[float]
-    peaks: list[float]
-
-
-class Receiver(Protocol):
-    """Where a request's chunks go. The step loop calls it on its own thread, so it must never block."""
-
-    clock: PlaybackClock  # On `time.monotonic()`. The scheduler serves first the one that ends soonest.
-
-    def is_full(self) -> bool:
-        """Whether generation should pause."""
-
-    def receive(self, item: RawChunk | Exception) -> None:
-        """Nothing follows the final chunk, or an error."""
+__all__ = ["RawChunk", "Stream"]
 
 
 class Stream:

@@ -16,7 +16,7 @@ from fast_tts._patch.runtime.request import Request, RequestBuilder
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._system import cache
 from fast_tts.checkpoint import CheckpointInfo
-from fast_tts.options import EngineOptions, GenerationOptions
+from fast_tts.options import EngineOptions, StreamOptions
 
 logger, progress = logging.getLogger(__name__), logging.getLogger("fast_tts.progress")
 
@@ -73,7 +73,7 @@ def _request(model: Any) -> Request:
     prompt = PromptBuilder(config, model.processor.tokenizer).build(
         text, "auto", True, next(iter(info.speakers), None)
     )
-    options = GenerationOptions(seed=0, min_new_tokens=_FRAMES + 1, max_new_tokens=_FRAMES + 1)
+    options = StreamOptions(seed=0, min_new_tokens=_FRAMES + 1, max_new_tokens=_FRAMES + 1)
     return RequestBuilder(options, model._merge_generate_kwargs(), _OPTIONS.max_seq_len).build(prompt)
 
 

@@ -1,13 +1,14 @@
 """Checks with Whisper that a segment's audio has all of its words, once."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from contextlib import closing
 from difflib import SequenceMatcher
 
 import numpy as np
 
+from fast_tts.pipeline.dispatcher import Dispatcher
+from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.pipeline.tasks import Task
-from fast_tts.results import CUT_OFF_MESSAGES
+from fast_tts.results import CUT_OFF_MESSAGES, Chunk
 from fast_tts.text.words import DIGITS, words_of
 
 _ATTEMPTS = 3
@@ -39,23 +40,34 @@ def wrong_letters(text: str, transcript: str) -> int:
     return wrong
 
 
-def verify(task: Task, generate: Callable[[Task], Task]) -> bool:
-    """Leaves the best attempt in `task`. Returns whether that one is still doubtful."""
-    lowest, first_attempt = _faults(task), task.attempt
+def prepare() -> None:
+    """Load Whisper now, so that a failed download does not wait for the model to load."""
+    from fast_tts import asr  # Late, because it imports torch.
+
+    asr.whisper()
+
+
+def verify(dispatcher: Dispatcher, task: Task) -> None:
+    """Leave the best of a few attempts in `task`, and set `is_doubtful`. A task with a verdict keeps it."""
+    if not (task.request and task.segment) or task.is_doubtful is not None:
+        return
+    lowest, first_attempt = _faults(task.request, task.chunks), task.attempt
     for attempt in range(first_attempt + 1, first_attempt + _ATTEMPTS):
-        if not lowest or task.request.generation.do_sample is False:
+        if not lowest or task.request.options["do_sample"] is False:
             break
-        again = generate(replace(task, attempt=attempt, chunks=[]))
-        task.attempt = attempt
-        if not again.error and (faults := _faults(again)) < lowest:
+        task.attempt, again = attempt, Task(task.request, task.segment, task.index, attempt=attempt)
+        with closing(dispatcher.side_by_side([again]).tasks()) as finished:
+            next(finished)
+        if not again.error and (faults := _faults(task.request, again.chunks)) < lowest:
             task.chunks, lowest = again.chunks, faults
-    return lowest > 0
+    task.is_doubtful = lowest > 0
 
 
-def _faults(task: Task) -> int:
-    from fast_tts._patch.diagnostics.transcription import transcribe  # Late, because it imports torch.
+def _faults(request: SynthesisRequest, chunks: list[Chunk]) -> int:
+    from fast_tts import asr
 
-    request, last = task.request, task.chunks[-1]
-    heard = transcribe(np.concatenate([chunk.audio for chunk in task.chunks]), request.spoken_language)
-    was_cut_off = last.finish_reason in CUT_OFF_MESSAGES
-    return wrong_letters(request.lexicon.apply(last.segment), heard) + was_cut_off
+    language, last = request.rules.language or request.language, chunks[-1]
+    heard = asr.transcribe(np.concatenate([chunk.audio for chunk in chunks]), language)
+    return wrong_letters(request.lexicon.apply(last.segment), heard) + (
+        last.finish_reason in CUT_OFF_MESSAGES
+    )

@@ -5,6 +5,7 @@ An encoder cannot continue another one's file, so a resumed run writes the whole
 
 import io
 import os
+import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,11 +16,11 @@ import numpy as np
 import soundfile
 
 from fast_tts._system.paths import as_folder, check_path
-from fast_tts.audio import SAMPLE_RATE
-from fast_tts.audio.files import FORMATS, FULL_SCALE, to_pcm
+from fast_tts.audio import FULL_SCALE, SAMPLE_RATE, to_pcm
+from fast_tts.audio.files import FORMATS
 from fast_tts.errors import InputError, OutputError, first_line
-from fast_tts.output.options import Position
-from fast_tts.results import Chunk, pause_chunk
+from fast_tts.options import parse_time
+from fast_tts.results import Chunk
 
 # What brings a file from each version to the next.
 _MIGRATIONS = (
@@ -50,7 +51,7 @@ class Source(NamedTuple):
     is_doubtful: bool | None = None  # None if it has not been verified.
 
 
-class Row(NamedTuple):
+class StoredSegment(NamedTuple):
     """A stored segment, without its audio."""
 
     text: str
@@ -72,7 +73,9 @@ class ResumeFile:
         self.path = resume_path(output)
         self.settings: dict[str, str] = {}
         self._version = 0
-        self.rows: dict[int, Row] = {}  # In the order of the last output, and then those that it did not use.
+        self.rows: dict[
+            int, StoredSegment
+        ] = {}  # In the order of the last output, and then those that it did not use.
         with self._errors():
             self._database = sqlite3.connect(self.path, timeout=0)
         try:
@@ -82,23 +85,21 @@ class ResumeFile:
             self._database.close()
             raise
 
-    def number_at(self, position: Position) -> int:
-        """The segment at a time in the last output. In a pause, it is the one before."""
+    def number_at(self, time: object) -> int:
+        """Return the segment at a time in the last output. In a pause, it is the one before."""
+        prefix = re.match(r"\s*(\d{1,6})@", str(time))
+        chapter, seconds = prefix and int(prefix[1]), parse_time(str(time)[prefix.end() if prefix else 0 :])
         query = "SELECT start, end, chapter, number FROM timeline ORDER BY start"
         with self._errors():
             timeline = self._database.execute(query).fetchall() if self._version > 1 else []
-        timeline = [entry for entry in timeline if position.chapter in (None, entry[2])]
+        timeline = [entry for entry in timeline if chapter in (None, entry[2])]
         if not timeline:
-            missing = (
-                "times; finish a run with --keep-resume first" if position.chapter is None else "such chapter"
-            )
+            missing = "times; finish a run with --keep-resume first" if chapter is None else "such chapter"
             raise InputError(f"cannot redo a segment: {self.path} has no {missing}")
-        origin = 0 if position.chapter is None else timeline[0][0]
-        sample, length = origin + position.seconds * SAMPLE_RATE, (timeline[-1][1] - origin) / SAMPLE_RATE
-        if position.seconds > length + 1:
-            raise InputError(
-                f"cannot redo the segment at {position.seconds:g} s: the audio lasts {length:.0f} s"
-            )
+        origin = 0 if chapter is None else timeline[0][0]
+        sample, length = origin + seconds * SAMPLE_RATE, (timeline[-1][1] - origin) / SAMPLE_RATE
+        if seconds > length + 1:
+            raise InputError(f"cannot redo the segment at {seconds:g} s: the audio lasts {length:.0f} s")
         return next((number for start, _, _, number in reversed(timeline) if start <= sample), timeline[0][3])
 
     def start(self, settings: Mapping[str, str], changed: Mapping[int, Source]) -> None:
@@ -116,26 +117,19 @@ class ResumeFile:
         with self._errors():
             text, finish_reason, guards, flac = self._database.execute(query, [number]).fetchone()
             audio = soundfile.read(io.BytesIO(flac), dtype="int16")[0] / np.float32(FULL_SCALE)
-        ending = {
-            "is_final": True,
-            "finish_reason": finish_reason,
-            "guards": tuple(guards.split()),
-            "resumed": True,
-        }
-        return Chunk(
-            audio=audio, sample_rate=SAMPLE_RATE, segment=text, timing=pause_chunk(0).timing | ending
-        )
+        ending = {"finish_reason": finish_reason, "guards": tuple(guards.split())}
+        return Chunk(audio=audio, segment=text, is_reused=True, **ending)
 
     def store(self, number: int | None, chunks: list[Chunk], pause_samples: int, source: Source) -> int:
         """Add a segment, or replace the one with that number. Returns its number."""
         last, flac = chunks[-1], io.BytesIO()
-        pcm, guards = to_pcm(np.concatenate([c.audio for c in chunks])), " ".join(last.timing["guards"])
+        pcm, guards = to_pcm(np.concatenate([c.audio for c in chunks])), " ".join(last.guards)
         soundfile.write(flac, pcm, SAMPLE_RATE, format="FLAC")
         row = number, last.segment, pause_samples, last.finish_reason, guards, flac.getvalue()
         with self._errors():
             cursor = self._database.execute("REPLACE INTO segments VALUES (?, ?, ?, ?, ?, ?)", row)
         number = cursor.lastrowid or 0
-        self.rows[number] = Row(last.segment, pause_samples, source)
+        self.rows[number] = StoredSegment(last.segment, pause_samples, source)
         self.set_source(number, source)
         return number
 
@@ -176,7 +170,7 @@ class ResumeFile:
         for number, text, pause_samples in sorted(
             rows, key=lambda row: (starts.get(row[0], float("inf")), row[0])
         ):
-            self.rows[number] = Row(text, pause_samples, sources.get(number, Source()))
+            self.rows[number] = StoredSegment(text, pause_samples, sources.get(number, Source()))
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

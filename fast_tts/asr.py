@@ -9,7 +9,7 @@ import torch
 from torchaudio.functional import edit_distance
 
 from fast_tts.audio import SAMPLE_RATE, Samples
-from fast_tts.checkpoint import download
+from fast_tts.checkpoint.hub import download
 from fast_tts.text.languages import AUTO
 from fast_tts.text.words import words_of
 

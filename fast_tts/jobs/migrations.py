@@ -10,8 +10,8 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from itertools import accumulate, pairwise
 
-from fast_tts.text.checks import words_of
 from fast_tts.text.documents.model import NAVIGATION_PAGE, NON_LINEAR, Document
+from fast_tts.text.words import written_words
 
 logger = logging.getLogger(__name__)
 
@@ -24,14 +24,14 @@ _MOST_UNKNOWN = (
 def spoken_words(old_texts: list[str], document: Document) -> list[list[str]] | None:
     """For each old text, today's spoken words that it covers. None if the text has been edited there."""
     blocks = [block for block in document.blocks if block.left_out not in (NAVIGATION_PAGE, NON_LINEAR)]
-    old, new, is_spoken = words_of(" ".join(old_texts)), list[str](), list[bool]()
+    old, new, is_spoken = written_words(" ".join(old_texts)), list[str](), list[bool]()
     for block in blocks:
         new += (words := block.words)
         is_spoken += [not block.left_out] * len(words)
     matcher = _Matcher(old, new, is_spoken)
-    known = {*words_of(unicodedata.normalize("NFC", document.source)), *new}
+    known = {*written_words(unicodedata.normalize("NFC", document.source)), *new}
     at_old = at_new = unknown = missed = 0
-    old_ends, new_ends = list(accumulate(len(words_of(text)) for text in old_texts)), list[int]()
+    old_ends, new_ends = list(accumulate(len(written_words(text)) for text in old_texts)), list[int]()
     while at_old < len(old):
         next_old, next_new = matcher.next_match(at_old, at_new)
         skipped = old[at_old:next_old]

@@ -16,15 +16,12 @@ from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.audio.clips import load_clip
 from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.errors import InputError
-from fast_tts.output.options import FileOptions
-from fast_tts.output.resume import ResumeFile, Source
-from fast_tts.output.resume_alignment import spoken_words
+from fast_tts.jobs.migrations import spoken_words
+from fast_tts.jobs.store import ResumeFile, Source
 from fast_tts.pipeline.request import SynthesisRequest
-from fast_tts.pipeline.segment import labels_of
-from fast_tts.pipeline.tasks import Task, tasks_of
-from fast_tts.text.documents.markdown import read_markdown
-from fast_tts.text.documents.rendering import DocumentText
-from fast_tts.text.segments import Segment
+from fast_tts.pipeline.tasks import Task, tasks_from, tasks_of
+from fast_tts.text.parsed import ParsedText
+from fast_tts.text.segments import Segment, Segmenter
 from fast_tts.voices.voice import Voice
 
 _KEPT = "is_kept"  # A setting: a run has finished, and kept the file.
@@ -34,46 +31,44 @@ class ResumePlan:
     """Creating it checks the request against the file, and changes nothing in it."""
 
     def __init__(
-        self, file: ResumeFile, info: CheckpointInfo, request: SynthesisRequest, options: FileOptions
+        self, file: ResumeFile, info: CheckpointInfo, request: SynthesisRequest, redo: Sequence[object]
     ) -> None:
         self.file, self._request = file, request
         self._voice_name = cache(voice_name)
         self._start_again = f"delete {file.path} to start again"
         self._settings = file.settings | self._check_settings(info)
+        self._end = 0
         self._changed: dict[int, Source] = {}
         self.tasks: Iterable[Task] = tasks_of(request)
-        redone = {file.number_at(position) for position in options.redo}
+        self._stored: dict[Task, int] = {}
+        redone = {file.number_at(time) for time in redo}
         if file.rows:
             self.tasks = self._match()
-            for task in self.tasks:
-                if task.stored is not None:
-                    task.attempt = file.rows[task.stored].source.attempt + (task.stored in redone)
-                    task.is_needed = task.stored in redone
+            for task, number in self._stored.items():
+                task.attempt = file.rows[number].source.attempt + (number in redone)
+                task.is_needed = number in redone
 
     def start(self) -> None:
         self.file.start(self._settings, self._changed)
 
-    def load(self, task: Task) -> bool | None:
-        """Give a stored task its audio. Returns whether it is doubtful, or None if that is not known."""
-        if task.segment is None or task.stored is None or task.is_needed:
-            return None
-        chunk = self.file.load(task.stored)
-        task.chunks = [
-            replace(chunk, segment=task.segment.text, timing=chunk.timing | labels_of(task.segment))
-        ]
-        return self.file.rows[task.stored].source.is_doubtful
+    def load(self, task: Task) -> None:
+        """Give a stored task its audio."""
+        if (segment := task.segment) and not task.is_needed:
+            labels: Any = {"voice": segment.voice and segment.voice.lower(), "chapter": segment.chapter}
+            task.chunks = [replace(self.file.load(self._stored[task]), segment=segment.text, **labels)]
+            task.is_doubtful = self.file.rows[self._stored[task]].source.is_doubtful
 
-    def store(self, task: Task, segment: Segment, start: int, is_doubtful: bool | None) -> None:
+    def store(self, task: Task, segment: Segment, start: int) -> None:
         """`start` is the segment's first sample in the output."""
-        file, number = self.file, task.stored
+        file, number, is_doubtful = self.file, self._stored.get(task), task.is_doubtful
         before = None if number is None else file.rows[number].source
         source = (before or self._source_of(segment))._replace(attempt=task.attempt, is_doubtful=is_doubtful)
-        is_new = not task.chunks[0].timing.get("resumed")
+        is_new = not task.chunks[0].is_reused
         if is_new or number is None:
-            number = file.store(number, task.chunks, round(task.pause_sec * SAMPLE_RATE), source)
+            number = file.store(number, task.chunks, start - self._end, source)
         elif source != before:
             file.set_source(number, source)
-        end = start + sum(len(chunk.audio) for chunk in task.chunks)
+        self._end = end = start + sum(len(chunk.audio) for chunk in task.chunks)
         file.add_to_timeline(start, end, segment.chapter, number)
         if is_new or source != before:
             file.commit()
@@ -97,7 +92,7 @@ class ResumePlan:
         fixed = {
             "model": f"{info.kind} {info.size}",
             "voice": self._voice_name(request.voice),
-            "instruction": request.instruct,
+            "instruction": request.options["instruct"],
             "language": request.language,
             "speed": request.speed,
         }
@@ -113,7 +108,7 @@ class ResumePlan:
                     f"the run to resume had another {name} ({stored[name]:.80}); "
                     f"use that, or {self._start_again}"
                 )
-        settings = fixed | {"max_chars": request.segmenter.max_chars}
+        settings = fixed | {"max_chars": request.options["max_chars"]}
         return {name: json.dumps(value, ensure_ascii=False) for name, value in settings.items()}
 
     def _match(self) -> list[Task]:
@@ -123,37 +118,34 @@ class ResumePlan:
         if is_cut_differently and (tasks := self._if_cut_the_same(opening)):
             return tasks
         self._changed = {number: rows[number].source._replace(spoken=None, voice=None) for number in opening}
-        first = self._skip(opening) if opening else []
-        tasks = list(tasks_of(self._request, len(first)))
-        self._find_stored(tasks[:-1], [number for number in rows if number not in self._changed])
+        segmenter = self._request.segmenter(self._request.rules)
+        first = self._skip(opening, segmenter) if opening else []
+        tasks = list(tasks_from(self._request, segmenter, iter(segmenter.take, None), len(opening)))
+        self._find_stored([t for t in tasks if t.segment], [n for n in rows if n not in self._changed])
         return first + tasks
 
     def _if_cut_the_same(self, numbers: list[int]) -> list[Task] | None:
         """Stored segments that are exactly the first ones get their sources, so they can be edited later."""
         rows, request = self.file.rows, self._request
-        tasks = [
-            replace(task, request=request)
-            for task in tasks_of(replace(request, segmenter=request.new_segmenter()))
-        ]
-        if [rows[number].text for number in numbers] != [
-            task.segment and task.segment.text for task in tasks[: len(numbers)]
-        ]:
+        tasks = list(tasks_of(request))
+        spoken = [task for task in tasks if task.segment][: len(numbers)]
+        if [rows[number].text for number in numbers] != [t.segment and t.segment.text for t in spoken]:
             return None
-        for number, task in zip(numbers, tasks, strict=False):
-            task.stored = number
+        for number, task in zip(numbers, spoken, strict=False):
+            self._stored[task] = number
             if task.segment and rows[number].source.spoken is None:
                 self._changed[number] = self._source_of(task.segment)
         return tasks
 
-    def _skip(self, numbers: list[int]) -> list[Task]:
+    def _skip(self, numbers: list[int], segmenter: Segmenter) -> list[Task]:
         """Segments that were cut or read in another way stay as they are, as the start of the output."""
         request, rows, tasks = self._request, self.file.rows, list[Task]()
-        text, segmenter = request.text or "", request.segmenter
-        document = text.document if isinstance(text, DocumentText) else read_markdown(text, request.raw_text)
+        assert isinstance(request.text, ParsedText)
+        document = request.text.as_document()
         texts = [rows[number].text for number in numbers]
         words = (
             [[text] for text in texts]
-            if request.new_segmenter().skip(texts)
+            if request.segmenter(request.rules).skip(texts)
             else spoken_words(texts, document)
         )
         for index, number in enumerate(numbers):
@@ -163,9 +155,8 @@ class ResumePlan:
                     f"change it back, or {self._start_again}"
                 )
             segment = Segment(rows[number].text, voice=segmenter.voice, chapter=segmenter.chapter)
-            tasks.append(
-                Task(request, segment, index, rows[number].pause_samples / SAMPLE_RATE, stored=number)
-            )
+            tasks += [Task(pause_sec=rows[number].pause_samples / SAMPLE_RATE), Task(request, segment, index)]
+            self._stored[tasks[-1]] = number
         return tasks
 
     def _find_stored(self, tasks: Sequence[Task], numbers: list[int]) -> None:
@@ -177,13 +168,13 @@ class ResumePlan:
             None, stored, wanted, len(stored) > 3000
         ).get_matching_blocks():
             for offset in range(size):
-                tasks[at_wanted + offset].stored = unused.pop(at_stored + offset)
+                self._stored[tasks[at_wanted + offset]] = unused.pop(at_stored + offset)
         by_source: dict[object, deque[int]] = defaultdict(deque)
         for at, number in unused.items():
             by_source[stored[at]].append(number)
         for task, source in zip(tasks, wanted, strict=True):
-            if task.stored is None and by_source[source]:
-                task.stored = by_source[source].popleft()
+            if task not in self._stored and by_source[source]:
+                self._stored[task] = by_source[source].popleft()
 
 
 def voice_name(voice: Voice | str) -> str | None:
