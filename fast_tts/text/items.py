@@ -10,9 +10,20 @@ from fast_tts.errors import InputError
 
 LONGEST_PAUSE_SEC = 60
 _PLAIN_PAUSE_SEC = 1.0
-CODE, REASONING = "code", "reasoning"  # Why something is skipped. The user sees these names.
+_BREAK_SEC = {"none": 0.0, "x-weak": 0.1, "weak": 0.25, "medium": 0.5, "strong": 0.75, "x-strong": 1.25}
+
+# Why something is skipped. The user sees these names.
+CODE, REASONING, TOOL_CALLS = "code", "reasoning", "tool calls"
+CITATIONS, PICTURES, READINGS = "citation marks", "descriptions of pictures", "readings and editors' notes"
+FRONT_MATTER, UNKNOWN_TAGS = "front matter", "unknown tags"
+NOT_PROSE = (CITATIONS, PICTURES, READINGS, FRONT_MATTER, UNKNOWN_TAGS)
 
 PAUSE = regex.compile(r"(?i:\[pause(?::?\s{0,9}(\d{0,9}[.,]?\d{1,9})\s{0,9}(ms|s|sec|seconds?)?)?\])")
+BREAK = regex.compile(  # SSML's pause.
+    r"<break(?:\s{1,9}(?:time=[\"']? ?(\d{0,9}[.,]?\d{1,9}) ?(ms|s)?[\"']?"
+    r"|strength=.(?P<strength>[a-z-]{1,9}).)){0,2}"
+    r"\s{0,9}(?:/>|>(?<!break>)|>(?=[^ ]| \P{Ll}))"
+)
 # Not a screenplay's "[voice over]", and not the label of a link.
 VOICE = regex.compile(r"(?i:\[voice(?: {1,9}| ?[:=] {0,9})(?!(?:over|off)\])(\w[\w -]{0,49})\](?!\())")
 TAG = regex.compile(f"(?:{PAUSE.pattern}|{VOICE.pattern})")
@@ -66,7 +77,10 @@ def check_pauses(text: str) -> None:
 
 
 def pause_of(tag: regex.Match[str]) -> Pause:
+    """`tag` matches `PAUSE` or `BREAK`."""
     number, unit = tag[1], tag[2]
+    if tag.re is BREAK and not number:
+        return Pause(_BREAK_SEC.get(tag["strength"], _BREAK_SEC["medium"]))
     seconds = float(number.replace(",", ".")) if number else _PLAIN_PAUSE_SEC
     seconds /= 1000 if unit and unit.lower() == "ms" else 1
     if seconds > LONGEST_PAUSE_SEC:

@@ -9,7 +9,17 @@ from fast_tts.text.cast import Cast
 from fast_tts.text.documents import DocumentText
 from fast_tts.text.documents.markdown import read_markdown
 from fast_tts.text.documents.model import Document
-from fast_tts.text.items import PAUSE, VOICE, Item, Pause, VoiceChange, describe_left_out, pause_of, voice_of
+from fast_tts.text.items import (
+    BREAK,
+    PAUSE,
+    VOICE,
+    Item,
+    Pause,
+    VoiceChange,
+    describe_left_out,
+    pause_of,
+    voice_of,
+)
 from fast_tts.text.normalize import TextNormalizer, spoken_text
 from fast_tts.text.words import NothingToSay, check_string, is_speakable
 
@@ -47,7 +57,7 @@ class ParsedText:
             rest = f" but those {self.left_out}" if self.left_out else ""
             raise NothingToSay(f"nothing to say: the text has no letters or digits{rest}")
         try:  # If all that looks like a tag is right, the rest need not be parsed yet.
-            for tag in PAUSE.finditer(self.text):
+            for tag in (*PAUSE.finditer(self.text), *BREAK.finditer(self.text)):
                 pause_of(tag)
             for name in self._names_in_cast() | self._names_as_written():
                 find_voice(name)

@@ -35,6 +35,7 @@ _MOST_WAITING_PIECES = 1000
 # Where to cut a sentence that is too long, best first. Each pattern finds its last match first.
 _CLAUSE_END = regex.compile(rf"(?r)[.!?…,;:—–][{CLOSERS}]*(?= )|[。！？，、；：][\p{{Pe}}\p{{Pf}}]*")
 _WORD_END = regex.compile(r"(?r)\S(?= )")
+_AFTER_ABBREVIATION = regex.compile(r"(?<=(?<!\p{L})\p{L}{1,6}\.) [\p{Lu}\d№+]")
 _GRAPHEME = regex.compile(r"\X")
 _OPEN_WORD = regex.compile(
     rf"(?r)(?<=\A|[ {UNSPACED}])[^ {UNSPACED}]*(?:\d[.,:]|[\p{{L}}\p{{N}}\p{{M}}'’$-])(?<![{UNSPACED}])\Z"
@@ -132,9 +133,10 @@ class Segmenter:
             text = ParsedText(text, cast=self._cast)
         if isinstance(text, ParsedText):
             self._raw.append(iter(text))
+            self.closed = True
         else:
             self.add(check_string("text", text))
-        self.close()
+            self.close()
         return iter(self.take, None)
 
     def take(
@@ -294,7 +296,7 @@ class Segmenter:
         sentences = sentence_ends(self._before, self._text + "\n" * ended, limit, self._language)
         cuts: Iterator[tuple[int, bool]] = ((end, True) for end in sentences)
         if is_full:
-            cuts = chain(cuts, ((end, False) for end in _lesser_cuts(text[: limit + 1])))
+            cuts = chain(cuts, ((end, False) for end in _lesser_cuts(text, limit)))
         fallback = None
         for end, ends_sentence in cuts:
             if end >= self._stable_chars and self._outside_entries(end, ended) == end:
@@ -309,10 +311,15 @@ def _one_space(run: regex.Match[str]) -> str:
     return "\n" if "\n" in run[0] else "" if run[0].endswith(NO_SPACE) else " "
 
 
-def _lesser_cuts(window: str) -> Iterator[int]:
-    """`window` has one character more than fits, to show what follows the last that does."""
-    limit = len(window) - 1
+def _lesser_cuts(text: str, limit: int) -> Iterator[int]:
+    """Yield the places up to `limit` where a sentence can be cut, best first."""
+    window, later = text[: limit + 1], list[int]()
     for pattern, earliest in ((_CLAUSE_END, limit // 3), (_WORD_END, 0)):
-        yield from (match.end() for match in pattern.finditer(window) if earliest < match.end() <= limit)
+        for end in (match.end() for match in pattern.finditer(window) if earliest < match.end() <= limit):
+            if _AFTER_ABBREVIATION.match(text, end):  # The full stop of a sentence has been tried already.
+                later.append(end)
+            else:
+                yield end
+    yield from later
     if " " not in window:
         yield from reversed([match.start() for match in _GRAPHEME.finditer(window)][1:])

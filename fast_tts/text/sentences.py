@@ -23,7 +23,7 @@ _NEXT_WORD = regex.compile(
 _LAST_LETTER = regex.compile(r"(?r)(?P<ru>\p{Cyrillic})|(?P<ko>\p{Hangul})|\p{L}")
 _QUOTED_BY = regex.compile(r"(?<=[\p{Pe}\p{Pf}])[とっ]")  # Japanese: 「…。」と言った
 # A list item's number, or a date.
-_NUMBERING = regex.compile(r"(?r)(?:(?:\A|\n)\d{1,2}|\d{4}\. \d{1,2}(?:\. \d{1,2})?)\.\Z")
+_NUMBERING = regex.compile(r"(?r)(?:(?:\A|\n)(?:\d{1,2}|[a-zA-Z])|\d{4}\. \d{1,2}(?:\. \d{1,2})?)\.\Z")
 _NUMBER, _CONTINUES_NUMBER = regex.compile(r"(?r)\d\.\Z"), regex.compile(r" \d{1,2}\.")
 _ELLIPSIS_OR_QUOTE = regex.compile(rf"(?r)(?:\.\.|[!?…{CLOSERS}])\Z")
 # No ordinal follows a label such as "Nr.", and no name follows a Russian unit, such as a year's.
@@ -31,6 +31,12 @@ _CLOSES_A_NUMBER = regex.compile(r"(?r)(?:(?:\b(?:Nr|No|S|Abs|Art|Kap|Bd)\.|§) 
 # A short word before a number is an abbreviation, such as "д. 12" or "fig. 3", more often than not.
 _LABELS_A_NUMBER = regex.compile(
     r"(?<![\p{L}'’-])(?:\p{Cyrillic}{1,6}\.\0 ?[№+(]?\d|\p{Latin}{1,4}\.\0 [+(]?\d++(?![.)]))"
+)
+# These stand before a name or a number. After a number they are units, and "т. д." can end a sentence.
+_RUSSIAN_LABEL = regex.compile(
+    r"(?ir)(?<![\p{L}-]|\d ?|\bт\. ?)(?:[вгдмопрсхш]|оз|зал|хр|вдхр|пос|пгт|дер|гор|ст|обл|респ|мкр|мкрн"
+    r"|ул|пер|пр|просп|пл|наб|бул|им|св|тов|гр|проф|акад|доц|ген|полк|кап|лейт|зам|зав|нач|ред|тел|моб|доб"
+    r"|см|ср|рис|табл|гл|разд|прил|стр|корп|кв|каб|оф|ауд|напр|англ|лат|нем|фр|греч)\.\Z"
 )
 _STARTS_LOWER = regex.compile(r"[^\p{L}\p{N}]*\p{Ll}")
 _LATIN_RUN = regex.compile(r"(?r)[^[\p{L}--\p{Latin}]]*\Z", regex.V1)
@@ -59,7 +65,7 @@ def _is_end(before: str, after: str, language: str) -> bool:
         return False
     if _ELLIPSIS_OR_QUOTE.search(before):
         return not _STARTS_LOWER.match(after)
-    if _LABELS_A_NUMBER.search(before[-8:] + "\0" + after):
+    if _LABELS_A_NUMBER.search(before[-8:] + "\0" + after) or _RUSSIAN_LABEL.search(before):
         return False
     if _CLOSES_A_NUMBER.search(before):
         return after[1:2].isupper()

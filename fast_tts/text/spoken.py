@@ -3,20 +3,23 @@
 It drops what a listener does not want to hear, and keeps the words on either side apart.
 """
 
+import unicodedata
+from collections.abc import Callable
+
 import regex
 
-from fast_tts.text.items import Item, Skipped
+from fast_tts.text.items import CITATIONS, PICTURES, Boundary, Item, Skipped
 from fast_tts.text.tex import tex_to_text
-from fast_tts.text.words import UNSPACED, with_closing_mark
+from fast_tts.text.words import UNSPACED, is_speakable, with_closing_mark
 
 NO_SPACE = "\b"  # In the output, it removes a space that has already been given out.
 CITATION = regex.compile(
     r"\[(?:(?P<numbers>[1-9]\d{0,2}(?:(?:, ?|[-–])\d{1,3}){0,9})|\^[\w-]{1,40}"
     r"|(?:citation|clarification) needed|(?:note|nb|cite:|source:?|doc) ?\d[\d, ]{0,20})\]"
-    r"|【(?:\d{1,3}|[^】\n†]{0,40}†[^】\n]{0,80})】"
+    r"|【(?:(?P<numbers>\d{1,3})|[^】\n†]{0,40}†[^】\n]{0,80})】"
 )
 CSI = r"\x1b\[[0-9;:?]{0,40}"  # How a terminal's codes for colours and the cursor begin.
-INVISIBLE = regex.compile(rf"{CSI}[@-~]|[\ufeff\u200b\u2060\u00ad\x01-\x08\x0e-\x1b\x7f]")
+_INVISIBLE = regex.compile(rf"{CSI}[@-~]|[\ufeff\u200b\u2060\u00ad\x01-\x08\x0e-\x1b\x7f]")
 WRAP_WITHOUT_SPACE = regex.compile(
     rf"(?<=[{UNSPACED}，。、！？])\n[ \t]*+(?=[{UNSPACED}])|(?<=\p{{L}}-)\n[ \t]*+(?=\p{{L}})"
 )
@@ -37,18 +40,55 @@ _IN_A_WORD = regex.compile(rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]", regex.V1)
 _CLOSING = regex.compile(r"[.,;:!?)。，、；：！？]")
 _STARTS_SENTENCE = regex.compile(r"(?r)(?:\A|[\n.!?:。！？：])\s*\Z")
 _NAME_BEFORE_INDEX = regex.compile(rf"(?r)(?:\p{{L}}\d*|[_\])])(?<![{UNSPACED}\p{{Hangul}}])\Z")
-_WORD_BEFORE_A_VALUE = regex.compile(
-    r"(?ir)(?:[=∈→]|\b(?:is|are|be|becomes|equals|returns?|gives?|gets?|prints?|in|of|to|and|or|with|like|as"
-    r"|list|array|vector|range|interval|shape|set|input|output|result)):? \Z"
+_BEFORE_A_VALUE = regex.compile(
+    r"(?ir)(?:\A(?:\d+\.)?|[\n=∈→:：+×按为為是到至第]|\b(?:is|are|was|were|be|becomes|equals|returns?|gives?|gets?|prints?"
+    r"|in|of|to|from|by|at|and|or|with|like|as|than|now|has|have|had|got|then|list|array|vector|range|interval"
+    r"|shape|set|input|output|result|press|dial|type|enter|choose|select|pick|options?|key|button|number|level"
+    r"|step|room|reached|gained|scored|rolled|costs?|sie|taste|pulse|marque|sur|tapez|premi|нажмите|уровень))"
+    r"\s*\Z"
 )
+_AFTER_PUNCTUATION = regex.compile(r"(?r)[.!?,;。！？，\"”]\Z")
+_AFTER_SENTENCE = regex.compile(r"(?r)(?:(?P<authors>\bet al)\.|[.!][\"”]?) \Z")
+_LABEL = regex.compile(r"\W*\w{1,20} ")
+_FURTHEST_CITATION = 9  # Sources are numbered in the order of their first use, or nearly so.
+_ONE_LETTER = regex.compile(
+    r"(?i:(?:\w+ )?(?:letter|initial|capital|drop[ -]?cap):? [\"“‘']?(?-i:(?P<letter>\p{Lu}))[\"”’']?)"
+    r"|(?P<letter>[\p{Pi}\"'¿¡„]?[\p{Lu}\p{Lo}]\p{M}*)"
+)
+_NO_TITLE = regex.compile(
+    r"(?i).*\.(?:png|jpe?g|gif|svg|webp)|\S*_\S*|(?:\w+ )?(?:image|img|picture|photo|illustration|logo|icon"
+    r"|banner|ornament|decoration|decorative|divider|badge)\W*\d*"
+)
+# PDF files and some fonts have these in place of the characters that they look like.
+_RADICAL = regex.compile(r"[\u2e80-\u2fd5]")
+_NOT_IN_NFKC = (
+    "⺠民⻁虎⻄西⻅见⻆角⻉贝⻋车⻑長⻓长⻔门⻗雨⻘青⻙韦⻚页⻛风⻜飞⻝食"
+    "⻡首⻢马⻣骨⻤鬼⻥鱼⻦鸟⻧卤⻨麦⻩黄⻫斉⻬齐⻭歯⻮齿⻯竜⻰龙⻱龜⻲亀"
+)
+_RADICALS = dict(zip(_NOT_IN_NFKC[::2], _NOT_IN_NFKC[1::2], strict=True))
 _ORDINAL = regex.compile(r"(?i)st|nd|rd|th|e|er|re|ère|ème|o|a|[ºª]|[lm]{1,2}e|r|d")
 _BASE = regex.compile(r"(?r)(?:(?<![\p{L}'’])\p{L}{1,2}|(?<![\d])(?!1\d{3}\Z|20\d\d\Z)\d+|1000|\))\Z")
 _NOTE_MARK = regex.compile(r"[\[(]?(?:[\d,– -]+|[a-z]|[*†‡§]+)[\])]?")
 
 
+def cleaned(text: str) -> str:
+    """Remove invisible characters, and replace look-alike radicals."""
+    text = _INVISIBLE.sub("", text)
+    if text.isascii():
+        return text
+    return _RADICAL.sub(
+        lambda match: _RADICALS.get(match[0]) or unicodedata.normalize("NFKC", match[0]), text
+    )
+
+
+def letter_in_picture(alt: str) -> str:
+    """Return the character that a picture shows, such as an initial, or else an empty string."""
+    return match["letter"] if (match := _ONE_LETTER.fullmatch(alt.strip())) else ""
+
+
 def join_lines(text: str) -> str:
     """Wrapped lines as one, with single spaces and no invisible characters."""
-    return regex.sub(r"\s{2,}|[^\S ]", " ", WRAP_WITHOUT_SPACE.sub("", INVISIBLE.sub("", text)))
+    return regex.sub(r"\s{2,}|[^\S ]", " ", WRAP_WITHOUT_SPACE.sub("", cleaned(text)))
 
 
 def joined(text: str) -> str:
@@ -64,6 +104,16 @@ class SpokenText:
         self.label = ""  # Of a list's item. It goes before the next text.
         self._items: list[Item] = []
         self._gap = ""  # What was dropped last: nothing, "markup", "content" or "cell".
+        self._in_heading = self._has_values = self._after_citation = False
+        self._last_citation = 0
+        # What waits for the next character: its text, the reason to skip it, and the test for speaking it.
+        self._held: tuple[str, str, Callable[[str], bool]] | None = None
+        self._held_space = ""
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether something after `tail` is held back until the next character."""
+        return self._held is not None
 
     def take(self) -> list[Item]:
         items, self._items = self._items, []
@@ -71,11 +121,26 @@ class SpokenText:
 
     def emit(self, item: Item) -> None:
         """Add a tag or a boundary. The text after it starts afresh."""
+        self.settle()
         self._items.append(item)
-        self.tail = self._gap = ""
+        self.tail, self._gap, self._has_values, self._after_citation = "", "", False, False
+        self._in_heading = item.kind == "heading" if isinstance(item, Boundary) else self._in_heading
+
+    def settle(self, following: str = "") -> None:
+        """Speak or skip what was held back. `following` is the next character, or empty at the end."""
+        if self._held:
+            (text, reason, is_spoken), self._held = self._held, None
+            if is_spoken(following):
+                self.add_exactly(text)
+            else:
+                self.skip(reason, text)
+            space, self._held_space = self._held_space, ""
+            self.add_exactly(space)
 
     def skip(self, reason: str, text: str) -> None:
-        self._items.append(Skipped(reason, text))
+        if text.strip():
+            self._items.append(Skipped(reason, text))
+        self._after_citation |= reason == CITATIONS
         self.drop()
 
     def add(self, text: str) -> None:
@@ -91,6 +156,13 @@ class SpokenText:
         self.add_exactly(_URL.sub(r"\1", text) if "/" in text else text)
 
     def add_exactly(self, text: str) -> None:
+        if self._held and text != "\n" and not text.strip():
+            self._held_space = self._held_space or text[:1]
+            return
+        if self._held:
+            self.settle(text.lstrip()[:1])
+        if self._after_citation and is_speakable(text):
+            self._after_citation = False
         if self._gap == "cell":
             text = text.lstrip()
         if not text:
@@ -114,16 +186,53 @@ class SpokenText:
     def drop(self, kind: str = "content") -> None:
         """Something was left out here. After "markup", such as a tag, a word may continue."""
         order = ("", "markup", "content", "cell")
-        self._gap = max(self._gap, kind, key=order.index)
+        if kind == "cell":
+            self.settle()
+        if not self._held:
+            self._gap = max(self._gap, kind, key=order.index)
 
     def add_citation(self, mark: str) -> None:
-        """`mark` matches `CITATION`. It is kept if it looks like an index or a list of values."""
-        match = CITATION.fullmatch(mark)
-        is_data = _NAME_BEFORE_INDEX.search(self.tail) or _WORD_BEFORE_A_VALUE.search(self.tail)
-        if match and match["numbers"] and is_data and self._gap != "content":
+        """`mark` matches `CITATION`. A number in brackets is spoken unless it stands where citations do."""
+        self.settle("[")
+        numbers, tail = CITATION.fullmatch(mark)["numbers"], self.tail
+        number = int(regex.match(r"\d+", numbers)[0]) if numbers else 0
+        is_far = numbers and numbers.isdecimal() and number > self._last_citation + _FURTHEST_CITATION
+
+        def is_value(following: str) -> bool:
+            if sentence := _AFTER_SENTENCE.search(tail):
+                is_spoken = following.islower() and not sentence["authors"]
+            elif _AFTER_PUNCTUATION.search(tail):
+                is_spoken = False
+            else:
+                is_label = not following and len(tail) < _REMEMBERED and _LABEL.fullmatch(tail) is not None
+                is_spoken = following.isalnum() or is_label or bool(is_far and following != "[")
+            self._last_citation = self._last_citation if is_spoken else max(self._last_citation, number)
+            return is_spoken
+
+        if not numbers or self._after_citation:
+            self.skip(CITATIONS, mark)
+        elif _NAME_BEFORE_INDEX.search(tail) and self._gap != "content" and mark[0] == "[":
             self.add_exactly(mark)
+        elif (
+            self._gap == "cell" or _BEFORE_A_VALUE.search(tail) or (self._has_values and tail[-1] in " ，、")
+        ):
+            self.add_exactly(mark)
+            self._has_values = True
         else:
+            self._held = mark, CITATIONS, is_value
+
+    def add_picture(self, alt: str) -> None:
+        """Its description is spoken if it is a character of the text, or all that a heading says."""
+        self.settle("[")
+        if letter := letter_in_picture(alt) or alt * (
+            len(alt) == 1 and is_speakable(self.tail) and alt.isalnum()
+        ):
+            self.add_exactly(letter)
+        elif self._in_heading and not regex.search(r"\p{L}", self.tail) and not _NO_TITLE.fullmatch(alt):
             self.drop()
+            self._held = alt, PICTURES, lambda following: not following
+        else:
+            self.skip(PICTURES, alt)
 
     def add_formula(self, tex: str) -> None:
         self.drop("markup")

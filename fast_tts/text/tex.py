@@ -1,10 +1,13 @@
-"""A TeX formula as plain text. pylatexenc's defaults would join numbers, and drop commands silently."""
+"""A TeX or MathML formula as plain text. pylatexenc's defaults would join numbers, and drop commands."""
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import regex
+
+if TYPE_CHECKING:
+    from selectolax.lexbor import LexborNode
 
 _SIMPLE = regex.compile(r"[\p{L}\p{N}.,]+|\p{So}")
 _SCRIPT = regex.compile(r"([\^_])\s*(\{((?:[^{}]++|(?2))*)\})")
@@ -16,6 +19,24 @@ _FUNCTIONS = "sin cos tan cot sinh cosh tanh arcsin arccos arctan exp log ln lim
 _SYMBOLS = {"ne": "≠", "le": "≤", "ge": "≥", "implies": "⇒", "iff": "⇔", "bmod": "mod", "pmod": "mod"}
 _STYLES = """begin end left right big Big bigg Bigg bigl bigr displaystyle textstyle scriptstyle limits boxed
     operatorname overline underline textrm textsf texttt mbox nonumber"""
+_MATH_LAYOUTS = {
+    "mfrac": r"\frac{{{}}}{{{}}}",
+    "msup": "{}^{{{}}}",
+    "msub": "{}_{{{}}}",
+    "msubsup": "{}_{{{}}}^{{{}}}",
+    "mroot": r"\sqrt[{1}]{{{0}}}",
+}
+
+
+def mathml_to_tex(node: "LexborNode", depth: int = 30) -> str:
+    tag = (node.tag or "").rpartition(":")[2]
+    children = [child for child in node.iter() if "annotation" not in (child.tag or "")]
+    if not (children and depth):
+        return regex.sub(r"[{}%&#$]", r"\\\g<0>", node.text(separator=" ").strip())
+    parts = [mathml_to_tex(child, depth - 1) for child in children]
+    if tag in _MATH_LAYOUTS and len(parts) == 2 + (tag == "msubsup"):
+        return _MATH_LAYOUTS[tag].format(*parts)
+    return rf"\sqrt{{{' '.join(parts)}}}" if tag == "msqrt" else " ".join(parts)
 
 
 def tex_to_text(formula: str) -> str:

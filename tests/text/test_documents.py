@@ -125,7 +125,10 @@ def test_markdown(tmp_path, caplog):
             "The end",
         ),
     ]
-    assert caplog.messages == ["left out: code (3 words); --read-all (read_all=True) reads more"]
+    assert caplog.messages == [
+        "left out: front matter (3 words), code (3 words), descriptions of pictures (2 words), "
+        "citation marks (1 word); --read-all (read_all=True) reads more"
+    ]
 
 
 def test_a_tag_that_is_named_or_left_open_hides_nothing_after_it(tmp_path):

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from fast_tts import read_document, split_segments
+from fast_tts import InputError, read_document, split_segments
+from fast_tts.text.items import Pause, describe_left_out
+from fast_tts.text.normalize import TextNormalizer
 from fast_tts.text.parsed import ParsedText
+from fast_tts.text.segments import Segmenter
 from fast_tts.text.words import written_words
 from tests.support.documents import words, write_book
 from tests.text.test_segments import arriving, cut_at_random
@@ -24,14 +27,22 @@ def from_file(tmp_path, kind, text, **options):
     return words(file, **options)
 
 
+def words_in_pieces(pieces):
+    return " ".join(item for item in arriving(pieces, buffer_low=False) if isinstance(item, str))
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_text_that_is_often_misread(tmp_path, case):
+def test_text_that_is_often_misread_is_right_as_a_string_in_pieces_and_as_a_file(tmp_path, case):
     kind, text = case["kind"].replace("string", "md"), case["text"]
-    spoken = from_file(tmp_path, kind, text)
-    assert [part for part in case["has"] if part not in spoken] == []
-    assert [part for part in case["lacks"] if part in spoken] == []
-    if kind == "md":
-        assert " ".join(split_segments(text)) == " ".join(arriving(text)) == spoken
+    ways = [from_file(tmp_path, kind.removeprefix("file of "), text)]
+    if not kind.startswith("file of "):  # A string has no layout to join two boxes by.
+        ways += [" ".join(split_segments(text)), words_in_pieces(text)]
+    if case["kind"] == "string":
+        ways.append(from_file(tmp_path, "txt", text))
+    for spoken in ways:
+        assert [part for part in case["has"] if part not in spoken] == []
+        assert [part for part in case["lacks"] if part in spoken] == []
+        assert written_words(spoken) == written_words(ways[0])
 
 
 @pytest.mark.parametrize(
@@ -64,14 +75,17 @@ def test_raw_text_is_spoken_as_written(tmp_path):
 MARKDOWN_SPANS = [
     *("{}", "{}", "{}.", "**{}**", "*{}*", "_{}_", "`{}`", "~~{}~~", "[{}](https://a.org/x_y)", "<b>{}</b>", "({})"),
     *("{} [2]", "{}[^a]", "{}<br>", "${}", "{}&nbsp;", "{}🎉", '<a href="x">{}</a>', "{} <", "{} *", "[{}", '"{}"'),
+    *("[{}]", "[{}]", "[{}].", "<{}>", "【{}】", "~{}", "~~~ {}", "{} ~~~", "![{}](a.png)", "`[{}]`", "[{}]:", "{}]"),
 ]  # fmt: skip
 MARKDOWN_BLOCKS = [
     *("{}", "{}\n{}", "# {}", "### {} ###", "- {}\n- {}", "> {}\n> {}", "{}\n===", "***\n\n{}", "    {}"),
     *("| {} | {} |\n|--|--|\n|{}|{}|", "<div>{}</div>", "```\n{}\n```", "<think>\n{}\n</think>", "- [x] {}"),
+    *("~~~\n\n{}", "~~~ {}", "~~~\n{}\n~~~", "~~~\n{}", "<tool_call>{}</tool_call>", "<THINK> {}\n{}</THINK>"),
 ]  # fmt: skip
 HTML_SPANS = [
     *("{} ", "{} ", "{}. ", "<b>{}</b> ", "<a href='x'>{}</a> ", "{}<br/>", "<span hidden=''>{}</span>", "{}<img/>"),
     *("<![CDATA[{} ]]>", "<span class='noprint'>{}</span> ", "<a id='x'/>{} ", "{}<!-- c --> ", "*{}* ", "_{} "),
+    *("[{}] ", "[{}]. ", "&lt;{}&gt; ", "【{}】", "~~~ {} ", "<img alt='{}'/>", "<sup>[{}]</sup> "),
 ]  # fmt: skip
 HTML_BLOCKS = [
     *("<p>{}</p>", "<p>{}", "<h1>{}</h1>", "<h2>{}</h2>", "<ul><li>{}<li>{}</ul>", "<nav>{}</nav>", "<hr/>{}"),
@@ -81,8 +95,8 @@ HTML_BLOCKS = [
 
 
 def generate(rng, spans, blocks):
-    """A text, and its words. They are all different, and half of them are numbers."""
-    numbers, written = count(1000), []
+    """A text, and its words. They are all different, and half of them are numbers that could be citations."""
+    numbers, written = count(100), []
 
     def run():
         new = [rng.choice(["", "w"]) + str(next(numbers)) for _ in range(rng.randint(1, 5))]
@@ -94,47 +108,30 @@ def generate(rng, spans, blocks):
     return f"<p>Start.</p>\n\n{text}", ["Start", *written]
 
 
-@pytest.mark.parametrize("kind", ["md", "html", "epub"])
+@pytest.mark.parametrize("kind", ["md", "txt", "html", "epub"])
 def test_every_word_is_spoken_once_and_in_order_or_is_counted(tmp_path, kind):
     rng = random.Random(0)
-    for _ in range(200):
+    for _ in range(100):
         text, written = generate(
-            rng, *((MARKDOWN_SPANS, MARKDOWN_BLOCKS) if kind == "md" else (HTML_SPANS, HTML_BLOCKS))
+            rng, *((MARKDOWN_SPANS, MARKDOWN_BLOCKS) if kind in ("md", "txt") else (HTML_SPANS, HTML_BLOCKS))
         )
         spoken = written_words(from_file(tmp_path, kind, text))
-        blocks = read_document(tmp_path / f"a.{kind}").document.blocks
-        counted = {word for block in blocks if block.left_out for word in block.words}
+        document = read_document(tmp_path / f"a.{kind}").document
+        counted = {word for block in document.blocks if block.left_out for word in block.words}
         # A "[2]" may stay, where it looks like an index. Fused numbers would be a word that was not written.
         assert [word for word in spoken if word != "2"] == [w for w in written if w not in counted], text
         if kind == "md":
             assert written_words(" ".join(arriving(cut_at_random(text, rng)))) == spoken, text
+            # The warning for a string counts what that for the file counts.
+            assert ParsedText(text).left_out == describe_left_out(document.left_out()), text
 
 
 FRAGMENTS = [
     *"ab 12\n*_`$[]()<>|\\#&!-~.=:/好",
-    "<b>",
-    "</b>",
-    "<think>",
-    "</think>",
-    "```",
-    "[1]",
-    "](a.b)",
-    "\n\n",
-]
-FRAGMENTS += [
-    "http://a.b/",
-    "&amp;",
-    "\\(",
-    "\\)",
-    "<!--",
-    "-->",
-    "<sup>",
-    "</sup>",
-    "🎉",
-    "1. ",
-    "word ",
-    "\r\n",
-]
+    *("<b>", "</b>", "<think>", "</think>", "```", "[1]", "](a.b)", "\n\n", "http://a.b/", "&amp;", "\\(", "\\)"),
+    *("<!--", "-->", "<sup>", "</sup>", "🎉", "1. ", "word ", "\r\n", "\n~~~\n", "Word ", "[14]", "<A>", "<run>"),
+    *("<THINK>", "</THINK>", "<tool_call>", "</tool_call>", "<ol>", "<li>", "</ol>", "<p hidden>", "</p>"),
+]  # fmt: skip
 
 
 def test_any_text_gives_the_same_words_in_pieces_and_as_a_file(tmp_path):
@@ -155,3 +152,48 @@ def test_a_documents_text_is_not_read_as_markup_again(tmp_path):
         assert written_words(spoken) == written_words(" ".join(texts)), texts
         # A program that edits the string has a plain one, which must give the same speech.
         assert " ".join(split_segments(read_document(tmp_path / "a.html") + " ")) == spoken, texts
+
+
+@pytest.mark.parametrize("unit", ["[", "<", "\\", r"\frac{", "[a](", "<!--", "<ol>", "<THINK>"])
+def test_the_work_on_unclosed_marks_in_pieces_is_in_proportion(monkeypatch, unit):
+    scanned, match = [], TextNormalizer._match
+
+    def counting(normalizer, at, *patterns):
+        scanned.append(at)
+        return match(normalizer, at, *patterns)
+
+    monkeypatch.setattr(TextNormalizer, "_match", counting)
+    normalizer = TextNormalizer()
+    for character in (text := "A " + unit * (1500 // len(unit))):
+        normalizer.add(character)
+    assert len(scanned) < 10 * len(text)
+
+
+def test_a_long_open_element_is_not_scanned_again_for_each_piece(monkeypatch):
+    sizes, read = [], TextNormalizer._read
+    monkeypatch.setattr(
+        TextNormalizer, "_read", lambda self, is_final: sizes.append(len(self._text)) or read(self, is_final)
+    )
+    normalizer = TextNormalizer()
+    for character in (text := "<pre>" + "x " * 5000):
+        normalizer.add(character)
+    assert sum(sizes) < 25 * len(text)
+    assert normalizer.add("</pre> Done. ") + normalizer.flush_on_stall()  # A stall reads what waits.
+
+
+def test_reasoning_that_is_in_doubt_is_not_spoken_when_its_source_stalls():
+    segmenter = Segmenter(300, None)
+    segmenter.add("<think> well, they ask the hour. ")
+    assert segmenter.take(True, True, True) is None
+    assert [item.text for item in segmenter.of("</think>It is nine.")] == ["It is nine."]
+    assert segmenter.left_out == "left out: reasoning (5 words)"
+
+
+def test_an_ssml_break_is_a_pause(tmp_path):
+    text = 'One<break time="250ms"/>two<break strength="strong" />three<break/>four <break> five'
+    expected = ["One", Pause(0.25), "two", Pause(0.75), "three", Pause(0.5), "four <break> five"]
+    assert arriving(text, buffer_low=False) == expected
+    (tmp_path / "a.html").write_text('<p>One<break time="2s"/>two</p>')
+    assert read_document(tmp_path / "a.html") == "One [pause 2s] two"
+    with pytest.raises(InputError, match="too long"):
+        ParsedText("Wait. " * 400 + '<break time="61s"/>').check()

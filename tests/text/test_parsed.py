@@ -18,13 +18,13 @@ def only_ryan(name):
 
 @pytest.fixture
 def parsed_sizes(monkeypatch):
-    sizes, read = [], TextNormalizer._read
+    sizes, read = [], TextNormalizer._append
 
     def counting(normalizer, text, **options):
         sizes.append(len(text))
         return read(normalizer, text, **options)
 
-    monkeypatch.setattr(TextNormalizer, "_read", counting)
+    monkeypatch.setattr(TextNormalizer, "_append", counting)
     return sizes
 
 
@@ -36,7 +36,7 @@ def test_a_long_text_is_parsed_as_far_as_it_is_read_and_only_once(parsed_sizes):
     assert sum(parsed_sizes) <= 2000
     assert list(Segmenter(300, None).of(parsed)) == list(Segmenter(300, None).of(parsed))
     assert (parsed.voice_names, parsed.left_out) == (["Ryan"], "")
-    assert sum(parsed_sizes) == len(text)
+    assert sum(parsed_sizes) == len(text) + 1  # Its end counts as a line break.
 
 
 def test_a_document_is_not_parsed_again(tmp_path, parsed_sizes):

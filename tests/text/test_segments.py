@@ -47,6 +47,12 @@ def sentences_of(text):
                 ["Билет стоит 300 руб.", "Мы заплатили в 2020 г. наличными."],
                 ["Мы живём на ул. Мира, д. 12, корп. 3, кв. 7.", "Звоните по тел. 123 или в каб. 5."],
                 ["Смотрите рис. 4 и табл. 2 на стр. 15."],
+                [
+                    "Мы шли по р. Оке мимо оз. Белое в пос. Южный.",
+                    "Билет стоил 5 р.",
+                    "Там сад, луг и т. д.",
+                    "Всё.",
+                ],
                 ["See fig. 3 and vol. 2 first."],
                 ["Das steht auf S. 41.", "Sie liest am 2. Juni weiter."],
                 ["1. Open the door.", "Then wait."],
@@ -265,6 +271,11 @@ def test_a_long_sentence_is_cut_at_a_clause_then_at_a_word():
         "we paid 1,250.75 dollars and walked",
         "home",
     ]
+
+
+def test_a_long_sentence_is_not_cut_after_an_abbreviation():
+    assert split_segments("Звоните нам по тел. 321 днём", 21) == ["Звоните нам по", "тел. 321 днём"]
+    assert split_segments("We sailed on to St. Kitts", 21) == ["We sailed on to", "St. Kitts"]
 
 
 def test_text_without_spaces_or_punctuation_is_bounded_and_whole():

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 from fast_tts.errors import CompatibilityError, InputError
@@ -15,7 +16,7 @@ from fast_tts.text.documents.model import NEVER_SPOKEN, Document
 from fast_tts.text.documents.plain import read_plain
 from fast_tts.text.documents.rendering import DocumentText, render
 from fast_tts.text.documents.subtitles import read_subtitles
-from fast_tts.text.items import describe_left_out
+from fast_tts.text.items import NOT_PROSE, describe_left_out
 from fast_tts.text.words import is_speakable
 
 __all__ = ["DocumentText", "read_document"]
@@ -74,7 +75,8 @@ def read_document(
         )
     if report:
         logger.warning("%s", report)
-    document.title = document.title or next((b.text for b in document.blocks[:3] if b.level == 1), file.stem)
+    first = islice((block for block in document.blocks if block.left_out not in NOT_PROSE), 3)
+    document.title = document.title or next((block.text for block in first if block.level == 1), file.stem)
     document.chapters = choose_chapters(document)
     return render(document, file.absolute(), raw_text, select_chapters(chapters, len(document.chapters)))
 

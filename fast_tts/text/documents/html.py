@@ -3,6 +3,7 @@
 import html
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,11 +13,12 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 from fast_tts.errors import InputError
 from fast_tts.text.documents.elements import NOT_TEXT, Attributes, ElementRules
 from fast_tts.text.documents.model import NEVER_SPOKEN, NEW_SPEAKER, NOTES, Block, add_paragraph
-from fast_tts.text.items import Boundary, Item, split_tags
+from fast_tts.text.documents.plain import NUMBERED_HEADING
+from fast_tts.text.items import BREAK, PICTURES, Boundary, Item, Skipped, pause_of, split_tags
 from fast_tts.text.markdown import BLOCK_TAGS, FORMULA, boundary_of
 from fast_tts.text.normalize import SCENE_BREAK
-from fast_tts.text.spoken import CITATION, SpokenText, join_lines
-from fast_tts.text.tex import tex_to_text
+from fast_tts.text.spoken import CITATION, SpokenText, join_lines, letter_in_picture
+from fast_tts.text.tex import mathml_to_tex, tex_to_text
 
 DEEPEST = 1000  # The parser's time grows with the square of the depth.
 _BLOCKS = BLOCK_TAGS | {"address", "dialog", "fieldset", "form", "hgroup", "legend", "menu", "nav"}
@@ -28,13 +30,10 @@ _BLANK_LINE = regex.compile(r"\n[^\S\n]*\n")
 _IN_TEXT = regex.compile(rf"(?P<citation>{CITATION.pattern})|(?=\\|\$\$)(?:{FORMULA.pattern})")
 _NOTE_LINK = regex.compile(r"\[\w{1,4}\]|\(?\d{1,3}\)?|[*†‡§¶↩↑]\W?")
 _DITTO = regex.compile(r"\s*(?:[\"”„〃]\s*)+")
-_MATH_LAYOUTS = {
-    "mfrac": r"\frac{{{}}}{{{}}}",
-    "msup": "{}^{{{}}}",
-    "msub": "{}_{{{}}}",
-    "msubsup": "{}_{{{}}}^{{{}}}",
-    "mroot": r"\sqrt[{1}]{{{0}}}",
-}
+_INITIAL_BOX = regex.compile(r"(?i)drop[-_]?cap|initial|lettrine|versal|first[-_]?letter|float\s*:\s*left")
+_LIST_STYLE = regex.compile(r"list-style(?:-type)?\s*:\s*(?:(none)|(lower|upper)-(alpha|latin|roman))")
+_ROMAN = {"M": 1000, "CM": 900, "D": 500, "CD": 400, "C": 100, "XC": 90, "L": 50, "XL": 40, "X": 10, "IX": 9}
+_ROMAN |= {"V": 5, "IV": 4, "I": 1}
 
 
 class _Context(NamedTuple):
@@ -45,6 +44,34 @@ class _Context(NamedTuple):
     in_link: bool = False
     in_pre: bool = False
     in_code: bool = False
+
+    @property
+    def boundary(self) -> Boundary:
+        return Boundary("heading", self.heading_level) if self.heading_level else Boundary()
+
+
+class _Numbering:
+    """Gives the items of an `<ol>` the labels that a browser shows."""
+
+    def __init__(self, node: LexborNode, attributes: Attributes) -> None:
+        self._type, self._step = attributes.get("type") or "1", -1 if "reversed" in attributes else 1
+        if style := _LIST_STYLE.search(attributes.get("style") or ""):
+            letter = "i" if style[3] == "roman" else "a"
+            self._type = style[1] or (letter.upper() if style[2] == "upper" else letter)
+        first = sum(child.tag == "li" for child in node.iter()) if self._step < 0 else 1
+        self._next = _integer(attributes.get("start"), first)
+
+    def label(self, value: str | None) -> str:
+        number = _integer(value, self._next)
+        self._next, label = number + self._step, ""
+        if self._type not in ("a", "A", "i", "I") or not 0 < number < 4000:
+            return "" if self._type == "none" else str(number)
+        while number and self._type in "aA":
+            number, letter = divmod(number - 1, 26)
+            label = chr(ord("A") + letter) + label
+        for numeral, size in _ROMAN.items():
+            label, number = label + numeral * (number // size), number % size
+        return label.lower() if self._type.islower() else label
 
 
 def parse_html(text: str, name: str) -> LexborHTMLParser:
@@ -67,7 +94,15 @@ def parse_html(text: str, name: str) -> LexborHTMLParser:
 
 def read_element(source: str, spoken: SpokenText, read_text: Callable[[str], None]) -> None:
     """Add an element that stands in Markdown. `read_text` reads the Markdown inside it."""
-    _ElementReader(LexborHTMLParser(f"<body>{source}"), spoken, read_text)
+    _ElementReader(parse_html(f"<body>{source}", "the text"), spoken, read_text)
+
+
+@lru_cache(256)
+def is_left_out(start_tag: str) -> bool:
+    """Whether the attributes of a tag in Markdown may be a reason to leave its element out."""
+    body = LexborHTMLParser(f"<body>{start_tag}").body
+    node = body and body.first_child
+    return bool(body and node and ElementRules(body, "", False).reason(node, node.tag or "", node.attributes))
 
 
 class HtmlReader:
@@ -84,9 +119,10 @@ class HtmlReader:
         self.blocks: list[Block] = []
         self.anchors: dict[str, int] = {}  # For each id, the index of its block.
         self.articles: list[tuple[int, int]] = []  # The blocks of each element that may be the main text.
-        self._raw, self._spoken = raw, spoken or SpokenText()
+        self._raw, self._is_web_page, self._spoken = raw, is_web_page, spoken or SpokenText()
         self._context, self._letters, self._linked = _Context(), 0, 0  # Of the block that is being read.
-        self._next_numbers: list[int | None] = []  # One for each open list.
+        self._lists: list[_Numbering | None] = []
+        self._initial = ""  # A first letter that is set apart, and waits for the rest of its word.
         css += "".join(style.text() for style in tree.css("style") if not style.attributes.get("media"))
         tree.strip_tags(["script", "style", "template"])
         if tree.body:
@@ -136,7 +172,7 @@ class HtmlReader:
     def _read_element(self, node: LexborNode, tag: str, attributes: Attributes, context: _Context) -> bool:
         """Returns whether its content has been read too."""
         spoken = self._spoken
-        spoken.drop("cell" if tag in ("td", "th") else "content" if tag == "img" else "markup")
+        spoken.drop("cell" if tag in ("td", "th") else "markup")
         if tag == "td" and node.first_child == node.last_child and _DITTO.fullmatch(node.text(deep=False)):
             return True
         if tag == "br":
@@ -147,14 +183,18 @@ class HtmlReader:
         elif tag == "hr":
             self.blocks.append(Block("", "break", left_out=context.left_out))
         elif tag in ("ol", "ul"):
-            start = (attributes.get("start") or "")[:9]
-            self._next_numbers.append(None if tag == "ul" else int(start) if start.isdecimal() else 1)
-        elif tag == "li" and self._next_numbers and (number := self._next_numbers[-1]) is not None:
-            spoken.label, self._next_numbers[-1] = str(number), number + 1
-        elif tag == "img" and regex.search(r"\b(?:math|(?:la)?tex)\b", attributes.get("class") or ""):
-            spoken.add_exactly(tex_to_text(attributes.get("alt") or ""))
+            self._lists.append(_Numbering(node, attributes) if tag == "ol" else None)
+        elif tag == "li" and self._lists and (numbering := self._lists[-1]):
+            spoken.label = numbering.label(attributes.get("value"))
+        elif tag == "break" and (pause := BREAK.match(node.html or "")):
+            spoken.emit(pause_of(pause))
+        elif tag == "img":
+            self._read_picture(attributes, context)
+        elif tag in ("div", "p") and not context.left_out and (letter := _initial_in(node, attributes)):
+            self._initial = letter
+            return True
         elif tag in ("math", "m:math", "mml:math"):
-            spoken.add_exactly(tex_to_text(attributes.get("alttext") or _math_as_tex(node)))
+            spoken.add_exactly(tex_to_text(attributes.get("alttext") or mathml_to_tex(node)))
             spoken.drop("markup")
             return True
         elif tag == "sup" and (len(text := join_lines(node.text())) < 30 or text[0] == "["):
@@ -165,6 +205,21 @@ class HtmlReader:
             return True
         return False
 
+    def _read_picture(self, attributes: Attributes, context: _Context) -> None:
+        spoken, alt = self._spoken, join_lines(attributes.get("alt") or "").strip()
+        starts_block, letter = not spoken.tail.strip(), letter_in_picture(alt)
+        if regex.search(r"\b(?:math|(?:la)?tex)\b", attributes.get("class") or ""):
+            spoken.drop()
+            spoken.add_exactly(tex_to_text(attributes.get("alt") or ""))
+        elif context.left_out or (context.in_link and self._is_web_page):  # Such as a site's logo.
+            spoken.skip(PICTURES, alt)
+        elif starts_block and letter.isupper() and not context.heading_level:
+            self._initial = letter
+        elif starts_block and not letter and NUMBERED_HEADING.match(alt):
+            spoken.add_exactly(f"{alt} ")
+        else:
+            spoken.add_picture(alt)
+
     def _is_note_link(self, node: LexborNode, tag: str, attributes: Attributes) -> bool:
         if tag != "a" or "#" not in (attributes.get("href") or ""):
             return False
@@ -172,6 +227,8 @@ class HtmlReader:
         return bool(_NOTE_LINK.fullmatch(text) and (text[0] in "[¶↩↑" or self._spoken.tail[-1:].strip()))
 
     def _leave(self, node: LexborNode, tag: str, outer: _Context, start: int) -> None:
+        if tag == "body":
+            self._spoken.add_exactly(self._initial)
         self._spoken.drop("markup")
         if self._is_block(node, tag):
             self._end_block(outer)
@@ -183,7 +240,7 @@ class HtmlReader:
             ):
                 self.articles.append((start, len(self.blocks)))
         if tag in ("ol", "ul"):
-            self._next_numbers.pop()
+            self._lists.pop()
         elif tag == "li":
             self._spoken.label = ""
 
@@ -192,8 +249,10 @@ class HtmlReader:
             if index:
                 self._end_block(context)
             part = join_lines(part)
-            if part == " " and self._spoken.tail[-1:] in ("", " ", "\n"):
+            if part == " " and self._spoken.tail[-1:] in ("", " ", "\n") and not self._spoken.is_waiting:
                 continue
+            if self._initial and part.strip() and not context.left_out:
+                part, self._initial = _with_initial(self._initial, part), ""
             letters = sum(map(str.isalnum, part))
             self._letters += letters
             self._linked += letters * context.in_link
@@ -215,7 +274,7 @@ class HtmlReader:
         (spoken.add_exactly if self._raw else spoken.add)(text[done:])
 
     def _end_block(self, following: _Context) -> None:
-        self._spoken.emit(Boundary())
+        self._spoken.emit(following.boundary)
         start, context = len(self.blocks), self._context
         for items in _by_speaker(self._spoken.take()[:-1]):
             add_paragraph(self.blocks, items, context.heading_level, context.left_out)
@@ -246,9 +305,7 @@ class _ElementReader(HtmlReader):
         self._read_markdown(text)
 
     def _end_block(self, following: _Context) -> None:
-        self._spoken.emit(
-            Boundary("heading", following.heading_level) if following.heading_level else Boundary()
-        )
+        self._spoken.emit(following.boundary)
 
     def _keeps(self, is_block: bool) -> bool:
         return False
@@ -257,9 +314,30 @@ class _ElementReader(HtmlReader):
         return tag != "body" and super()._is_block(node, tag)
 
 
+def _integer(text: str | None, default: int) -> int:
+    return int(match[0]) if (match := regex.match(r" *-?\d{1,9}", text or "")) else default
+
+
+def _initial_in(box: LexborNode, attributes: Attributes) -> str:
+    is_marked = _INITIAL_BOX.search(f"{attributes.get('class')} {attributes.get('style')}")
+    letter = letter_in_picture(box.text()) if is_marked else ""
+    return letter if letter.isupper() else ""
+
+
+def _with_initial(initial: str, text: str) -> str:
+    """Join an initial to the text after it. Some books have the letter in both."""
+    rest = text.lstrip()
+    if rest.lstrip("“‘\"'«„").startswith(initial[-1]):
+        return rest
+    if rest[:1].isupper() and rest[1:2].islower():
+        return f"{initial} {rest}"
+    return initial + (text if initial[-1] in "AEIOYÀÉАВИКОСУЯ" else rest)  # These may be whole words.
+
+
 def _by_speaker(items: list[Item]) -> Iterator[list[Item]]:
     """Split a paragraph at each line break before a name such as "Anna:"."""
     current: list[Item] = []
+    items.sort(key=lambda item: isinstance(item, Skipped))
     for is_text, run in groupby(items, lambda item: isinstance(item, str)):
         if not is_text:
             current += run
@@ -275,14 +353,3 @@ def _by_speaker(items: list[Item]) -> Iterator[list[Item]]:
 def _neighbours(node: LexborNode) -> tuple[LexborNode | None, ...]:
     before, after = node.prev, node.next
     return before, before and before.prev, after, after and after.next
-
-
-def _math_as_tex(node: LexborNode, depth: int = 30) -> str:
-    tag = (node.tag or "").rpartition(":")[2]
-    children = [child for child in node.iter() if "annotation" not in (child.tag or "")]
-    if not (children and depth):
-        return regex.sub(r"[{}%&#$]", r"\\\g<0>", node.text(separator=" ").strip())
-    parts = [_math_as_tex(child, depth - 1) for child in children]
-    if tag in _MATH_LAYOUTS and len(parts) == 2 + (tag == "msubsup"):
-        return _MATH_LAYOUTS[tag].format(*parts)
-    return rf"\sqrt{{{' '.join(parts)}}}" if tag == "msqrt" else " ".join(parts)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import regex
 
-from fast_tts.text.items import Item, Pause, Skipped, VoiceChange, split_tags
+from fast_tts.text.items import NOT_PROSE, Item, Pause, Skipped, VoiceChange, split_tags
 from fast_tts.text.spoken import SpokenText, join_lines, joined
 from fast_tts.text.words import written_words
 
@@ -26,7 +26,7 @@ NOTES, PAGE_MARKS, NON_LINEAR = (
 )
 OUTSIDE_ARTICLE, CAPTIONS = "text around the article", "illustrations"
 HIDDEN, NAVIGATION, NAVIGATION_PAGE = "hidden text", "navigation", "navigation page"
-NEVER_SPOKEN = (HIDDEN, NAVIGATION, NAVIGATION_PAGE)
+NEVER_SPOKEN = (*NOT_PROSE, HIDDEN, NAVIGATION, NAVIGATION_PAGE)
 
 _NAME = r"[^\S\n]*+[*_]{0,2}\p{L}[\p{L}\p{M}\d'’.-]{0,30}(?: [\p{L}\p{M}\d'’.-]{1,30}){0,2}[*_]{0,2} ?[:：]"
 # A line break before "Anna:" is not one of wrapped text, if a sentence or another such line has just ended.

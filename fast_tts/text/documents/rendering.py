@@ -8,7 +8,7 @@ import regex
 
 from fast_tts.text.cast import Cast
 from fast_tts.text.documents.model import Block, Document, count_spoken
-from fast_tts.text.items import Boundary, ChapterStart, Item, Pause, VoiceChange
+from fast_tts.text.items import NOT_PROSE, Boundary, ChapterStart, Item, Pause, VoiceChange
 from fast_tts.text.markdown import FORMULA
 from fast_tts.text.words import is_speakable, is_tiny, usual_seconds
 
@@ -83,7 +83,10 @@ def render(document: Document, source: Path, raw: bool, selected: Container[int]
             voice = next(([item, Boundary()] for item in own[::-1] if isinstance(item, VoiceChange)), voice)
             continue
         if items:
-            follows_break = document.blocks[chapter.start - 1].kind == "break"
+            earlier = (document.blocks[at] for at in reversed(range(chapter.start)))
+            follows_break = (
+                next(block.kind for block in earlier if block.left_out not in NOT_PROSE) == "break"
+            )
             items += _between(items, _SCENE_BREAK if follows_break else _BEFORE_HEADING, own)
         seconds = sum(usual_seconds(item) for item in own if isinstance(item, str))
         seconds += sum(item.seconds for item in own if isinstance(item, Pause))

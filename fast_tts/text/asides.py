@@ -1,0 +1,62 @@
+"""What a language model writes for itself or for a tool, and not for its listener."""
+
+from typing import NamedTuple
+
+import regex
+
+from fast_tts.text.items import REASONING, TOOL_CALLS, Item
+
+_THINKING = r"(?:\w{1,9}:)?(?:think|thinking|thoughts?|reasoning|scratchpad|inner[_-]monologue)"
+_TOOL = (
+    r"(?:\w{1,9}:)?(?:(?:tool|function)[_-]?(?:calls?|use|responses?|results?|outputs?|code)|function(?==))"
+)
+_NAME = rf"(?P<name>(?P<thinks>{_THINKING})|{_TOOL})"
+_SUMMARY = (
+    r"(?:(?:show |model )?(?:thinking|thoughts?|reasoning)(?: process| for [\w. ]{1,30})?|思考(?:过程|過程)?)"
+)
+# A tag in a sentence, with a space or punctuation after it, is only mentioned.
+_MENTION = r"(?<=\p{L} ?)<\w{1,20}>(?: \p{Ll}|[.,;:)])"
+START = regex.compile(
+    rf"(?!{_MENTION})(?i:<{_NAME}(?:[ =][^<>\n]{{0,500}})?(?<!/)>)|(?=\[[A-Z_]{{5,20}}\])(?i:\[{_NAME}\])"
+    r"|<(?P<name>details) [^<>]{0,100}?type=.(?:(?P<thinks>reasoning)|tool_calls|code_interpreter)"
+    rf"|(?i:<(?P<name>details)(?: open)?>\s{{0,20}}"
+    rf"<summary>\W{{0,9}}(?P<thinks>{_SUMMARY})\W{{0,9}}</summary>)"
+    r"|<[|｜](?P<token>tool[_▁](?:calls?|outputs)(?:_section)?[_▁]begin|(?P<thinks>begin_of_thought))[|｜]>"
+    r"|<\|(?P<turn>channel\|>(?:(?P<thinks>analysis)|commentary to=)|python_tag\|>)"
+)
+# The other marks of a chat template, with the names of roles and channels after them.
+SPECIAL_TOKEN = regex.compile(
+    r"<\|(?:im_)?start\|>(?:assistant|user|system)|<\|channel\|>(?:final|commentary)"
+    r"|<[|｜](?!(?:im_)?start\||channel\|)[\w▁]{1,40}[|｜]>"
+)
+_IN_SENTENCE = regex.compile(r"(?<=\p{L} ?)|[^>\]]*+.(?: \p{Ll}|[.,;:)])")
+_END_OF_TURN = r"<\|(?:end|call|eom_id|eot_id)\|>"
+
+
+class Skip(NamedTuple):
+    """Text that is left out up to `end`.
+
+    With `otherwise`, its start is in doubt. If `end` does not come, or its group `again` comes first,
+    those items stand for the start, and the text is spoken.
+    """
+
+    end: regex.Pattern[str]
+    reason: str
+    otherwise: tuple[Item, ...] = ()
+
+
+def skip_after(start: regex.Match[str]) -> Skip:
+    """`start` matches `START`. The text must go on for two more characters, unless it has ended."""
+    reason, name = REASONING if start["thinks"] else TOOL_CALLS, start["name"]
+    if not name:
+        token = start["token"] and rf"<[|｜]{start['token'].replace('begin', 'end')}[|｜]>"
+        return Skip(regex.compile(token or _END_OF_TURN), reason)
+    end, name = rf"[<\[]/{name}[>\]]", name.lower()
+    if name == "tool_calls" and start[0][0] == "[":  # It has no end but that of its line.
+        end += r"|(?=\n)"
+    # "<Thinking>" may be a line of a story, and "<think> tags" the start of a sentence.
+    in_prose = start["name"].istitle() or (start["thinks"] and start["name"].isupper())
+    if name == "details" or not (in_prose or _IN_SENTENCE.match(start.string, start.start())):
+        return Skip(regex.compile(end, regex.I), reason)
+    again = rf"[<\[]{_THINKING if start['thinks'] else _TOOL}[ =>\]]"
+    return Skip(regex.compile(f"{end}|(?P<again>{again})", regex.I), reason, (start[0],))
