@@ -17,6 +17,7 @@ _DIGITS_IN_GROUPS = regex.compile(r"\d(?=[{}]+\d)")
 _COMMAND = regex.compile(r"\\([A-Za-z]+)")
 _FUNCTIONS = "sin cos tan cot sinh cosh tanh arcsin arccos arctan exp log ln lim max min sup inf"
 _SYMBOLS = {"ne": "≠", "le": "≤", "ge": "≥", "implies": "⇒", "iff": "⇔", "bmod": "mod", "pmod": "mod"}
+_SYMBOLS |= {"atop": ",", "oiint": "∯", "oiiint": "∰"}
 _STYLES = """begin end left right big Big bigg Bigg bigl bigr displaystyle textstyle scriptstyle limits boxed
     operatorname overline underline textrm textsf texttt mbox nonumber"""
 _MATH_LAYOUTS = {
@@ -75,11 +76,12 @@ def _converter() -> tuple[Callable[[str], str], set[str]]:
         return f"({value})^(1/{l2tobj.nodelist_to_text(degree.nodelist)})" if degree else f"√({value})"
 
     layouts = dict.fromkeys(("frac", "dfrac", "tfrac", "cfrac"), " {}/{} ")
-    layouts |= {"binom": " {} choose {} ", "grouped": "{} "}
+    layouts |= {"binom": " {} choose {} ", "grouped": "{} ", "underset": " {1}_{0} "}
+    layouts |= dict.fromkeys(("overset", "stackrel"), " {1}^{0} ")
     texts: dict[str, Any] = {name: template(layout) for name, layout in layouts.items()} | {"sqrt": root}
     texts |= {name: f" {name} " for name in _FUNCTIONS.split()} | {k: f" {v} " for k, v in _SYMBOLS.items()}
     parsing, writing = latexwalker.get_default_latex_context_db(), latex2text.get_default_latex_context_db()
-    arguments = [macrospec.MacroSpec(name, "{" * layout.count("{}")) for name, layout in layouts.items()]
+    arguments = [macrospec.MacroSpec(name, "{" * layout.count("{")) for name, layout in layouts.items()]
     parsing.add_context_category("fast_tts", arguments, prepend=True)
     specs = [latex2text.MacroTextSpec(name, text) for name, text in texts.items()]
     writing.add_context_category("fast_tts", specs, prepend=True)

@@ -50,6 +50,7 @@ def test_text_that_is_often_misread_is_right_as_a_string_in_pieces_and_as_a_file
     [
         (r"So $\foo{3}{4}$ and $\log_2 x$ hold.", "So foo 3 4 and log_2 x hold."),
         (r"It is $\frac{a+1}{2}$ or $$\sqrt{2}$$.", "It is (a+1)/2 or √(2)."),
+        (r"Take $\underset{n}{\max} x$ or $\oiint f$.", "Take max_n x or ∯ f."),
         ("Buy 3 *5 kg* bags.", "Buy 3 5 kg bags."),
         ("Well. <answer>Twelve</answer>", "Well. Twelve"),
         ("See https://a.org/wiki/A_(b) now.", "See a.org now."),
@@ -149,9 +150,10 @@ def test_a_documents_text_is_not_read_as_markup_again(tmp_path):
     for _ in range(300):
         texts = [f"{''.join(rng.choices(fragments, k=rng.randint(0, 15)))}word" for _ in range(3)]
         spoken = from_file(tmp_path, "html", "".join(f"<p>{html.escape(text)}</p>" for text in texts))
-        assert written_words(spoken) == written_words(" ".join(texts)), texts
+        document = read_document(tmp_path / "a.html")
+        assert spoken == " ".join(block.text for block in document.document.blocks), texts
         # A program that edits the string has a plain one, which must give the same speech.
-        assert " ".join(split_segments(read_document(tmp_path / "a.html") + " ")) == spoken, texts
+        assert " ".join(split_segments(document + " ")) == spoken, texts
 
 
 @pytest.mark.parametrize("unit", ["[", "<", "\\", r"\frac{", "[a](", "<!--", "<ol>", "<THINK>"])

@@ -11,9 +11,9 @@ import regex
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from fast_tts.errors import InputError
+from fast_tts.text.documents.chapters import NUMBERED_HEADING
 from fast_tts.text.documents.elements import NOT_TEXT, Attributes, ElementRules
 from fast_tts.text.documents.model import NEVER_SPOKEN, NEW_SPEAKER, NOTES, Block, add_paragraph
-from fast_tts.text.documents.plain import NUMBERED_HEADING
 from fast_tts.text.items import BREAK, PICTURES, Boundary, Item, Skipped, pause_of, split_tags
 from fast_tts.text.markdown import BLOCK_TAGS, FORMULA, boundary_of
 from fast_tts.text.normalize import SCENE_BREAK
