@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,10 +18,11 @@ from typing import Any, NamedTuple
 import torch
 
 from fast_tts import FastTTS, FastTTSError, accelerate, apply_patch
-from fast_tts._patch.loading import choose_device, choose_dtype, describe_device, load_model
+from fast_tts._patch.loading import choose_device, choose_dtype, describe_device, load_sessions
 from fast_tts._patch.session import Session
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.options import EngineOptions
+from fast_tts.testing import long_text
 from fast_tts.testing.host_only import instant_graphs
 from fast_tts.testing.load_test import run_http_load_test, run_load_test
 from fast_tts.testing.measuring import (
@@ -34,6 +36,7 @@ from fast_tts.testing.measuring import (
     turn_to_time,
 )
 from fast_tts.testing.memory_floor import describe_floor, measure_floor
+from fast_tts.testing.start_time import describe_start, measure_start
 
 # Speaks at most so many frames, as chunks whose first item is the audio.
 Speak = Callable[[int], Iterable[tuple[Any, ...]]]
@@ -46,7 +49,8 @@ class Engine(NamedTuple):
 
     backend: str
     speak: Speak
-    prepare_s: float = 0.0  # Ours only: allocating, compiling and capturing.
+    load_s: float = 0.0  # Ours only: loading, checking, compiling and capturing.
+    runs_on: str = ""
 
 
 class Clients(NamedTuple):
@@ -63,16 +67,15 @@ Loader = Callable[[Path, argparse.Namespace], Engine]
 def load_ours(
     folder: Path, arguments: argparse.Namespace, dtype: str | None = None, **options: Any
 ) -> Engine:
-    model = load_model(folder, arguments.torch_device, dtype or arguments.dtype, EngineOptions(**options))
-    started = time.perf_counter()
-    backend = model.prepare_streaming(**options)
+    started, engine = time.perf_counter(), replace(EngineOptions(quantize="auto"), **options)
+    (session,) = load_sessions([folder], arguments.torch_device, dtype or arguments.dtype, engine, fill=False)
 
     def speak(frames: int) -> Iterable[tuple[Any, ...]]:
-        return model.generate_custom_voice_streaming(
+        return session.model.generate_custom_voice_streaming(
             *_utterance(arguments), max_new_tokens=frames + 1, chunk_size=arguments.chunk_size
         )
 
-    return Engine(backend, speak, time.perf_counter() - started)
+    return Engine(session.backend, speak, time.perf_counter() - started, session.runs_on)
 
 
 def load_qwen_tts(folder: Path, arguments: argparse.Namespace) -> Any:
@@ -149,12 +152,18 @@ def measure(load: Loader, folder: Path, arguments: argparse.Namespace) -> dict[s
         torch.set_num_threads(arguments.threads)
     # The other engines print.
     with redirect_stdout(sys.stderr), peak_memory(choose_device(arguments.torch_device)) as peak:
-        backend, speak, prepare_s = load(folder, arguments)
+        backend, speak, load_s, runs_on = load(folder, arguments)
         time_utterance(speak, min(_WARM_UP_FRAMES, arguments.frames), seed=0)
         with turn_to_time(arguments):
             runs = [time_utterance(speak, arguments.frames, seed) for seed in range(arguments.runs)]
         medians = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
-        return {"backend": backend, **medians, "prepare_s": prepare_s, "peak_memory_gb": peak() / 1e9}
+        return {
+            "backend": backend,
+            "runs_on": runs_on,
+            **medians,
+            "load_s": load_s,
+            "peak_memory_gb": peak() / 1e9,
+        }
 
 
 def measure_lengths(quantize: str | None, folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
@@ -179,7 +188,7 @@ def measure_lengths(quantize: str | None, folder: Path, arguments: argparse.Name
         for name, text in texts.items():
             with peak_memory(choose_device(arguments.torch_device)) as peak:
                 row = time_utterance(partial(speak, text), arguments.frames, seed=0)
-                results[f"{quantize or 'default'}, {name}"] = row | {
+                results[f"{'default' if quantize else 'unquantised'}, {name}"] = row | {
                     "backend": tts.backend,
                     "peak_memory_gb": peak() / 1e9,
                 }
@@ -210,10 +219,8 @@ def library_clients(
 @contextmanager
 def http_clients(folder: Path, settings: dict[str, Any], arguments: argparse.Namespace) -> Iterator[Clients]:
     """The server runs in this process, and its clients in another."""
-    from fast_tts.server.garbage import freeze_loaded_objects
-
     from fast_tts.server.connections import bind
-    from fast_tts.server.service import Service
+    from fast_tts.server.service import Service, freeze_loaded_objects
     from fast_tts.server.settings import Settings
     from fast_tts.server.thread import ServerThread
 
@@ -236,7 +243,8 @@ def http_clients(folder: Path, settings: dict[str, Any], arguments: argparse.Nam
 def measure_streams(variant: dict[str, Any], folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
     """One client, and then a full batch."""
     settings = {"dtype": arguments.dtype, "threads": arguments.threads, "max_streams": arguments.streams}
-    labels = ["host only"] * arguments.host_only + ["HTTP"] * arguments.http + list(variant.values())
+    settings["quantize"] = "auto"
+    labels = ["host only"] * arguments.host_only + ["HTTP"] * arguments.http + ["unquantised"] * bool(variant)
     name = ", ".join(labels) or "default"
     results: dict[str, Any] = {}
     with (
@@ -265,10 +273,11 @@ def engines_for(device: torch.device) -> dict[str, Loader]:
     if device.type == "cuda":
         if has_peer():
             engines["faster-qwen3-tts"] = load_peer
+        engines["fast_tts --quantize int8"] = partial(load_ours, quantize="int8")
         for backend in ("graphs", "eager"):
             engines[f"fast_tts --backend {backend}"] = partial(load_ours, backend=backend)
     elif device.type == "cpu":
-        engines["fast_tts --quantize int8"] = partial(load_ours, quantize="int8")
+        engines["fast_tts --quantize none"] = partial(load_ours, quantize=None)
         engines["fast_tts --dtype float32"] = partial(load_ours, dtype="float32")
     return engines | {"qwen-tts": load_baseline}
 
@@ -298,7 +307,7 @@ def compare_engines(folder: Path, device: torch.device, arguments: argparse.Name
 
 def compare_lengths(folder: Path, device: torch.device, arguments: argparse.Namespace) -> dict[str, Any]:
     results: dict[str, Any] = {}
-    for quantize in (None, "int8") if device.type == "cpu" else (None,):
+    for quantize in ("auto", None) if device.type == "cpu" else ("auto",):
         results |= isolated(measure_lengths, quantize, folder, arguments)
     return results
 
@@ -306,23 +315,70 @@ def compare_lengths(folder: Path, device: torch.device, arguments: argparse.Name
 def compare_streams(folder: Path, device: torch.device, arguments: argparse.Namespace) -> dict[str, Any]:
     results: dict[str, Any] = isolated(measure_streams, {}, folder, arguments)
     if device.type == "cpu" and not arguments.host_only:
-        results |= isolated(measure_streams, {"quantize": "int8"}, folder, arguments)
+        results |= isolated(measure_streams, {"quantize": None}, folder, arguments)
     return results
 
 
+def compare_segments(folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
+    """The same long text in this checkout, and in the one that `--against` names."""
+    quantize = (
+        "int8" if choose_device(arguments.torch_device).type == "cpu" and arguments.dtype == "auto" else None
+    )
+    model = {"model_path": str(folder), "device": arguments.torch_device, "speaker": arguments.speaker}
+    model |= {"dtype": arguments.dtype, "threads": arguments.threads, "quantize": quantize}
+    options = {"language": arguments.language, "chunk_size": arguments.chunk_size, "seed": 0}
+    options["max_new_tokens"] = arguments.frames + 1
+    job = model, f"{arguments.text}\n\n" * arguments.segments, options, arguments.runs
+    rows = {arguments.against: long_text.in_checkout(arguments.against, *job)} if arguments.against else {}
+    return {"fast_tts": isolated(long_text.time_stream, *job)} | rows
+
+
 def benchmark(arguments: argparse.Namespace) -> dict[str, Any]:
-    device = choose_device(arguments.torch_device)
+    if arguments.int8_error:
+        from fast_tts.testing.int8_error import measure_int8_error
+
+        return measure_int8_error(arguments.int8_error)
+    device, report = choose_device(arguments.torch_device), {}
+    compares_engines = not (arguments.lengths or arguments.streams or arguments.segments or arguments.start)
     with checkpoint_folder(arguments) as folder:
-        compare = compare_lengths if arguments.lengths else compare_engines
-        results = (compare_streams if arguments.streams else compare)(folder, device, arguments)
-    dtype = choose_dtype(arguments.dtype, device)
-    report = {
-        "conditions": conditions(arguments, describe_device(device), dtype) | {"runs": arguments.runs},
-        "engines": results,
-    }
-    if device.type == "cpu" and not (arguments.streams or arguments.list):
+        if arguments.segments:
+            report["segments"] = compare_segments(folder, arguments)
+        elif arguments.streams:
+            report["engines"] = compare_streams(folder, device, arguments)
+        elif not arguments.start:
+            report["engines"] = (compare_lengths if arguments.lengths else compare_engines)(
+                folder, device, arguments
+            )
+        if arguments.start or (compares_engines and not arguments.list and device.type == "cpu"):
+            with turn_to_time(arguments):
+                report["start"] = measure_start(folder, str(device), arguments)
+    if device.type == "cpu" and (arguments.lengths or compares_engines) and not arguments.list:
         report["memory_floor"] = isolated(measure_floor, arguments)
-    return report
+    dtype = choose_dtype(arguments.dtype, device)
+    return {
+        "conditions": conditions(arguments, describe_device(device), dtype) | {"runs": arguments.runs}
+    } | report
+
+
+def print_report(report: dict[str, Any], arguments: argparse.Namespace) -> None:
+    print("; ".join(f"{name}: {value}" for name, value in report["conditions"].items()))
+    if "engines" in report:
+        (print_streams if arguments.streams else print_table)(report)
+    if "segments" in report:
+        print(
+            "\n| Package | Audio | Audio a second | First audio | Checksum of the audio |\n"
+            + "| --- " * 5
+            + "|"
+        )
+        figures = "{audio_s:.1f} s | {audio_per_second:.2f} s | {first_audio_ms:,.0f} ms | {checksum}"
+        for name, row in report["segments"].items():
+            print(f"| {name} | {figures.format(**row)} |")
+    if "start" in report:
+        print(f"\n{describe_start(report['start'])}")
+    if "formats" in report:
+        from fast_tts.testing.int8_error import describe_formats
+
+        print(f"\n{describe_formats(report['formats'])}")
 
 
 def print_streams(report: dict[str, Any]) -> None:
@@ -344,9 +400,9 @@ def print_table(report: dict[str, Any]) -> None:
     for name, row in report["engines"].items():
         speedup = f"{row['against_stock']:.2f}x" if "against_stock" in row else ""
         print(
-            f"| {name} ({row['backend']}) | {row['frames']:.0f} | {row['first_audio_ms']:,.0f} ms "
-            f"| {row['frame_ms']:.1f} ms | {row['real_time']:.2f}x | {row['peak_memory_gb']:.2f} GB "
-            f"| {speedup} |"
+            f"| {name} ({row.get('runs_on') or row['backend']}) | {row['frames']:.0f} "
+            f"| {row['first_audio_ms']:,.0f} ms | {row['frame_ms']:.1f} ms | {row['real_time']:.2f}x "
+            f"| {row['peak_memory_gb']:.2f} GB | {speedup} |"
         )
     if "memory_floor" in report:
         print(f"\n{describe_floor(report['memory_floor'])}")
@@ -359,6 +415,24 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     instead("--lengths", action="store_true", help="compare short and long texts instead of engines")
     instead("--list", type=int, metavar="N", help="compare accelerate with qwen-tts, on a list of N texts")
     instead("--streams", type=int, metavar="N", help="compare N clients at once with one instead")
+    instead("--start", action="store_true", help="time only the start, also the first one, with empty caches")
+    instead(
+        "--segments",
+        type=int,
+        nargs="?",
+        const=12,
+        metavar="N",
+        help="stream one text of N segments instead (12)",
+    )
+    instead(
+        "--int8-error",
+        type=int,
+        nargs="?",
+        const=16,
+        metavar="N",
+        help="compare int8 with float32 on a small language model instead, on N texts (16)",
+    )
+    parser.add_argument("--against", metavar="FOLDER", help="with --segments, another checkout to run too")
     add = parser.add_argument_group(
         f"options of --streams, which they set to {_STREAMS} by default"
     ).add_argument
@@ -366,15 +440,24 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--host-only", action="store_true", help="time only the Python around a GPU's graphs; needs no GPU")
     arguments = parser.parse_args(argv)
     if arguments.host_only or arguments.http:
-        if arguments.lengths or arguments.list:
-            parser.error("--lengths and --list cannot be combined with --http or --host-only")
+        if (
+            arguments.lengths
+            or arguments.list
+            or arguments.start
+            or arguments.segments
+            or arguments.int8_error
+        ):
+            parser.error("--http and --host-only are options of --streams only")
         arguments.streams = _STREAMS if arguments.streams is None else arguments.streams
     if arguments.host_only:
         vars(arguments).update(synthetic="tiny", torch_device="cpu", dtype="float32", threads=1)
     if arguments.runs is None:
         arguments.runs = 50 if arguments.host_only else 3
-    if min(arguments.runs, arguments.frames, 1 if arguments.list is None else arguments.list) < 1:
-        parser.error("--runs, --frames and --list must be 1 or more")
+    for name in ("runs", "frames", "list", "segments", "int8_error"):
+        if (count := getattr(arguments, name)) is not None and count < 1:
+            parser.error(f"--{name.replace('_', '-')} must be 1 or more")
+    if arguments.against and not arguments.segments:
+        parser.error("--against needs --segments")
     if arguments.streams is not None and (arguments.streams < 1 or arguments.frames < 2):
         parser.error("--streams must be 1 or more, with --frames 2 or more")
     return arguments
@@ -389,8 +472,7 @@ def main(argv: list[str] | None = None) -> None:
     if arguments.json:
         print(json.dumps(report, indent=2))
     else:
-        print("; ".join(f"{name}: {value}" for name, value in report["conditions"].items()))
-        (print_streams if arguments.streams else print_table)(report)
+        print_report(report, arguments)
 
 
 if __name__ == "__main__":

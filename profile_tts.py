@@ -138,7 +138,7 @@ def main(argv: list[str] | None = None) -> None:
         "--trace", metavar="FILE", help="write a Chrome trace of the utterance, which slows it"
     )
     parser.add_argument("--backend", default="auto", choices=BACKENDS)
-    parser.add_argument("--quantize", choices=["int8"])
+    parser.add_argument("--quantize", choices=["int8"], help="the profile is unquantised without it")
     parser.add_argument("--launches", action="store_true", help="only count a frame's launches on a GPU")
     arguments = parser.parse_args(argv)
     try:

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from importlib import import_module, metadata
@@ -25,6 +26,11 @@ def no_weights_may_load(model, monkeypatch):
         ("qwen-tts", "0.2.0", 'pip install "qwen-tts>=0.1.1,<0.2"'),
         ("torch", "2.4.1+cu121", 'pip install "torch>=2.5.1"'),
         ("qwen3-tts-streaming", "0.1.2", "pip uninstall qwen3-tts-streaming"),
+        (
+            "qwen-tts-hf",
+            "0.1.1.post1",
+            'pip uninstall -y qwen-tts-hf qwen-tts, then: pip install "qwen-tts>=',
+        ),
     ],
 )
 def test_an_unsupported_version_is_refused(
@@ -34,6 +40,25 @@ def test_an_unsupported_version_is_refused(
     monkeypatch.setattr(metadata, "version", lambda asked: version if asked == name else real(asked))
     with pytest.raises(CompatibilityError, match=message):
         FastTTS(checkpoint())
+
+
+def test_qwen_tts_hf_is_named_before_the_transformers_that_it_brings(monkeypatch):
+    versions = {"qwen-tts-hf": "0.1.1.post1", "transformers": "5.15.1"}
+    monkeypatch.setattr(_compat, "installed_version", versions.get)
+    with pytest.raises(CompatibilityError, match=r"^qwen-tts-hf is installed"):
+        _compat.check_versions()
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_the_collector_is_left_as_the_program_had_it(collects):
+    frozen = gc.get_freeze_count()
+    (gc.enable if collects else gc.disable)()
+    try:
+        with _compat.without_garbage_collection():
+            assert not gc.isenabled()
+        assert (gc.isenabled(), gc.get_freeze_count() > frozen / 2) == (collects, True)
+    finally:
+        gc.enable()
 
 
 def test_a_renamed_attribute_is_refused(no_weights_may_load, checkpoint, monkeypatch):

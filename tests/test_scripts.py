@@ -2,16 +2,27 @@ import json
 import os
 import time
 from argparse import Namespace
+from pathlib import Path
 
 import pytest
 import torch
+from transformers import LlamaConfig, LlamaForCausalLM
 
 import bench_sdpa
 import profile_tts
+from fast_tts import ModelError
 from fast_tts._patch.model.shapes import Shapes
-from fast_tts.testing import load_test, memory_floor
+from fast_tts.testing import int8_error, load_test, long_text, memory_floor, start_time
 
 TINY = ["--synthetic", "tiny", "--frames", "5", "--torch-device", "cpu"]
+OTHER_CHECKOUT = """
+from array import array
+from contextlib import nullcontext
+from types import SimpleNamespace as Object
+
+ModelError = RuntimeError
+FastTTS = lambda: nullcontext(Object(stream=lambda text: [Object(duration=42, audio=array("f"))]))
+"""
 
 
 @pytest.fixture
@@ -19,6 +30,11 @@ def one_process(monkeypatch):
     """A new process takes ten seconds to import qwen-tts, and knows nothing of a pretended GPU."""
     monkeypatch.setattr(bench_sdpa, "isolated", lambda function, *arguments: function(*arguments))
     monkeypatch.setattr(memory_floor, "_ROWS", 64)
+    monkeypatch.setattr(
+        start_time,
+        "run_timed",
+        lambda command, _: {"seconds": 3 if "-m" in command else 2, "peak_memory_gb": 1},
+    )
 
 
 def test_an_engine_gets_a_process_of_its_own():
@@ -27,7 +43,12 @@ def test_an_engine_gets_a_process_of_its_own():
 
 def test_on_a_gpu_the_benchmark_times_each_backend():
     ours = [name for name in bench_sdpa.engines_for(torch.device("cuda")) if name.startswith("fast_tts")]
-    assert ours == ["fast_tts", "fast_tts --backend graphs", "fast_tts --backend eager"]
+    assert ours == [
+        "fast_tts",
+        "fast_tts --quantize int8",
+        "fast_tts --backend graphs",
+        "fast_tts --backend eager",
+    ]
 
 
 def test_the_benchmark_runs_both_engines_on_the_same_work(capsys, one_process):
@@ -37,9 +58,16 @@ def test_the_benchmark_runs_both_engines_on_the_same_work(capsys, one_process):
     assert (report["conditions"]["model"], ours["frames"], original["frames"]) == ("synthetic tiny", 5, 5)
     assert original["our_speedup"] == original["frame_ms"] / ours["frame_ms"]
     assert ours["first_audio_ms"] < 5 * ours["frame_ms"]
-    bench_sdpa.print_table(report)
+    assert [row["runs_on"] for row in report["engines"].values()] == [
+        "cpu, int8",
+        "cpu, bfloat16",
+        "cpu, float32",
+        "",
+    ]
+    bench_sdpa.print_report(report, Namespace(streams=None))
     table = capsys.readouterr().out
     assert "| qwen-tts (eager) | 5 |" in table
+    assert "| fast-tts | 3.0 s | 1.00 GB | 1.50 times as long |" in table
     assert f"{report['memory_floor']['int8_ms']:.1f} ms in int8" in table
 
 
@@ -65,14 +93,51 @@ def test_the_benchmark_of_lengths(capsys, one_process):
     bench_sdpa.main([*TINY, "--frames", "2", "--lengths"])
     table = capsys.readouterr().out
     assert "| default, the text (eager) | 2 |" in table
-    assert "| int8, ten times (eager) | 20 |" in table
+    assert "| unquantised, ten times (eager) | 20 |" in table
+
+
+@pytest.mark.slow
+def test_both_starts_are_timed_as_real_processes(checkpoint):
+    arguments = bench_sdpa.parse_arguments(["--runs", "1", "--torch-device", "cpu"])
+    ours, stock = start_time.measure_start(checkpoint(), "cpu", arguments).values()
+    assert ours["against_stock"] == ours["seconds"] / stock["seconds"]
+    assert 0.2 < ours["peak_memory_gb"] < 2.8
+    with pytest.raises(ModelError, match=r"a timed start failed.*no model folder"):
+        start_time.measure_start(Path("nowhere"), "cpu", arguments)
+
+
+def test_the_benchmark_of_segments(capsys, one_process):
+    bench_sdpa.main([*TINY, "--segments", "3", "--runs", "2", "--json"])
+    (row,) = json.loads(capsys.readouterr().out)["segments"].values()
+    assert row["audio_s"] >= 3 * 5 * 0.08
+    assert len(row["checksum"]) == 8  # Both runs made the same audio.
+
+
+def test_the_benchmark_of_segments_imports_the_other_checkout(tmp_path):
+    (tmp_path / "fast_tts").mkdir()
+    (tmp_path / "fast_tts" / "__init__.py").write_text(OTHER_CHECKOUT)
+    assert long_text.in_checkout(str(tmp_path), {}, "Hello", {}, 1)["audio_s"] == 42
+    with pytest.raises(ModelError, match="is not a checkout"):
+        long_text.in_checkout(str(tmp_path / "fast_tts"))
+
+
+def test_the_error_of_each_format_grows_as_its_bits_fall():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = LlamaConfig(vocab_size=99, num_hidden_layers=2, initializer_range=0.2, **sizes)
+    rows = int8_error.compare_formats(
+        LlamaForCausalLM(config).requires_grad_(False), torch.randint(99, (2, 70))
+    )
+    exact, *rounded, four_bits = (row["kl_divergence"] for row in rows.values())
+    assert exact < 1e-6 < min(rounded) < 10 * max(rounded) < four_bits
+    assert "| The whole model in bfloat16 | 0.00" in int8_error.describe_formats(rows)
 
 
 def test_the_benchmark_of_streams(capsys, one_process):
     bench_sdpa.main([*TINY, "--streams", "3", "--runs", "2"])
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[4:]]
     assert [row[0] for row in rows] == [
-        f"| {name}, {n} (eager)" for name in ("default", "int8") for n in (1, 3, "a document")
+        f"| {name}, {n} (eager)" for name in ("default", "unquantised") for n in (1, 3, "a document")
     ]
     assert (rows[0][2], rows[0][4].partition(" of ")[2]) == ("1.00x", "6")
 

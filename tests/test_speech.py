@@ -41,8 +41,9 @@ def say(*flags, model="demo"):
     )
 
 
-def test_to_a_file_in_int8(hear, tmp_path):
-    say("--output", tmp_path / "out.wav", "--quantize", "int8")
+def test_to_a_file_in_int8_which_is_the_default(hear, tmp_path, capsys):
+    say("--output", tmp_path / "out.wav")
+    assert "cpu, int8" in capsys.readouterr().err
     assert hear(soundfile.read(tmp_path / "out.wav", dtype="float32")[0]) == words_of(TEXT)
 
 

@@ -41,13 +41,15 @@ def load_sessions(
     """
     place = _download_and_place(paths, device, dtype, options, fill)
     from fast_tts._patch.session import Session
+    from fast_tts._patch.weights import giving_back_read_pages
 
     with _compat.without_garbage_collection():
         digests = [start_digests(folder) for folder in place.folders]
         loaded = [_load(*each, place) for each in zip(paths, place.folders, digests, strict=True)]
         sessions = [Session(each.model, digest) for each, digest in zip(loaded, digests, strict=True)]
         for session, (_, quantize, stored) in zip(sessions, loaded, strict=True):
-            session.prepare(replace(place.options, quantize=quantize), stored)
+            with giving_back_read_pages(session.model.model):
+                session.prepare(replace(place.options, quantize=quantize), stored)
     for arrays in (arrays for each in loaded for arrays in each.stored or ()):
         in_background("storing", arrays.store)
     return sessions
@@ -81,7 +83,7 @@ def _download_and_place(
     found = [find_without_download(path) for path in paths]
     torch_device, torch_dtype = choose_device_and_dtype(device, dtype)
     options.check_device(torch_device.type)
-    if options.quantize == "auto" and (torch_device.type != "cpu" or dtype != "auto"):
+    if options.quantize == "auto" and (torch_device.type == "cuda" or dtype != "auto"):
         options = replace(options, quantize=None)
     sources = [folder or path for folder, path in zip(found, paths, strict=True)]
     shapes = [read_shapes(source) for source in sources]

@@ -70,11 +70,15 @@ class Session:
         return id_of_digests(self._shared.digests.result()) if self._shared.digests else None
 
     @property
+    def is_quantized(self) -> bool:
+        return self.loop().runner.kernels.quantizes
+
+    @property
     def runs_on(self) -> str:
         """The device and the weights, and the backend where there is a choice: "cuda:0, bfloat16, fused"."""
         loop = self.loop()
         device = loop.runner.device
-        weights = "int8" if loop.runner.kernels.quantizes else str(loop.runner.dtype).removeprefix("torch.")
+        weights = "int8" if self.is_quantized else str(loop.runner.dtype).removeprefix("torch.")
         return (
             f"{device}, {weights}, {loop.backend}" if device.type == "cuda" else f"{device.type}, {weights}"
         )

@@ -1,6 +1,8 @@
 """Reads a checkpoint's weights. Those on the CPU stay in the mapped file, and take memory only when used."""
 
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +17,7 @@ from fast_tts._patch.kernels.cpu.threads import on_temporary_thread, use_threads
 from fast_tts._patch.selftest.cache import check_entry, code_version
 from fast_tts._patch.selftest.int8 import choose_quantization
 from fast_tts._system import cache
+from fast_tts._system.process import release_mapped_pages
 from fast_tts._threads import in_background
 from fast_tts.options import EngineOptions
 
@@ -64,6 +67,17 @@ def load_on_cpu(
         return LoadedModel(model, quantize, stored)
 
     return on_temporary_thread(load)
+
+
+@contextmanager
+def giving_back_read_pages(qwen_model: Any) -> Iterator[None]:
+    """After the block, give back the memory of the mapped weights that it read only to copy them."""
+    modules = qwen_model.talker, qwen_model.speech_tokenizer.model
+    # These references also keep each address valid.
+    weights = [weight.detach() for module in modules for weight in module.parameters() if weight.is_cpu]
+    yield
+    for weight in weights:
+        release_mapped_pages(weight.data_ptr(), weight.nbytes)
 
 
 def _read_stored(

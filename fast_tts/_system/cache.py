@@ -56,7 +56,7 @@ def remember(path: Path, compute: Callable[[], T], keeps: Callable[[T], bool] = 
 
 def read(path: Path) -> Any:
     """Return the value that `write` stored. Raises `KeyError` if there is none, or if it is damaged."""
-    with suppress(OSError, ValueError, TypeError):
+    with suppress(OSError, ValueError, TypeError, RecursionError):
         content = json.loads(path.read_bytes())
         if content["checksum"] == key(content["value"]):
             mark_used(path)

@@ -6,7 +6,6 @@ import mmap
 import os
 import subprocess
 import sys
-from array import array
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +16,7 @@ FORK_ADVICE = (
 )
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _OPEN_FILES = 10_240  # The most that macOS allows.
-_IS_OF_A_FILE, _IS_PRESENT = 1, 4  # The top three bits of a page's entry in Linux's pagemap.
+_IS_ABSENT, _IS_OF_A_FILE, _IS_PRESENT = 0, 1, 4  # The top three bits of a page's entry in Linux's pagemap.
 _parent_used_openmp = False
 
 
@@ -53,16 +52,14 @@ def release_mapped_pages(address: int, size: int) -> None:
     """Give back the memory of a mapped file that has been read, on Linux. A later read maps it again."""
     if sys.platform == "linux":
         first, end = -(-address // mmap.PAGESIZE), (address + size) // mmap.PAGESIZE
-        with suppress(OSError, EOFError), open("/proc/self/pagemap", "rb", buffering=0) as pagemap:  # noqa: PTH123
+        with suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as pagemap:  # noqa: PTH123
             pagemap.seek(8 * first)
-            (entries := array("Q")).fromfile(pagemap, max(0, end - first))
+            entries = pagemap.read(8 * max(0, end - first))
+            flags = {byte >> 5 for byte in set(entries[7 if sys.byteorder == "little" else 0 :: 8])}
             # A page that was written to, or that is of no file, would lose its content.
-            if {entry >> 61 for entry in entries} == {_IS_PRESENT | _IS_OF_A_FILE}:
-                start, length = (
-                    ctypes.c_void_p(first * mmap.PAGESIZE),
-                    ctypes.c_size_t(len(entries) * mmap.PAGESIZE),
-                )
-                ctypes.CDLL(None).madvise(start, length, mmap.MADV_DONTNEED)
+            if len(entries) == 8 * (end - first) and flags - {_IS_ABSENT} == {_IS_PRESENT | _IS_OF_A_FILE}:
+                start, length = first * mmap.PAGESIZE, (end - first) * mmap.PAGESIZE
+                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
 def start_python(code: str, argument: str = "") -> "subprocess.Popen[str]":

@@ -1,13 +1,14 @@
 """Checks of what a model said. The thresholds are cautious: they were not tried on the published weights."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fast_tts.audio import SAMPLE_RATE, Samples
-from fast_tts.audio.measures import QUIET, harmonic_to_noise_db, is_click, snr_db
 from fast_tts.doctor.report import Finding, judge
 from fast_tts.results import Chunk
 from fast_tts.text.words import words_of
@@ -26,12 +27,16 @@ _MOST_HNR_LOSS_DB, _MOST_HNR_DECAY_DB = 1.0, 3.0
 _MOST_LIKENESS_LOSS, _MOST_LIKENESS_DECAY = 0.01, 0.15
 _MOST_WORD_ERRORS = 0.25
 _END_SAMPLES = 2 * SAMPLE_RATE  # The "first seconds" and the "last seconds".
+_HNR_FRAME = SAMPLE_RATE * 30 // 1000
+_PITCH_LAGS = slice(SAMPLE_RATE // 400, SAMPLE_RATE // 80 + 1)
+_QUIET = 0.01
+_AROUND_A_JOIN = SAMPLE_RATE // 100
 
 
 def check_codes(codes: int, same: float, shortfall: float, dtype: str) -> Finding:
     whose = "the unquantised model's" if dtype == "int8" else "qwen-tts's"
     summary = f"{same:.1%} of {codes} codes are {whose} first choice; mean shortfall {shortfall:.4f}"
-    advice = "int8 harms this checkpoint; leave out --quantize" if dtype == "int8" else _OUR_FAULT
+    advice = "int8 harms this checkpoint; use --quantize none" if dtype == "int8" else _OUR_FAULT
     passed = shortfall <= _MOST_SHORTFALL[dtype]
     return judge(passed, summary, advice, codes=codes, same=same, shortfall=shortfall)
 
@@ -89,10 +94,10 @@ def check_audio(chunks: Sequence[Chunk]) -> Finding:
     quietest = min(
         max(float(np.abs(chunk.audio).max()) for chunk in segment) for segment in _segments(chunks)
     )
-    if quietest < QUIET:
+    if quietest < _QUIET:
         return Finding("fail", f"a segment is silent: it peaks at {quietest:.4f}", _MODEL_FAULT)
     joins = list(accumulate(len(chunk.audio) for chunk in chunks[:-1]))
-    clicks = sum(is_click(audio, join) for join in joins)
+    clicks = sum(_is_click(audio, join) for join in joins)
     summary = f"finite, not silent, and {clicks} of {len(joins)} joins click"
     return judge(
         clicks == 0, summary, _OUR_FAULT, peak=float(np.abs(audio).max()), joins=len(joins), clicks=clicks
@@ -132,3 +137,32 @@ def _segments(chunks: Sequence[Chunk]) -> list[list[Chunk]]:
             segments.append([])
         segments[-1].append(chunk)
     return segments
+
+
+def snr_db(reference: Samples, audio: Samples) -> float:
+    signal, noise = (float(np.square(x, dtype=np.float64).sum()) for x in (reference, audio - reference))
+    return 10 * math.log10((signal + 1e-20) / (noise + 1e-20))
+
+
+def harmonic_to_noise_db(audio: Samples) -> float | None:
+    """Return the mean of 10 log10(r / (1 - r)), where r is the autocorrelation's peak from 80 to 400 Hz.
+
+    It is taken over 30 ms frames at half overlap, without the quiet ones. None if all are quiet.
+    """
+    if len(audio) < _HNR_FRAME:
+        return None
+    frames = sliding_window_view(audio.astype(np.float64), _HNR_FRAME)[:: _HNR_FRAME // 2]
+    frames = frames[np.abs(frames).max(1) >= _QUIET]
+    if not len(frames):
+        return None
+    power = np.abs(np.fft.rfft(frames - frames.mean(1, keepdims=True), 2 * _HNR_FRAME)) ** 2
+    correlation = np.fft.irfft(power)
+    peaks = (correlation[:, _PITCH_LAGS].max(1) / (correlation[:, 0] + 1e-20)).clip(1e-3, 1 - 1e-3)
+    return float(np.mean(10 * np.log10(peaks / (1 - peaks))))
+
+
+def _is_click(audio: Samples, join: int) -> bool:
+    """Whether the step into sample `join` is audible, and far larger than any within 10 ms of it."""
+    start = max(0, join - _AROUND_A_JOIN)
+    steps = np.abs(np.diff(audio[start : join + _AROUND_A_JOIN]))
+    return bool(steps[join - start - 1] > max(_QUIET, 3 * np.delete(steps, join - start - 1).max()))

@@ -10,11 +10,14 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 import torch
 from filelock import FileLock
 
+from fast_tts._patch.loading import choose_device
+from fast_tts._system import cache
 from fast_tts.checkpoint import find_checkpoint, read_configs
 from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, DTYPES, StreamOptions, defaults_of
 from fast_tts.testing.checkpoints import make_checkpoint
@@ -54,7 +57,10 @@ def checkpoint_folder(arguments: argparse.Namespace) -> Iterator[Path]:
         yield find_checkpoint(arguments.model)
         return
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        yield make_checkpoint(folder, size=arguments.synthetic, stops=False)
+        # The packed copy of these weights must not push a real model's out of the user's cache.
+        is_on_gpu = choose_device(arguments.torch_device).type == "cuda"  # There the cache holds the tuning.
+        with patch.dict(os.environ, {} if is_on_gpu else {cache.VARIABLE: folder}):
+            yield make_checkpoint(folder, size=arguments.synthetic, stops=False)
 
 
 def turn_to_time(arguments: argparse.Namespace) -> AbstractContextManager[object]:

@@ -12,9 +12,9 @@ from fast_tts._patch.runtime import runner
 from fast_tts._patch.runtime.decoder import Decoded
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._threads.channel import Channel
-from fast_tts.audio.measures import harmonic_to_noise_db
 from fast_tts.doctor import speech
 from fast_tts.doctor.model_checks import ModelChecks
+from fast_tts.doctor.speech import harmonic_to_noise_db
 
 SHORT = "Hello world.\n\nGood morning."
 

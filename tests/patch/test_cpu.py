@@ -290,12 +290,20 @@ def test_int8_is_refused_on_mps():
         EngineOptions(quantize="int8").check_device("mps")
 
 
-@pytest.mark.parametrize(
-    ("flags", "seconds", "named"),
-    [([], 100, True), ([], 1e-4, False), (["--quantize=int8", "--threads=1"], 100, False)],
-)
-def test_the_command_names_int8_after_a_slow_run(monkeypatch, capsysbinary, flags, seconds, named):
-    ticks = iter(range(10**6))
-    monkeypatch.setattr("fast_tts._patch.runtime.stepper.perf_counter", lambda: seconds * next(ticks))
-    assert main(["Hello", "--model=demo", "--torch-device=cpu", "-o", "-", *flags]) == 0
-    assert (b"--quantize int8" in capsysbinary.readouterr().err) == named
+@pytest.mark.parametrize(("flags", "named"), [([], b"cpu, int8"), (["--quantize=none"], b"cpu, bfloat16")])
+def test_the_commands_last_line_names_the_device_and_the_weights(checkpoint, capsysbinary, flags, named):
+    assert (
+        main(
+            [
+                "--text=Hello",
+                f"--model={checkpoint()}",
+                "--torch-device=cpu",
+                "--max-new-tokens=2",
+                "-o",
+                "-",
+                *flags,
+            ]
+        )
+        == 0
+    )
+    assert named in capsysbinary.readouterr().err.splitlines()[-1]

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fast_tts import FastTTS, GenerationError, _system, accelerate
-from fast_tts._patch import reference
+from fast_tts._patch import loading, reference
 from fast_tts._patch.diagnostics.without_checkpoint import runner_of_shapes
 from fast_tts._patch.kernels.cpu.compiled import CompiledKernels
 from fast_tts._patch.loading import load_model, read_shapes
@@ -45,9 +45,62 @@ def test_the_check_passes_a_correct_device_and_finds_wrong_attention(checkpoint,
 def test_an_mps_that_fails_gives_one_warning_and_the_cpu(checkpoint, monkeypatch, caplog):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     with FastTTS(checkpoint()) as tts:
-        assert (tts.session.device_type, tts.synthesize("Hello", max_new_tokens=3).duration) == ("cpu", 0.16)
+        assert (tts.session.runs_on, tts.synthesize("Hello", max_new_tokens=3).duration) == (
+            "cpu, int8",
+            0.16,
+        )
     (warning,) = caplog.messages
     assert warning.startswith("using the CPU, because MPS failed its check")
+
+
+@pytest.fixture
+def mac(monkeypatch):
+    """Call it with the ms of a frame on each device. It returns the devices that get timed."""
+
+    def pretend(**times):
+        timed = []
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(mps, "_compare", lambda *_: None)
+        monkeypatch.setattr(mps, "frame_ms", lambda _, on, *rest: timed.append(on.type) or times[on.type])
+        return timed
+
+    return pretend
+
+
+def placed(folder, device="auto", dtype="auto", quantize="auto"):
+    place = loading._download_and_place([folder], device, dtype, EngineOptions(quantize=quantize), False)
+    return place.device.type, place.options.quantize
+
+
+@pytest.mark.parametrize(
+    ("mps_ms", "expected"), [(150, ("cpu", "auto")), (55, ("cpu", "auto")), (30, ("mps", None))]
+)
+def test_a_mac_uses_mps_only_where_it_is_clearly_faster_and_times_it_once(checkpoint, mac, mps_ms, expected):
+    timed = mac(cpu=60, mps=mps_ms)
+    assert (placed(checkpoint()), placed(checkpoint()), timed) == (expected, expected, ["cpu", "mps"])
+
+
+def test_a_mac_is_not_timed_when_the_choice_is_made(checkpoint, mac, monkeypatch):
+    timed = mac(cpu=60, mps=1)
+    assert placed(checkpoint(), quantize="int8") == ("cpu", "int8")
+    assert (placed(checkpoint(), "cpu"), placed(checkpoint(), "mps")) == (("cpu", "auto"), ("mps", None))
+    monkeypatch.setattr(mps, "_MEMORY_SHARE", 1e-9)
+    assert (placed(checkpoint()), timed) == (("cpu", "auto"), [])
+
+
+def test_an_mps_that_is_faster_but_wrong_is_not_used(checkpoint, mac, monkeypatch, caplog):
+    mac(cpu=60, mps=1)
+    monkeypatch.setattr(mps, "_compare", lambda *_: "its results differ")
+    assert (placed(checkpoint()), placed(checkpoint(), "mps")) == (("cpu", "auto"),) * 2
+    assert caplog.messages == ["using the CPU, because MPS failed its check: its results differ"] * 2
+
+
+def test_a_frames_time_is_scaled_from_a_few_layers_to_all(checkpoint, monkeypatch):
+    shapes, timed_ms = read_shapes(checkpoint()), mps.timed_ms
+    shapes.talker["num_hidden_layers"] = 20
+    monkeypatch.setattr(mps, "timed_ms", lambda *arguments: (8.0, timed_ms(*arguments)[1]))  # For 8 frames.
+    assert mps.frame_ms(shapes, CPU, torch.bfloat16, EngineOptions(1, 256, quantize="int8")) == 20 / 5 + 1 + 1
 
 
 def test_no_step_uses_an_operation_that_older_mps_lacks(checkpoint):

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from fast_tts.audio import measures
+from fast_tts.doctor import speech
 
 GREEDY = {"do_sample": False, "subtalker_dosample": False}
 FRAME = 1920
@@ -24,7 +24,7 @@ def speak(model, text=TEXT, frames=6, **options):
 def snr_db(reference, audio):
     assert audio.shape == reference.shape
     assert reference.std() > 0.01, "the reference is too quiet to prove anything"
-    return measures.snr_db(reference, audio)
+    return speech.snr_db(reference, audio)
 
 
 def qwen_tts_codes(model, method, *arguments, **options):

@@ -9,7 +9,7 @@ import torch
 
 from fast_tts._patch.model.codec import MAX_ROWS
 from fast_tts._patch.model.shapes import Shapes
-from fast_tts._system.limits import memory_limit
+from fast_tts._system.process import memory_limit
 from fast_tts.errors import ModelError
 
 _SHARE = 2 / 3  # Of what the weights leave. The rest is for encoding clips, and for other programs.

@@ -12,6 +12,7 @@ progress = logging.getLogger("fast_tts.progress")
 
 _kernels: set["_Cache"] = set()
 _ready: set["_Cache"] = set()
+_reported: set[int] = set()
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -37,10 +38,11 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             compiled = None
             with suppress(OSError):
                 self.flush()
-        if compiled is None:
-            progress.info("compiling the CPU kernels, once: %d of %d done", len(_ready), len(_kernels))
-        else:
+        if compiled is not None:
             _ready.add(self)
+        elif len(_ready) not in _reported:
+            _reported.add(len(_ready))
+            progress.info("compiling the CPU kernels, once: %d of %d done", len(_ready), len(_kernels))
         return compiled
 
     def save_overload(self, *arguments: Any) -> None:
