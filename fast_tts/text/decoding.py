@@ -6,11 +6,14 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
+import regex
+
 from fast_tts.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 LARGEST_TEXT = 32_000_000  # Bytes. The longest novels take a third of this.
+_FEW_BYTES = 10
 _ADVICE = "name its encoding with --encoding (such as utf-16, cp1252 or gb18030), or save it as UTF-8"
 
 
@@ -40,13 +43,31 @@ def read_text_file(file: Path, encoding: str | None, advice: str = _ADVICE) -> s
 
 
 def decode_markup(data: bytes, encoding: str | None, name: str) -> str:
-    """HTML and XML state their own encoding. But an editor that saves as UTF-8 keeps the old statement."""
+    """Decode HTML or XML, which states its own encoding. As in a browser, a few bad bytes are passed over.
+
+    An editor that saves as UTF-8 keeps the old statement, so text that is valid UTF-8 is read as that.
+    """
     from w3lib.encoding import html_body_declared_encoding, read_bom
 
     if not (encoding := read_bom(data)[0] or encoding):
         with suppress(InputError):
             return decode(data, None, name)
-    return decode(data, encoding or html_body_declared_encoding(data), name)
+    meta = regex.search(rb"(?i)<meta[^<>]{0,200}charset", data)  # A browser also heeds one that comes late.
+    stated = (
+        encoding
+        or html_body_declared_encoding(data)
+        or (meta and html_body_declared_encoding(data[meta.start() :]))
+    )
+    decoder_for(stated)
+    with suppress(UnicodeError):
+        text = data.decode(stated or "utf-8", "replace")
+        bad, others = text.count("\ufffd"), len(text) - len(text.encode("ascii", "ignore"))
+        if 0 < bad <= max(others / 2, _FEW_BYTES if stated else 0):  # With more, the encoding is wrong.
+            logger.warning(
+                "%s has bytes that are not %s (%d); they are left out", name, stated or "UTF-8", bad
+            )
+            return decode(text.replace("\ufffd", "").encode(), None, name)
+    return decode(data, stated, name)
 
 
 def decode(

@@ -1,12 +1,18 @@
 """Which HTML elements are not spoken, and why."""
 
+from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
+from posixpath import basename
+from urllib.parse import unquote
 
 import regex
-from selectolax.lexbor import LexborNode
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from fast_tts.text.documents import model
+from fast_tts.text.documents.stylesheets import hidden_elements
 from fast_tts.text.items import CODE
+from fast_tts.text.words import letters_of
 
 Attributes = Mapping[str, str | None]
 
@@ -38,22 +44,24 @@ _BY_CLASS = {
 }
 _MARK_TYPES = frozenset(("noteref", "annoref", "backlink"))
 _MARK_CLASSES = frozenset(("fnanchor", "footnote-ref", "footnote-backref", "headerlink", "mw-editsection"))
-_PAGE_CLASSES = frozenset(("pagenum", "pageno", "page-number", "pagebreak", "linenum"))
+_PAGE_CLASS = regex.compile(r"(?:page|line|l|verse?)[-_]?(?:n[or]?|num|number)|pagebreak")
 _MARK = regex.compile(
     r"(?i)\W*(?:(?:p|pg|page|note|seite|стр)\W*)?(?:\d[\d,– -]*[a-z]?|[ivxlcdm]+|[a-z]|edit.*)?\W*"
 )
 _NOTE_ID = regex.compile(r"(?:footnote|endnote)-\d+")
 _HIDING_STYLE = regex.compile(r"(?i)(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden)")
-_CSS_TOKEN = regex.compile(r"(?s)/\*.*?(?:\*/|\Z)|([^{};/]*+)\{([^{}]*+)\}|(\{)|(\})|[^{};/]++")
+_NOTE_MARK = regex.compile(r"[\[(]?(?:\d{1,4}|[a-z]|[ivx]{1,5}|[*†‡§↩↑]{1,3})\W{0,2}")
+_ASKS_FOR_SCRIPTS = regex.compile(r"(?i)script|browser|cookie|\bjs\b|navigateur|navegador|браузер")
 
 _AROUND_TAGS = frozenset(("aside", "button", "dialog", "footer", "form", "menu"))
 _AROUND_ROLES = frozenset("alertdialog banner complementary contentinfo dialog menu menubar search".split())  # noqa: SIM905
 _AROUND_NAME = regex.compile(
     r"(?<![a-z])(?<!(?:has|with|no)[-_])(?:nav|navbar|navigation|navbox|menu|breadcrumbs?|sidebar|footer|masthead"
     r"|cookies?|consent|newsletter|subscribe|share|sharing|social|related|recommended|promo|advert|advertisement"
-    r"|ads?|sponsored|comments|pagination|skip|modal|popup|toolbar|noprint|infobox|hatnote|catlinks|printfooter"
+    r"|ads?|sponsored|comments|respond|comment-?(?:form|list)|pagination|skip|modal|popup|toolbar|noprint|infobox|hatnote|catlinks|printfooter"
     r"|sitesub|mw-jump|mw-indicators|sistersitebox|ambox|thumb)(?![a-z])"
 )
+_CAPTION = regex.compile(r"(?<![a-z])(?<!(?:has|with|no)[-_])(?:caption|credits?|copyright)(?![a-z])")
 _OWN_SUBJECT = regex.compile(r"(?:tag|category|topic)-")  # A blog names a post's subjects in its classes.
 
 
@@ -61,16 +69,19 @@ class ElementRules:
     """The rules for one file. Those for menus and the like apply only to a web page."""
 
     def __init__(self, body: LexborNode, css: str, is_web_page: bool) -> None:
-        self._hidden, self._is_web_page = _hidden_selectors(css), is_web_page
+        self._body, self._is_web_page = body, is_web_page
+        self._hidden = hidden_elements(body, css, is_web_page)
         self._half = _prose_length(body) / 2 if is_web_page else 0
 
     def reason(self, node: LexborNode, tag: str, attributes: Attributes) -> str:
         """Why the element is left out, or an empty string."""
-        if tag in ("nav", "noscript"):
-            return model.NAVIGATION if tag == "nav" else model.HIDDEN
+        if tag == "nav":
+            return model.NAVIGATION
+        if tag == "noscript" and not self._is_only_copy(" ".join(node.text().split())):
+            return model.HIDDEN
         if tag == "pre" and ((node.first_child and node.first_child.tag == "code") or _is_highlighted(node)):
             return CODE
-        if not attributes and tag not in _AROUND_TAGS:
+        if not (attributes or tag in _AROUND_TAGS or tag == "figcaption" or node.mem_id in self._hidden):
             return ""
         identifier, classes = attributes.get("id") or "", (attributes.get("class") or "").split()
         is_hidden = attributes.get("hidden", "until-found") != "until-found"
@@ -80,7 +91,7 @@ class ElementRules:
             "doc-", ""
         ).split()
         names = [name.lower() for name in classes]
-        is_page_mark = "pagebreak" in types or not _PAGE_CLASSES.isdisjoint(names)
+        is_page_mark = "pagebreak" in types or any(map(_PAGE_CLASS.fullmatch, names))
         is_mark = is_page_mark or not (_MARK_TYPES.isdisjoint(types) and _MARK_CLASSES.isdisjoint(names))
         # A mark that was never closed, or that links whole words, holds prose.
         if is_mark and (_MARK.fullmatch(node.text()[:100].strip()) or "mw-editsection" in names):
@@ -96,12 +107,22 @@ class ElementRules:
         reason = next(filter(None, map(_BY_CLASS.get, names)), "") or _BY_CLASS.get(identifier, "") * (
             tag == "div"
         )
-        selectors = (f"#{identifier}", *(f".{name}" for name in classes))
-        if attributes.get("aria-hidden") == "true" or not self._hidden.isdisjoint(selectors):
+        if attributes.get("aria-hidden") == "true" or node.mem_id in self._hidden:
             reason = model.HIDDEN
+        elif not reason and self._is_web_page and (tag == "figcaption" or _CAPTION.search(" ".join(names))):
+            reason = model.CAPTIONS
         elif not reason and self._is_web_page and _is_around_article(node, tag, types, names, identifier):
             reason = model.OUTSIDE_ARTICLE
         return "" if reason and self._is_web_page and _prose_length(node) > self._half > 0 else reason
+
+    def _is_only_copy(self, text: str) -> bool:
+        """Say whether the text of a `<noscript>` is prose that the page has nowhere else."""
+        is_prose = len(text) > 400 or (len(text) > 40 and not _ASKS_FOR_SCRIPTS.search(text))
+        return is_prose and self._openings[text[:40]] <= 1
+
+    @cached_property
+    def _openings(self) -> Counter[str]:
+        return Counter(" ".join(paragraph.text().split())[:40] for paragraph in self._body.css("p"))
 
 
 def _is_around_article(
@@ -127,8 +148,13 @@ def _is_around_article(
     ):
         return "noprint" in classes
     # A section's id is often made from its heading, such as "social-history".
+    heading = node.css_first("h2, h3, h4") if _AROUND_NAME.search(identifier.lower()) else None
+    is_title = heading and letters_of(heading.text().lower()) == letters_of(identifier.lower())
+    is_section = tag == "section" or (
+        is_title and _prose_length(node) > 0.7 * len(" ".join(node.text().split()))
+    )
     names = [name for name in classes if not _OWN_SUBJECT.match(name)] + [identifier.lower()] * (
-        tag != "section"
+        not is_section
     )
     is_named = _AROUND_NAME.search(" ".join(names)) or not _AROUND_ROLES.isdisjoint(roles)
     is_picture = (node.attributes.get("typeof") or "").startswith("mw:File")
@@ -144,13 +170,24 @@ def _prose_length(node: LexborNode) -> int:
     return len(" ".join(node.text().split())) - sum(len(link.text().strip()) for link in node.css("a[href]"))
 
 
-def _hidden_selectors(css: str) -> set[str]:
-    """The plain class and id selectors that are hidden on every screen, and that no other rule shows."""
-    hidden, shown, depth = set(), set(), 0
-    for token in _CSS_TOKEN.finditer(css):
-        depth += bool(token[3]) - bool(token[4])
-        if token[2] and _HIDING_STYLE.search(token[2]):
-            hidden |= set() if depth else {selector.strip() for selector in token[1].split(",")}
-        elif token[2] and ("display" in token[2] or "visibility" in token[2]):
-            shown.update(regex.findall(r"[.#][\w-]+", token[1]))
-    return hidden - shown
+def mark_notes(tree: LexborHTMLParser, name: str, references: set[tuple[str, str]]) -> None:
+    """Give the role of a note to each paragraph whose mark links back to an earlier mark in the text.
+
+    `references` holds the file and the id of each such mark, and grows from one page of a book to the next.
+    """
+    for link in tree.css("a[href*='#']"):
+        if not _NOTE_MARK.fullmatch(mark := link.text().strip()):
+            continue
+        outer, is_first = link, True
+        while outer.parent and outer.tag not in ("p", "li", "dd", "div", "aside", "td", "body"):
+            before = [each for each in (outer.prev, outer.prev and outer.prev.prev) if each]
+            is_first &= not any(each.text()[-9:].strip(" \n\t[(") for each in before)
+            outer = outer.parent
+        path, _, fragment = unquote(link.attributes["href"] or "").partition("#")
+        if (basename(path or name), fragment) in references and (is_first or mark[0] in "↩↑"):
+            if outer.tag not in ("td", "body") and (outer.tag != "div" or not outer.css_first("p")):
+                outer.attrs["role"] = "doc-footnote"
+        elif not is_first:
+            for near in (link, link.parent, link.prev, link.first_child):
+                attributes = near.attributes if near and near.tag in ("a", "sup", "span") else {}
+                references.add((basename(name), attributes.get("id") or attributes.get("name") or "#"))

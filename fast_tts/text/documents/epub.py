@@ -8,10 +8,13 @@ from pathlib import Path
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError
 
+import regex
+
 from fast_tts.errors import InputError
 from fast_tts.text.decoding import LARGEST_TEXT, check_unreadable, too_large
 from fast_tts.text.documents import model
 from fast_tts.text.documents.archive import Archive, open_archive, text_of
+from fast_tts.text.documents.elements import mark_notes
 from fast_tts.text.documents.html import HtmlReader, parse_html
 from fast_tts.text.documents.matter import is_imprint_page
 from fast_tts.text.documents.model import Block, Chapter, Document, leave_out
@@ -19,6 +22,8 @@ from fast_tts.text.documents.model import Block, Chapter, Document, leave_out
 logger = logging.getLogger(__name__)
 
 _MOST_PAGES = 20_000
+_LARGEST_CSS = 500_000
+_IMPORT = regex.compile(r"""@import\s*+(?:url\()?["']?([^"'();\s]++)["']?\)?\s*+;""")
 _BY_GUIDE_TYPE = {"toc": model.CONTENTS, "copyright-page": model.IMPRINT, "colophon": model.IMPRINT}
 
 
@@ -35,6 +40,7 @@ class _Book:
         root = archive.xml("META-INF/container.xml").find(".//{*}rootfile")
         self._package_name = "" if root is None else root.get("full-path", "")
         self._package = archive.xml(self._package_name, encoding)
+        self._stylesheets: dict[str, str] = {}
         self._items = {item.get("id", ""): item for item in self._package.iterfind(".//{*}item")}
 
     def read(self, raw: bool, skip_unreadable: bool) -> Document:
@@ -52,10 +58,21 @@ class _Book:
             self._resolve(reference.get("href", ""))[0]: _BY_GUIDE_TYPE.get(reference.get("type", ""), "")
             for reference in package.iterfind(".//{*}reference")
         }
-        starts, sources = dict[tuple[str, str], int](), []
+        starts, sources, references = dict[tuple[str, str], int](), [], set[tuple[str, str]]()
         for name, reason in pages.items():
             sources.append(self._archive.text(name, self._encoding))
-            reader = HtmlReader(parse_html(sources[-1], f"{name} in {self._archive.file}"), raw)
+            tree = parse_html(sources[-1], f"{name} in {self._archive.file}")
+            mark_notes(tree, name, references)
+            links = (
+                link.attributes
+                for link in tree.css("link[rel=stylesheet i]")
+                if link.attributes.get("media") in (None, "all", "screen")
+            )
+            reader = HtmlReader(
+                tree,
+                raw,
+                "".join(self._css(self._resolve(link.get("href") or "", name)[0]) for link in links),
+            )
             if reason == model.NAVIGATION_PAGE:  # It may hold other text beside its `<nav>`.
                 for block in reader.blocks:
                     block.left_out = reason
@@ -71,6 +88,16 @@ class _Book:
             if (target[0], "") in starts
         ]
         return document
+
+    def _css(self, name: str) -> str:
+        """Return a stylesheet after those that it imports. One that is missing hides nothing."""
+        if name not in self._stylesheets:
+            self._stylesheets[name] = ""  # The imports may form a circle.
+            if self._archive.sizes.get(name, _LARGEST_CSS) < _LARGEST_CSS and len(self._stylesheets) < 100:
+                css = self._archive.read(name).decode("utf-8-sig", "replace")
+                imported = {self._resolve(href, name)[0]: None for href in _IMPORT.findall(css)}
+                self._stylesheets[name] = "".join([*map(self._css, imported), css, "\n"])[-_LARGEST_CSS:]
+        return self._stylesheets[name]
 
     def _resolve(self, href: str, base: str | None = None) -> tuple[str, str]:
         """The stored name of a link's file, and its fragment."""

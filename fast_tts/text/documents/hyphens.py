@@ -15,6 +15,7 @@ _FIRST_PARTS = regex.compile(
 _LAST_PARTS = regex.compile(
     r"based|like|free|known|(?:old|term|scale)|нибудь|либо|(?:m[eê]me|vous|nous|elle|il)s?"
 )
+_LONG_TEXT = 20_000
 _CONJUNCTIONS = ("and", "or", "und", "oder", "bzw")
 
 
@@ -32,6 +33,9 @@ def join_hyphenated(text: str, is_typeset: bool = False) -> str:
         return text
     counts = count_words(text)
     counts.subtract(part.casefold() for match in _HYPHENATED.finditer(text) for part in match.group(1, 2))
+    if len(text) > _LONG_TEXT:  # Where words are broken, many of those that are broken occur whole too.
+        is_whole = [counts[(match[1] + match[2]).casefold()] > 0 for match in _HYPHENATED.finditer(text)]
+        is_typeset &= sum(is_whole) > len(is_whole) / 10 or len(is_whole) > len(text) / 2000
 
     def join(match: regex.Match[str]) -> str:
         first, second = match[1].casefold(), match[2].casefold()

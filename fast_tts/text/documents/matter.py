@@ -38,6 +38,11 @@ _IMPRINT = regex.compile(
     r"|(?:\A|\. )(?:all rights reserved|alle rechte vorbehalten|tous droits réservés"
     r"|все права защищены)(?:\.|\Z)"
 )
+_SENTENCE_GAP = regex.compile(r"(?<=[.!?][\"”’]?) ")
+_LEGAL = regex.compile(
+    r"(?i)©|copyright|publi[sc]|permission|reproduc|licen[cs]|trademark|edition|print|author|fiction|resemblance"
+    r"|verlag|genehmigung|éditeur|reproduction|издат|разрешени"
+)
 _IMPRINT_TITLE = regex.compile(r"(?i)colophon|imprint|impressum|copyright(?: page)?|uncopyright")
 _LONGEST_MARK = 12  # Characters. The mark of a note in a heading is no section under it.
 _OUTER_BLOCKS, _LONGEST_IMPRINT = 40, 120
@@ -50,9 +55,21 @@ def leave_out_matter(document: Document, has_imprint: bool) -> None:
     leave_out([block for block in blocks if _DOTS_TO_A_PAGE.search(block.text)], CONTENTS)
     leave_out([block for block in blocks if _ILLUSTRATION.fullmatch(block.text)], CAPTIONS)
     for block in blocks[:_OUTER_BLOCKS] + blocks[-_OUTER_BLOCKS:] if has_imprint else ():
-        if len(block.text) < 10 * _LONGEST_IMPRINT and _IMPRINT.search(block.text):
-            leave_out([block] * (len(block.words) <= _LONGEST_IMPRINT), IMPRINT)
+        if len(block.text) < 10 * _LONGEST_IMPRINT and _is_imprint(block):
+            leave_out([block], IMPRINT)
     _leave_out_empty_sections(document.blocks)
+
+
+def _is_imprint(block: Block) -> bool:
+    """Say whether a paragraph is a legal notice. A story may quote one, or begin with the same words."""
+    if not _IMPRINT.search(block.text) or len(block.words) > _LONGEST_IMPRINT:
+        return False
+    others = [
+        part
+        for part in _SENTENCE_GAP.split(block.text)
+        if not _IMPRINT.search(part) and not _LEGAL.search(part)
+    ]
+    return not any(len(regex.findall(r"\b\p{Ll}", part)) > 2 for part in others)
 
 
 def is_imprint_page(blocks: list[Block]) -> bool:
@@ -60,7 +77,7 @@ def is_imprint_page(blocks: list[Block]) -> bool:
     texts = [block.text for block in blocks if block.text]
     if not texts or sum(map(len, texts)) > 4000:
         return False
-    signs = sum(len(_IMPRINT.findall(text)) for text in texts)
+    signs = sum(len(_IMPRINT.findall(block.text)) for block in blocks if _is_imprint(block))
     return signs >= max(2, len(texts) / 6) or _IMPRINT_TITLE.fullmatch(texts[0]) is not None
 
 

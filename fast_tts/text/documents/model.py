@@ -26,7 +26,8 @@ NOTES, PAGE_MARKS, NON_LINEAR = (
 )
 OUTSIDE_ARTICLE, CAPTIONS = "text around the article", "illustrations"
 HIDDEN, NAVIGATION, NAVIGATION_PAGE = "hidden text", "navigation", "navigation page"
-NEVER_SPOKEN = (*NOT_PROSE, HIDDEN, NAVIGATION, NAVIGATION_PAGE)
+SOUNDS = "descriptions of sounds"
+NEVER_SPOKEN = (*NOT_PROSE, HIDDEN, NAVIGATION, NAVIGATION_PAGE, SOUNDS)
 
 _NAME = r"[^\S\n]*+[*_]{0,2}\p{L}[\p{L}\p{M}\d'’.-]{0,30}(?: [\p{L}\p{M}\d'’.-]{1,30}){0,2}[*_]{0,2} ?[:：]"
 # A line break before "Anna:" is not one of wrapped text, if a sentence or another such line has just ended.

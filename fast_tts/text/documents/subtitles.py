@@ -4,8 +4,9 @@ import html
 
 import regex
 
-from fast_tts.text.documents.model import Block, Document, blocks_of_prose
+from fast_tts.text.documents.model import SOUNDS, Block, Document, blocks_of_prose
 from fast_tts.text.documents.plain import read_plain
+from fast_tts.text.items import TAG
 
 _TIME = r"(?:(\d{1,3}):)?(\d\d?):(\d\d?)(?:[.,]\d{1,3})?"
 # With the cue's number, which may have no blank line before it.
@@ -14,7 +15,12 @@ _BLANK_LINE = regex.compile(r"\n\n")
 _STYLE = regex.compile(
     r"(?i)<rt>[^<]*|</?(?:[biuvc]|font|lang|ruby|rt)(?:[ .][^<>]{0,200})?>|<[\d:.]+>|\{\\[^{}]{0,200}\}"
 )
-_SPEAKER_DASH = regex.compile(r"\A[-–] ?(?!\d)")
+_SPEAKER_MARK = regex.compile(r"\A[-–] ?(?!\d)|(?<!\S)>{2,3}")
+# A sound is in brackets. Parentheses may hold speech, so they must fill a line or have capitals.
+_SOUND = regex.compile(
+    rf"(?m){TAG.pattern}(*SKIP)(*FAIL)|[\[［](?=[^\[\]]{{0,9}}\p{{L}}{{2}})[^\[\]［］]{{1,100}}[\]］]"
+    r"|(?<=^[-–> ]{0,4})[(（](?:[^()（）.,!?。！？]{1,40}[)）](?= *$)|\p{Lu}[\p{Lu} ,'-]{2,60}\))"
+)
 _PARAGRAPH_GAP_SEC = 2
 
 
@@ -25,6 +31,7 @@ def read_subtitles(text: str, raw: bool = False) -> Document:
     is_vtt = text.lstrip().startswith("WEBVTT")
     repeats_lines = is_vtt and "><c>" in text  # Automatic captions scroll, so each line is in several cues.
     blocks, lines, last_line, last_end = [], list[str](), "", 0
+    sounds: list[str] = []
     for cue, end in zip(cues, [*(cue.start() for cue in cues[1:]), len(text)], strict=True):
         numbers = [int(number or 0) for number in cue.groups()]
         start_sec, end_sec = (3600 * h + 60 * m + s for h, m, s in (numbers[:3], numbers[3:]))
@@ -34,8 +41,11 @@ def read_subtitles(text: str, raw: bool = False) -> Document:
         body, last_end = text[cue.end() : end], end_sec
         if is_vtt:  # What follows a blank line is a comment, or the next cue's name.
             body = _BLANK_LINE.split(body, 1)[0]
-        for written in html.unescape(_STYLE.sub("", body)).split("\n"):
-            line = _SPEAKER_DASH.sub("", written.strip())
+        body = html.unescape(_STYLE.sub("", body))
+        sounds += [sound[0] for sound in _SOUND.finditer(body)]
+        for written in _SOUND.sub("", body).split("\n"):
+            line = _SPEAKER_MARK.sub("", written.replace("♪", "").replace("♫", "").strip()).strip()
             if line and not (repeats_lines and line == last_line):
                 lines.append(last_line := line)
-    return Document(blocks + blocks_of_prose("\n".join(lines), raw), text)
+    left_out = [Block(" ".join(" ".join(sounds).split()), left_out=SOUNDS)] * bool(sounds)
+    return Document(blocks + blocks_of_prose("\n".join(lines), raw) + left_out, text)

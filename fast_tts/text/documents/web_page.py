@@ -1,12 +1,25 @@
 """A web page's article. The rest of the page is marked as left out, so that it can be counted."""
 
-from itertools import accumulate, groupby, pairwise
+import warnings
+from collections.abc import Iterator
+from itertools import chain, groupby, pairwise
 
 import regex
 from selectolax.lexbor import LexborHTMLParser
 
+from fast_tts.text.documents.elements import mark_notes
 from fast_tts.text.documents.html import HtmlReader, parse_html
-from fast_tts.text.documents.model import NOTES, OUTSIDE_ARTICLE, Block, Document, leave_out
+from fast_tts.text.documents.model import (
+    CAPTIONS,
+    NAVIGATION,
+    NOTES,
+    OUTSIDE_ARTICLE,
+    Block,
+    Document,
+    count_spoken,
+    leave_out,
+)
+from fast_tts.text.words import written_words
 
 _LINK_SECTION = regex.compile(
     r"(?i)see also|references|external links|further reading|related (?:articles|posts|stories)|read more"
@@ -15,19 +28,27 @@ _LINK_SECTION = regex.compile(
 )
 _LINKS_IN_A_MENU = 3
 _SHORTEST_PROSE = 15  # Words.
-_ARTICLE_SHARE = 0.6  # Of the page's prose.
+_LINES_IN_A_LIST = 3
+# A larger page is a book or a manual, not an article, and trafilatura would take too long over it.
+_MOST_BLOCKS, _LARGEST_PAGE = 3000, 2_000_000
 
 
 def read_web_page(text: str, name: str, raw: bool = False) -> Document:
     tree = parse_html(text, name)
     title = _meta(tree, "og:title") or (tag.text().strip() if (tag := tree.css_first("title")) else "")
-    reader = HtmlReader(tree, raw, is_web_page=True)
-    blocks = reader.blocks
+    mark_notes(tree, name, set())
+    blocks = HtmlReader(tree, raw, is_web_page=True).blocks
     # With no prose, as in a list of bookmarks, there is no article to find.
-    if any(not block.is_link and block.ends_sentence for block in blocks if not block.left_out):
+    if any(not block.is_link and block.ends_sentence for block in blocks):
         _leave_out_menus(blocks)
         _leave_out_link_sections(blocks)
-        _keep_article(blocks, reader.articles)
+    if not any(
+        block.left_out in (NAVIGATION, OUTSIDE_ARTICLE) for block in blocks
+    ):  # It is a plain document.
+        for block in blocks:
+            block.left_out = "" if block.left_out == CAPTIONS else block.left_out
+    elif len(blocks) <= _MOST_BLOCKS and len(page := tree.html or "") <= _LARGEST_PAGE:
+        _keep_article(blocks, _found_by_trafilatura(page, blocks))
     return Document(blocks, text, title=" ".join(title.split()), author=_meta(tree, "author"))
 
 
@@ -67,22 +88,67 @@ def _leave_out_link_sections(blocks: list[Block]) -> None:
             leave_out(section, NOTES)
 
 
-def _keep_article(blocks: list[Block], articles: list[tuple[int, int]]) -> None:
-    """The smallest marked element that has most of the prose, from its headline on."""
-    before = [0, *accumulate(0 if block.left_out or block.is_link else len(block.words) for block in blocks)]
-    large = [(a, b) for a, b in articles if before[b] - before[a] >= _ARTICLE_SHARE * before[-1]]
-    start, end = min(large, key=lambda span: span[1] - span[0], default=(0, len(blocks)))
-    # Articles side by side are the parts of one text, such as a blog's posts.
-    for a, b in articles:
-        if (a >= end or b <= start) and before[b] - before[a] > 0.2 * before[-1]:
-            start, end = min(start, a), max(end, b)
-    first_prose = next((i for i in range(start, end) if _is_prose(blocks[i])), start)
-    headlines = [
-        i for i, block in enumerate(blocks[: first_prose + 1]) if block.level == 1 and not block.left_out
+def _keep_article(blocks: list[Block], found: list[bool]) -> None:
+    """Keep the text from the headline to the article's end. `found` says which blocks trafilatura chose."""
+    chosen = [block for block, is_found in zip(blocks, found, strict=True) if is_found]
+    named = [block for block in chosen if block.left_out == OUTSIDE_ARTICLE]
+    if sum(len(block.words) for block in named) > count_spoken(chosen):  # The elements' names misled us.
+        for block in named:
+            block.left_out = ""
+    sure = [
+        at for at, b in enumerate(blocks) if found[at] and not (b.left_out or b.is_link) and len(b.words) > 3
     ]
-    has_menus = bool(headlines) and any(
-        block.left_out == OUTSIDE_ARTICLE for block in blocks[: headlines[-1]]
+    if not sure:
+        return
+    start, end = (
+        _extend(blocks, found, range(sure[0], -1, -1)),
+        _extend(blocks, found, range(sure[-1], len(blocks))) + 1,
     )
-    if headlines and (has_menus or headlines[-1] < start):
-        start = headlines[-1]
+    for at, block in enumerate(blocks[: sure[:3][-1] + 1]):
+        if block.level == 1 and not block.left_out and not any(map(_is_prose, blocks[start:at])):
+            start = at
     leave_out(blocks[:start] + blocks[end:], OUTSIDE_ARTICLE)
+    # Inside the article, trafilatura also passes over some sentences, headings, lists and verse.
+    for is_found, group in groupby(range(start, end), found.__getitem__):
+        gap = [blocks[at] for at in group] if not is_found else []
+        if len(gap) < _LINES_IN_A_LIST or any(b.is_link or b.left_out == OUTSIDE_ARTICLE for b in gap):
+            stray = [b for b in gap if b.level != 1 and (b.is_link or not (b.level or b.ends_sentence))]
+            leave_out(stray, OUTSIDE_ARTICLE)
+
+
+def _extend(blocks: list[Block], found: list[bool], indexes: range) -> int:
+    """Return the last sentence that follows on from the article, with no link or side box between them."""
+    last = indexes[0]
+    for at in indexes:
+        block = blocks[at]
+        if (
+            abs(at - last) > 3
+            or block.left_out in (OUTSIDE_ARTICLE, NAVIGATION)
+            or (block.is_link and not found[at])
+        ):
+            break
+        if not block.left_out and (found[at] or block.ends_sentence):
+            last = at
+    return last
+
+
+def _found_by_trafilatura(page: str, blocks: list[Block]) -> list[bool]:
+    """Say for each block whether its words are in the article that trafilatura extracts."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It misses a package for proxies, but we never let it download.
+        import trafilatura
+
+    article = trafilatura.extract(page, include_comments=False, favor_recall=True) or ""
+    lines = [tuple(written_words(line.casefold())) for line in article.split("\n")]
+    known = {*lines, *_triples(tuple(chain(*lines)))}
+    texts = (tuple(written_words(block.text.casefold())) for block in blocks)
+    return [
+        sum(triple in known for triple in _triples(words)) > 0.7 * (len(words) - 2)
+        if len(words) > 3
+        else words in known
+        for words in texts
+    ]
+
+
+def _triples(words: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    return zip(words, words[1:], words[2:], strict=False)
