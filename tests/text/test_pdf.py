@@ -276,7 +276,7 @@ def test_a_page_that_cannot_be_read_is_named_and_needs_consent(tmp_path, caplog,
 
 
 def test_japanese_that_runs_downwards(tmp_path):
-    lines = ["朝の港には霧が深く立ちこめて", "いたので船は昼まで出なかった", "と祖父は何度も話してくれた。"]
+    lines = ["朝の港には、霧が立ちこめて", "いたので、船は出なかったと", "祖父は何度も話してくれた。"]
     registerFont(UnicodeCIDFont("HeiseiMin-W3", isVertical=True))
     canvas = Canvas(str(tmp_path / "a.pdf"))
     canvas.setFont("HeiseiMin-W3", 12)
@@ -301,7 +301,7 @@ def test_no_word_of_a_generated_pdf_is_lost_silently(tmp_path, seed):
             y = 740
             for _ in range(rng.randint(1, 3)):
                 prose += (written := new(rng.randint(30, 60)))
-                page += column(" ".join(written).capitalize() + ".", x, y, 105 // columns)
+                page += column(" ".join(written).capitalize() + ".", x, y, [80, 32, 30][columns - 1])
                 y = page[-1][1] - 30
             page += [(x, 110, "3 " + " ".join(new(4)) + ".", 8)] * rng.randint(0, 1)
         page += [(200, 400, "PROOF", 70, 45)] * rng.randint(0, 1)

@@ -5,7 +5,7 @@ and for two columns, the order of storage decides.
 """
 
 from itertools import accumulate, chain, pairwise
-from statistics import median
+from statistics import median, median_low
 
 import numpy as np
 import regex
@@ -113,7 +113,7 @@ def _find_gutter(rows: Rows) -> tuple[float, int, int] | None:
             is_crossed[first:last] = True
             added[0, last:] += len(span.text)
             added[1, :first] += len(span.text)
-        scores = sides.min(0) * is_crossed
+        scores = sides.min(0) * is_crossed * (1 + (index - starts) / 1e6)  # Of equal ones, the longest wins.
         if scores[at := scores.argmax()] > most:
             most, best = scores[at], (float(xs[at]), int(starts[at]), index)
         sides = (sides + added) * ~is_crossed
@@ -153,14 +153,13 @@ def _cuts_in_storage(rows: Rows) -> list[int]:
 def _is_prose(rows: Rows) -> bool:
     """Say whether the rows are wrapped lines, with a straight left edge and sentences that run on."""
     firsts = [min(row, key=lambda span: span.left) for row in rows]
-    ends = [max(span.right for span in row) for row in rows]
-    edge, size = median(span.left for span in firsts), median(span.size for span in firsts)
+    edge = median_low(span.left for span in firsts)
+    lines = [span for span in firsts if abs(span.left - edge) < span.size / 10]
+    ends = sorted(span.right - edge for span in lines)
     return (
-        len(rows) >= 3
-        and median(ends) - edge > max(_NARROWEST_COLUMN * size, 0.75 * (max(ends) - edge))
-        and median(abs(span.left - edge) for span in firsts) < size / 10
-        and median(span.right - span.left for span in firsts) > _NARROWEST_COLUMN * size
-        and sum(CONTINUES.match(span.text) is not None for span in firsts) > len(rows) / 3
+        len(lines) >= max(3, len(rows) / 3)
+        and median(ends) > max(_NARROWEST_COLUMN * lines[0].size, 0.7 * ends[-1])
+        and sum(CONTINUES.match(span.text) is not None for span in lines) > len(lines) / 3
     )
 
 

@@ -6,7 +6,7 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import pypdfium2 as pdfium
@@ -16,7 +16,7 @@ from pypdfium2 import raw
 from fast_tts.text.words import UNSPACED
 
 WIDEST_SPACE = 0.8  # Of the font's size. A wider gap may lie between two columns.
-_TOKEN = regex.compile(r"[\p{L}\p{M}]++|[^\s\p{Cc}]")  # Any digit may be the mark of a note.
+_TOKEN = regex.compile(r"[\p{L}\p{M}]++|\d++|[^\s\p{Cc}]")
 _SQUARE = regex.compile(f"[{UNSPACED}]")
 _NOT_A_CHARACTER = regex.compile(r"[^\P{Cc}\r\n\t]|[\p{Co}\ufffd]")
 # Old TeX fonts do not say what their glyphs mean. These are the codes of the OT1 and T1 encodings.
@@ -81,26 +81,39 @@ def _tokens(page: pdfium.PdfTextPage) -> Iterator[tuple[int, Span]]:
     text, changes = _repair(page, text)
     is_vertical, done = _is_vertical(page, text), 0
     matrix, x, y = raw.FS_MATRIX(), ctypes.c_double(), ctypes.c_double()
-    for token in _TOKEN.finditer(text):
-        start, end = token.span()
-        middle = (start + end) // 2  # The first letter may be a large initial.
-        raw.FPDFText_GetMatrix(page, middle, matrix)
-        raw.FPDFText_GetCharOrigin(page, middle, x, y)
+    for start, end in _ranges(page, text):
+        raw.FPDFText_GetMatrix(page, start, matrix)
+        raw.FPDFText_GetCharOrigin(page, start, x, y)
         first, last = page.get_charbox(start, loose=True), page.get_charbox(end - 1, loose=True)
-        size = abs(raw.FPDFText_GetFontSize(page, middle)) * math.hypot(matrix.c, matrix.d)
-        sign = math.copysign(1, raw.FPDFText_GetFontSize(page, middle))
+        size = abs(raw.FPDFText_GetFontSize(page, start)) * math.hypot(matrix.c, matrix.d)
+        sign = math.copysign(1, raw.FPDFText_GetFontSize(page, start))
         if not math.isfinite(size + matrix.a + matrix.b + x.value + y.value + sum(first) + sum(last)):
             raise UnknownCharacters
         angle = round(math.degrees(math.atan2(sign * matrix.b, sign * matrix.a)) / 15) * 15 % 360
         if not size / 5 < (extent := max(first[3] - first[1], first[2] - first[0])) < size * 5 and size < 2:
             size = extent  # A bitmap font has a scale of its own.
         if is_vertical and not angle:
-            angle, x.value = 270, first[0]
+            angle, x.value = 270, first[2]
         along = [_turn(box[at], box[at + 1], angle)[0] for box in (first, last) for at in (0, 2)]
-        word = "".join(changes.get(at, text[at]) for at in range(start, end)) if changes else token[0]
+        word = "".join(changes.get(at, text[at]) for at in range(start, end)) if changes else text[start:end]
         space = " " * any(changes.get(at, text[at]) in (" ", "\xa0", "\t") for at in range(done, start))
         done, baseline = end, _turn(x.value, y.value, angle)[1]
         yield angle, Span(space + word, min(along), max(along), baseline, max(size, 1))
+
+
+def _ranges(page: pdfium.PdfTextPage, text: str) -> Iterator[tuple[int, int]]:
+    """Yield where each token starts and ends. A word is split where another font or place may begin."""
+
+    def drawn_by(at: int) -> bytes:
+        return bytes(raw.FPDFText_GetTextObject(page, at))
+
+    for token in _TOKEN.finditer(text):
+        start, end = token.span()
+        if end - start == 1 or drawn_by(start) == drawn_by(end - 1):
+            yield start, end
+        else:
+            parts = (list(part) for _, part in groupby(range(start, end), drawn_by))
+            yield from ((part[0], part[-1] + 1) for part in parts)
 
 
 def _repair(page: pdfium.PdfTextPage, text: str) -> tuple[str, dict[int, str]]:
@@ -115,13 +128,13 @@ def _repair(page: pdfium.PdfTextPage, text: str) -> tuple[str, dict[int, str]]:
             letters[at] = changes[at][0]
     for accent in _ACCENT.finditer(text):
         left, bottom, right, top = page.get_charbox(at := accent.start(), loose=True)
-        for base in (
-            near for near in (at + 1, at - 1, at + 2, at - 2, at + 3, at - 3) if 0 <= near < len(text)
-        ):
+        # PDFium may put an accent anywhere in its line. Code has many `^` and `~`, so those must be near.
+        steps = (sign * step for step in range(1, 4 if accent[0] in "^~" else 100) for sign in (1, -1))
+        for base in (at + step for step in steps if 0 <= at + step < len(text)):
             box = page.get_charbox(base, loose=True)
             is_over = box[0] < (left + right) / 2 < box[2] and abs(bottom - box[1]) < (top - bottom) / 2
             if is_over and text[base].isalpha() and text[base] not in _ACCENTS:
-                for between in range(max(0, min(at, base) - 1), min(len(text), max(at, base) + 2)):
+                for between in (at - 1, at + 1, base - 1):
                     if raw.FPDFText_IsGenerated(page, between) == 1:  # PDFium took the step for a space.
                         changes[between] = ""
                 letter = changes.get(base, text[base]).replace("ı", "i")
@@ -135,7 +148,7 @@ def _is_vertical(page: pdfium.PdfTextPage, text: str) -> bool:
     """Say whether the page is Chinese or Japanese that runs downwards."""
     boxes = [page.get_charbox(found.start(), loose=True) for found in _SQUARE.finditer(text, 0, 400)]
     steps = [
-        abs(a[0] - b[0]) < (a[2] - a[0]) / 2 < a[1] - b[1] < 2 * (a[2] - a[0]) for a, b in pairwise(boxes)
+        abs(a[0] - b[0]) < (a[3] - a[1]) / 2 < a[1] - b[1] < 2 * (a[3] - a[1]) for a, b in pairwise(boxes)
     ]
     return sum(steps) > max(5, len(steps) / 2)
 
