@@ -95,5 +95,8 @@ class Models(Protocol):
     ) -> list[CheckpointInfo]:
         """Describe the checkpoints for a call, with the main one first. It loads no weights."""
 
+    def fingerprint(self, voice: Voice | str, as_made: bool) -> dict[str, Any]:
+        """Identify a voice, and the weights that speak with it. `as_made` adds what loading has chosen."""
+
     def load(self) -> Sequence[Session]:
         """Return a session for each of those checkpoints."""

@@ -15,15 +15,16 @@ from fast_tts.audio.clips import Clip
 from fast_tts.audio.files import Destination
 from fast_tts.backend import Models
 from fast_tts.checkpoint import BASE, VOICE_DESIGN, CheckpointInfo, first_of_kind, read_info
-from fast_tts.client.session import DEFAULT_VOICE, ServerModels
+from fast_tts.client.session import ServerModels
 from fast_tts.demo import DEMO
 from fast_tts.errors import FastTTSError, GenerationError, InputError
-from fast_tts.jobs.batch import Batch, SavedRow
+from fast_tts.jobs.batch import Batch, SavedRow, preview_batch
 from fast_tts.jobs.book import Book
 from fast_tts.options import (
     API_KEY_VARIABLE,
     DEFAULT_MODEL,
     DEFAULT_SPEAKER,
+    DEFAULT_VOICE,
     EngineOptions,
     FilePath,
     PlayOptions,
@@ -352,13 +353,14 @@ class FastTTS:
             path: A name that ends in .wav, .flac, .ogg, .mp3, .opus, .m4a or .m4b. An open binary file gets
                 WAV. A folder, such as "book/", gets a file for each chapter of a document.
             subtitles: An .srt or .vtt file to write.
-            resume: Keep the progress in `path` + ".resume", and continue from that file if it exists.
+            resume: Continue from `path` + ".resume", with the settings in it except those that are given.
+                A document always keeps its progress there. "strict" refuses to make a finished file again.
             on_chunk: Called with each chunk, in order.
-            **options: Those of `FastTTS`, and `format`, `title`, `author`, `cover`, `loudness`, `verify`,
-                `keep_resume` and `redo`. See docs/audiobooks.md.
+            **options: Those of `FastTTS`, and `format`, `title`, `author`, `cover`, `loudness`,
+                `sample_rate`, `verify`, `keep_resume`, `redo` and `forget`. See docs/audiobooks.md.
 
         Raises:
-            InputError: The text or an option is not valid, or differs from the run to resume.
+            InputError: The text or an option is not valid, or the resume file is for another run.
             OutputError: A file cannot be written, or another run is writing it.
             GenerationError: The model failed, or `close` was called.
 
@@ -397,7 +399,7 @@ class FastTTS:
             ...     print(row.file, row.status)
         """
         if folder is None:
-            return Batch.preview(texts, encoding, options, self.preview)
+            return list(preview_batch(texts, encoding, options, self.preview))
         with Batch(self.dispatcher, texts, encoding, folder, options, resume) as batch:
             return batch.save(on_row)
 

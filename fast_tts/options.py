@@ -23,6 +23,7 @@ Options = TypeVar("Options")
 
 DEFAULT_MODEL = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 DEFAULT_SPEAKER = "Sohee"
+DEFAULT_VOICE = "default"  # A server's name for its own choice.
 DEFAULT_STREAMS = 4
 DEFAULT_MAX_CHARS = 300
 DEFAULT_PREROLL_SEC = 0.3
@@ -38,9 +39,12 @@ class Trait(Flag):
     NONE = 0
     SERVER = auto()  # It is a field of the server's requests.
     LOCAL = auto()  # It needs the model in this process.
+    SOUND = auto()  # Audio that was made with another value is not current.
+    ONCE = auto()  # A job does not remember it for its next run.
 
 
-SERVER, LOCAL = Trait.SERVER, Trait.LOCAL
+SERVER, LOCAL, SOUND, ONCE = Trait.SERVER, Trait.LOCAL, Trait.SOUND, Trait.ONCE
+_SAMPLING = LOCAL | SOUND
 
 
 class Option(NamedTuple):
@@ -61,24 +65,32 @@ class Option(NamedTuple):
 class SamplingOptions(TypedDict, total=False):
     """How one utterance is generated. `None` means the checkpoint's own default."""
 
-    seed: Annotated[int | None, Option(int, "makes the speech repeatable", SERVER)]
-    max_new_tokens: Annotated[int | None, Option(int, "allow a segment one frame fewer", SERVER, 2)]
-    min_new_tokens: Annotated[int | None, Option(int, "frames before it may stop", LOCAL, 0, 1_000_000, 2)]
-    do_sample: Annotated[bool | None, Option(bool, "sample the first code, or take the likeliest", LOCAL)]
-    temperature: Annotated[float | None, Option(float, "higher is more varied; 0 is greedy", LOCAL, 0, 100)]
-    top_k: Annotated[int | None, Option(int, "sample among this many codes; 0 for all", LOCAL)]
-    top_p: Annotated[float | None, Option(float, "sample within this much probability", LOCAL, 0, 1)]
-    repetition_penalty: Annotated[float | None, Option(float, "above 1 avoids repeats", LOCAL, 0.01, 100)]
-    subtalker_dosample: Annotated[bool | None, Option(bool, "as do_sample, for the other 15 codes", LOCAL)]
-    subtalker_temperature: Annotated[float | None, Option(float, "as temperature, for them", LOCAL, 0, 100)]
-    subtalker_top_k: Annotated[int | None, Option(int, "as top_k, for them", LOCAL)]
-    subtalker_top_p: Annotated[float | None, Option(float, "as top_p, for them", LOCAL, 0, 1)]
+    seed: Annotated[int | None, Option(int, "makes the speech repeatable", SERVER | SOUND)]
+    max_new_tokens: Annotated[int | None, Option(int, "allow a segment one frame fewer", SERVER | SOUND, 2)]
+    min_new_tokens: Annotated[
+        int | None, Option(int, "frames before it may stop", _SAMPLING, 0, 1_000_000, 2)
+    ]
+    do_sample: Annotated[bool | None, Option(bool, "sample the first code, or take the likeliest", _SAMPLING)]
+    temperature: Annotated[
+        float | None, Option(float, "higher is more varied; 0 is greedy", _SAMPLING, 0, 100)
+    ]
+    top_k: Annotated[int | None, Option(int, "sample among this many codes; 0 for all", _SAMPLING)]
+    top_p: Annotated[float | None, Option(float, "sample within this much probability", _SAMPLING, 0, 1)]
+    repetition_penalty: Annotated[float | None, Option(float, "above 1 avoids repeats", _SAMPLING, 0.01, 100)]
+    subtalker_dosample: Annotated[
+        bool | None, Option(bool, "as do_sample, for the other 15 codes", _SAMPLING)
+    ]
+    subtalker_temperature: Annotated[
+        float | None, Option(float, "as temperature, for them", _SAMPLING, 0, 100)
+    ]
+    subtalker_top_k: Annotated[int | None, Option(int, "as top_k, for them", _SAMPLING)]
+    subtalker_top_p: Annotated[float | None, Option(float, "as top_p, for them", _SAMPLING, 0, 1)]
 
 
 class StreamOptions(SamplingOptions, total=False):
     """The keyword options of the patched methods."""
 
-    chunk_size: Annotated[int | None, Option(int, "most 80 ms frames in a chunk", LOCAL, 1, default=8)]
+    chunk_size: Annotated[int | None, Option(int, "most 80 ms frames in a chunk", LOCAL | ONCE, 1, default=8)]
 
 
 class VoiceOptions(TypedDict, total=False):
@@ -86,7 +98,9 @@ class VoiceOptions(TypedDict, total=False):
 
     speaker: Annotated[str | None, Option("NAME", f"a preset or a saved voice (default: {DEFAULT_SPEAKER})")]
     voice: Annotated["Voice | FilePath | None", Option("FILE", "a voice that was saved as .safetensors")]
-    instruct: Annotated[str | None, Option("TEXT", "a style (1.7B CustomVoice), or the voice (VoiceDesign)")]
+    instruct: Annotated[
+        str | None, Option("TEXT", "a style (1.7B CustomVoice), or the voice (VoiceDesign)", SOUND)
+    ]
     ref_audio: Annotated["FilePath | Clip | None", Option("FILE", "a clip of the voice to clone (Base)")]
     ref_text: Annotated[str | None, Option("TEXT", "what the clip says; without it, only timbre is cloned")]
     ref_start: Annotated[float | str | None, Option("TIME", "use the clip from here, such as 75 or 1:15.5")]
@@ -96,13 +110,19 @@ class VoiceOptions(TypedDict, total=False):
 class TextOptions(TypedDict, total=False):
     """How a text is read and spoken."""
 
-    speed: Annotated[float | None, Option(float, "from 0.25 to 4, keeping the pitch", SERVER, 0.25, 4, 1.0)]
+    speed: Annotated[
+        float | None, Option(float, "from 0.25 to 4, keeping the pitch", SERVER | SOUND, 0.25, 4, 1.0)
+    ]
     lexicon: Annotated["Pairs | None", Option("FILE", "pronunciations, as lines of: written = spoken")]
     cast: Annotated["Pairs | None", Option("FILE", "voices for lines such as 'Anna: Hi', as: name = voice")]
     raw_text: Annotated[bool | None, Option(bool, "speak Markdown, HTML and URLs as written", SERVER)]
     max_chars: Annotated[int | None, Option(int, "the longest segment", low=1, default=DEFAULT_MAX_CHARS)]
-    stall_sec: Annotated[float | None, Option(float, "speak what has come when the text stalls", default=1.0)]
-    word_by_word: Annotated[bool | None, Option(bool, "feed each word into the running speech", LOCAL)]
+    stall_sec: Annotated[
+        float | None, Option(float, "speak what has come when the text stalls", ONCE, default=1.0)
+    ]
+    word_by_word: Annotated[
+        bool | None, Option(bool, "feed each word into the running speech", LOCAL | SOUND)
+    ]
     skip_guards: Annotated[Collection[str] | None, Option(list, f"{', '.join(GUARDS)} or all", LOCAL)]
 
 
@@ -114,14 +134,21 @@ class FileOptions(TypedDict, total=False):
     author: Annotated[str | None, Option("TEXT", "for the tags (default: the document's)")]
     cover: Annotated[FilePath | None, Option("FILE", "a picture for the tags (default: the document's)")]
     loudness: Annotated[float | None, Option(float, "each voice's LUFS, such as -18", low=-40, high=-10)]
+    sample_rate: Annotated[int | None, Option(int, "of the file (default: 24000)", low=8000, high=48_000)]
 
 
 class JobOptions(FileOptions, total=False):
     """How a file or a folder is made."""
 
     verify: Annotated[bool | None, Option(bool, "check each segment with Whisper (a 290 MB download)")]
-    keep_resume: Annotated[bool | None, Option(bool, "so that --resume later generates only what changed")]
-    redo: Annotated[Sequence[str | float] | str | float | None, Option(list, "generate this TIME again")]
+    keep_resume: Annotated[
+        bool | None, Option(bool, "so that --resume later generates only what changed", ONCE)
+    ]
+    redo: Annotated[
+        Sequence[str | float] | str | float | None,
+        Option(list, "make the segment at a time, or a row, again", ONCE),
+    ]
+    forget: Annotated[Collection[str] | None, Option(list, "resume without this stored setting", ONCE)]
 
 
 class PlayOptions(VoiceOptions, TextOptions, SamplingOptions, FileOptions, total=False):

@@ -72,7 +72,7 @@ def test_audiobooks(monkeypatch):
     monkeypatch.setattr("fast_tts.jobs.verify._faults", lambda *_: 0)  # Random weights say no words.
     monkeypatch.setattr("fast_tts.asr.whisper", lambda: None)
     run_examples("audiobooks.md", monkeypatch)
-    assert len(list(Path("chapters").iterdir())) == 5
+    assert len(list(Path("chapters").glob("*.mp3"))) == 5
     assert all(Path(name).stat().st_size for name in ("book.m4b", "story.m4b", "audio/bye.flac"))
 
 

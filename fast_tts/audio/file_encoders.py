@@ -8,7 +8,6 @@ import av
 import numpy as np
 import soundfile
 
-from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.tags import Mark, Tags, add_tags, id3_tag, set_chapters
 
 _AAC = "mp4", "aac", {"b": "64000", "aac_coder": "fast"}
@@ -43,12 +42,12 @@ class Sink:
 class LibsndfileEncoder:
     """An MP3's tag comes first in its file. Room is kept for it, and its times are filled in last."""
 
-    def __init__(self, sink: Sink | None, path: Path, tags: Tags) -> None:
+    def __init__(self, sink: Sink | None, path: Path, tags: Tags, rate: int) -> None:
         kind = LIBSNDFILE_FORMATS[path.suffix.lower()]
         self._tags, self._id3_sink = tags, sink if kind == "MP3" and (tags.fields or tags.cover) else None
         if sink and self._id3_sink:
             sink.offset = sink.write(id3_tag(tags, [Mark(title, 0) for title in tags.chapter_titles], 0))
-        self._file = soundfile.SoundFile(sink or path, "w", SAMPLE_RATE, 1, format=kind)
+        self._file = soundfile.SoundFile(sink or path, "w", rate, 1, format=kind)
         for name, value in tags.fields.items() if kind in ("FLAC", "OGG") else ():
             setattr(self._file, name.replace("track", "tracknumber"), value)
 
@@ -65,18 +64,21 @@ class LibsndfileEncoder:
 class FfmpegEncoder:
     """An MP4's index and chapters come last in its file, so it is valid only once it has been closed."""
 
-    def __init__(self, sink: Sink | None, path: Path, tags: Tags) -> None:
+    def __init__(self, sink: Sink | None, path: Path, tags: Tags, rate: int) -> None:
         kind, codec, options = FFMPEG_FORMATS[path.suffix.lower()]
-        self._is_mp4, self._tags = kind == "mp4", tags
+        self._is_mp4, self._tags, self._rate = kind == "mp4", tags, rate
+        options = options | {
+            "b": str(min(int(options["b"]), 4 * rate))
+        }  # A low rate cannot use as many bits.
         settings = {"brand": f"{path.suffix[1:].upper()} "} if self._is_mp4 else {}
         self._container: Any = av.open(sink or str(path.absolute()), "w", kind, container_options=settings)
-        self._stream: Any = self._container.add_stream(codec, SAMPLE_RATE, options=options, layout="mono")
+        self._stream: Any = self._container.add_stream(codec, rate, options=options, layout="mono")
         is_book = {"media_type": "2"} if path.suffix.lower() == ".m4b" else {}
         add_tags(self._container, tags.fields | is_book, tags.cover if self._is_mp4 else None)
 
     def write(self, pcm: np.ndarray[Any, Any], start: int) -> None:
         frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
-        frame.sample_rate, frame.time_base, frame.pts = SAMPLE_RATE, Fraction(1, SAMPLE_RATE), start
+        frame.sample_rate, frame.time_base, frame.pts = self._rate, Fraction(1, self._rate), start
         self._container.mux(self._stream.encode(frame))
 
     def close(self, samples: int) -> None:

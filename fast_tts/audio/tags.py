@@ -1,6 +1,7 @@
 """A file's title, author, cover and chapter marks, written with FFmpeg."""
 
 import io
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -12,6 +13,7 @@ from fast_tts.audio import SAMPLE_RATE
 from fast_tts.errors import InputError
 
 _ID3_HEADER = 10  # Bytes. Its last four hold the size of the rest, seven bits in each.
+_MOST_IN_A_TABLE = 255  # A table of contents counts its entries in one byte.
 
 
 class Cover(NamedTuple):
@@ -98,6 +100,33 @@ def id3_tag(tags: Tags, marks: Sequence[Mark], samples: int, size: int = 0) -> b
         set_chapters(container, marks, samples)
         add_tags(container, tags.fields, tags.cover)
         container.start_encoding()
-    tag = buffer.getvalue().ljust(size, b"\0")
+    tag = buffer.getvalue()
+    tag = (_with_nested_contents(tag, len(marks)) if len(marks) > _MOST_IN_A_TABLE else tag).ljust(
+        size, b"\0"
+    )
     rest = bytes((len(tag) - _ID3_HEADER) >> shift & 0x7F for shift in (21, 14, 7, 0))
     return tag[: _ID3_HEADER - 4] + rest + tag[_ID3_HEADER:]
+
+
+def _with_nested_contents(tag: bytes, chapters: int) -> bytes:
+    """Replace FFmpeg's table of contents, whose count has overflowed, with a table of smaller tables."""
+
+    def table(name: str, flags: int, entries: Sequence[str]) -> bytes:
+        body = (
+            f"{name}\0".encode() + bytes([flags, len(entries)]) + "".join(f"{e}\0" for e in entries).encode()
+        )
+        return struct.pack(">4sIH", b"CTOC", len(body), 0) + body
+
+    start = _ID3_HEADER
+    while (end := start + _ID3_HEADER + int.from_bytes(tag[start + 4 : start + 8], "big")) < len(tag):
+        if tag[start : start + 4] == b"CTOC":
+            break
+        start = end
+    names = [f"ch{number}" for number in range(chapters)]  # As FFmpeg names them.
+    parts = {f"toc{at}": names[at : at + _MOST_IN_A_TABLE] for at in range(0, chapters, _MOST_IN_A_TABLE)}
+    ordered, top_level = 1, 2
+    tables = [
+        table("toc", ordered | top_level, list(parts)),
+        *(table(n, ordered, e) for n, e in parts.items()),
+    ]
+    return tag[:start] + b"".join(tables) + tag[end:]

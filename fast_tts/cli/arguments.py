@@ -57,7 +57,11 @@ _MODEL_FLAGS = (
     "threads",
     "max_seq_len",
 )
-_REPEATED = {"skip_guards": ("--skip-guard", "NAME"), "redo": ("--redo", "TIME")}
+_REPEATED = {
+    "skip_guards": ("--skip-guard", "NAME"),
+    "redo": ("--redo", "TIME|NAME"),
+    "forget": ("--forget", "NAME"),
+}
 
 
 class _StoreOnce(argparse.Action):
@@ -255,6 +259,7 @@ def _speak_parser() -> _Parser:
 
     add = group("text", TextOptions)
     add("--read-all", action="store_true", help="also read a document's contents, notes and licence")
+    add("--skip-unreadable", action="store_true", help="go on without the pages that cannot be read")
     add("--encoding", metavar="NAME", help="of the file or stdin (default: utf-8)")
     add("--dry-run", action="store_true", help="print the segments, without loading a model")
 
@@ -265,7 +270,7 @@ def _speak_parser() -> _Parser:
     add("--min-start-sec", type=float, default=0.0, metavar="X", help="least audio to hold before playing")
 
     add = group("files, audiobooks and batches", JobOptions)
-    add("--resume", action="store_true", help="continue an --output that was interrupted")
+    add("--resume", action="store_true", help="continue an --output, with its stored settings")
     add("--subtitles", metavar="FILE", help="also write .srt or .vtt, with a cue for each segment")
     add("--list-chapters", action="store_true", help="list a document's chapters")
     add("--chapters", metavar="LIST", help="read only these, such as 2-5,7")

@@ -76,7 +76,9 @@ def _run_checks(arguments: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
                 )
             )
             loaded.append(ModelChecks(tts, arguments.text, **keywords_of(arguments)))
-            return Finding("ok", f"{arguments.model} loads", values={"model": arguments.model})
+            return Finding(
+                "ok", f"{arguments.model} loads ({tts.runs_on})", values={"model": arguments.model}
+            )
 
         yield "model", attempt(load)
         for model_checks in loaded:

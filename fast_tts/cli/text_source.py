@@ -33,6 +33,7 @@ def read_text(arguments: argparse.Namespace) -> Text:
             read_all=arguments.read_all,
             raw_text=arguments.raw_text,
             chapters=arguments.chapters,
+            skip_unreadable=arguments.skip_unreadable,
         )
     if words and words != ["-"]:
         return check_speakable(" ".join(words))

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import soundfile
@@ -20,13 +21,13 @@ from fast_tts.backend import RawChunk, Receiver
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, KIND_OF_TASK, VOICE_DESIGN, CheckpointInfo
 from fast_tts.client.connection import Busy, Connection
 from fast_tts.errors import FastTTSError, GenerationError, InputError, ModelError
-from fast_tts.options import LOCAL, SERVER, SpeechOptions, StreamOptions, declared
+from fast_tts.options import DEFAULT_VOICE, LOCAL, SERVER, SpeechOptions, StreamOptions, declared
 from fast_tts.results import Backend, worst_reason
 from fast_tts.text.languages import AUTO
 from fast_tts.text.rules import TextRules
-from fast_tts.voices.voice import Voice
+from fast_tts.voices import library
+from fast_tts.voices.voice import Voice, fingerprint_of
 
-DEFAULT_VOICE = "default"
 _HELD_SAMPLES = 240  # For a segment's last chunk, which is faded out.
 _BUSY_RETRIES, _BUSY_WAIT_SEC = 120, 1
 
@@ -55,6 +56,9 @@ class ServerModels:
                 for kind, size, languages in models
                 if kind in (BASE, VOICE_DESIGN)
             )
+            self._weights = {
+                KIND_OF_TASK[m["task_type"]]: m.get("weights") for m in reversed(about["models"])
+            }
             self.slots: int = most_streams or about["server"]["streams"] // len(models)
             self.backend: Backend = about["server"]["backend"]
         except (IndexError, KeyError, TypeError) as error:
@@ -69,7 +73,27 @@ class ServerModels:
         for name, option in declared(SpeechOptions, LOCAL).items():
             if options.get(name, option.default) != option.default:
                 raise InputError(f"{name} needs the model in this process, and not on a server; leave it out")
+        names: Any = [options.get("speaker"), options.get("voice"), *voice_names()]
+        for name in filter(library.has, (name for name in names if isinstance(name, str))):
+            if self._infos[0].has_speaker(name) and (own := library.find(name)):
+                theirs = self.fingerprint(self._infos[0].speaker(name), as_made=False)
+                if not fingerprint_of(own).items() <= theirs.items():
+                    raise InputError(
+                        f"the server's voice {name!r} is not the one that you saved under that name; "
+                        f"to use yours, give its file in {library.folder()} as the voice, or else remove it"
+                    )
         return self._infos
+
+    def fingerprint(self, voice: Voice | str, as_made: bool) -> dict[str, Any]:
+        if not isinstance(voice, str):
+            weights = self._weights[BASE if voice.clip else VOICE_DESIGN]
+            return {"model": weights, "size": self._infos[0].size, **fingerprint_of(voice)}
+        try:
+            return dict(self.connection().get(f"/v1/audio/voices/{quote(voice, safe='')}")["fingerprint"])
+        except (KeyError, ModelError) as error:
+            raise ModelError(
+                f"the server at {self.url} cannot identify its voices ({error}); upgrade it"
+            ) from error
 
     def load(self) -> list["ServerSession"]:
         return [ServerSession(self, info) for info in self._infos]

@@ -1,31 +1,40 @@
 """Many texts to a folder: a file for each row, and a manifest."""
 
-import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from fast_tts._system.paths import check_distinct, make_folder, safe_name
+from fast_tts._system.paths import check_distinct, safe_name
+from fast_tts._system.writing import UNFINISHED, OutputFile, signals_held, write_errors
 from fast_tts.audio.files import FORMATS
-from fast_tts.errors import FastTTSError, InputError
-from fast_tts.jobs import verify
-from fast_tts.jobs.manifest import NAME, Entry, Manifest
-from fast_tts.jobs.plan import voice_name
+from fast_tts.errors import FastTTSError, InputError, OutputError
+from fast_tts.jobs import memory, migrations, verify
+from fast_tts.jobs.fingerprint import Fingerprint, Fingerprinter
+from fast_tts.jobs.manifest import OF_A_BATCH, VERSION, Entry, Manifest
 from fast_tts.options import FilePath, SaveOptions, SpeechOptions, checked, only
-from fast_tts.output.files import FileSettings, OutputFiles, input_files
-from fast_tts.pipeline.collecting import collect, tasks_or_error
+from fast_tts.output.files import FileSettings, OutputFiles, check_outputs, input_files
+from fast_tts.pipeline.collecting import collect
 from fast_tts.pipeline.dispatcher import Dispatcher
 from fast_tts.pipeline.request import SynthesisRequest
+from fast_tts.pipeline.tasks import Task, tasks_of
 from fast_tts.results import CUT_OFF_MESSAGES, Chunk, Result, worst_reason
 from fast_tts.text.batch_file import Row, read_batch_file, rows_of
-from fast_tts.voices.choice import overlaid
+from fast_tts.text.lexicon import open_lexicon
+from fast_tts.voices.choice import WHO_SPEAKS, overlaid
+from fast_tts.voices.voice import Voice
 
 logger = logging.getLogger(__name__)
+
+Texts = FilePath | Iterable[str | Mapping[str, Any]]
+Status = Literal["written", "done before", "cut off", "failed", "not written"]
 
 
 class SavedRow(NamedTuple):
@@ -33,125 +42,278 @@ class SavedRow(NamedTuple):
 
     line: int
     name: str
-    status: Literal["written", "done before", "cut off", "failed", "not written"]
-    speaker: str | None = None
-    language: str | None = None
+    status: Status
+    speaker: str | None
+    language: str | None
+    spoken: str
+    path: Path | None
+    error: FastTTSError | None
+
+
+@dataclass(eq=False)
+class _Item:
+    """A row on its way to a file."""
+
+    row: Row
+    name: str
+    file: str = ""
     spoken: str = ""
-    error: FastTTSError | None = None
+    request: SynthesisRequest | None = None
+    tasks: list[Task] = field(default_factory=list)
+    attempt: int = 0
+
+    def outcome(
+        self, status: Status, path: Path | None = None, error: FastTTSError | None = None
+    ) -> SavedRow:
+        row = self.row
+        return SavedRow(row.line, self.name, status, row.speaker, row.language, self.spoken, path, error)
+
+    def fields(self) -> Entry:
+        row = self.row
+        described = {
+            "text": row.text,
+            "spoken": self.spoken,
+            "speaker": row.speaker,
+            "language": row.language,
+        }
+        return {"line": row.line, **described}
+
+
+def preview_batch(
+    texts: Texts, encoding: str | None, keywords: Mapping[str, Any], preview: Callable[..., list[str]]
+) -> Iterator[SavedRow]:
+    shared = _shared_options(checked(SaveOptions, keywords))
+    for item in _read(texts, encoding):
+        try:
+            item.spoken = " ".join(preview(item.row.checked_text(), **overlaid(shared, item.row.options())))
+            yield item.outcome("not written")
+        except InputError as error:
+            yield item.outcome("failed", error=error)
 
 
 class Batch(ExitStack):
-    """Creating it checks the options that all rows share, and locks the folder."""
+    """Creating it checks every row, and locks the folder until its `with` block ends."""
 
     def __init__(
         self,
         dispatcher: Dispatcher,
-        texts: Any,
+        texts: Texts,
         encoding: str | None,
         folder: FilePath,
         keywords: Mapping[str, Any],
         resume: bool,
     ) -> None:
         super().__init__()
-        self._dispatcher, self._options = dispatcher, checked(SaveOptions, keywords)
-        self._rows, self._folder = _read(texts, encoding), Path(os.path.expanduser(folder))
-        self._settings, self._inputs = (
-            FileSettings.of(self._options),
-            input_files("", keywords) | {"the batch": texts},
-        )
-        if self._options["redo"] or self._options["keep_resume"]:
-            raise InputError("a batch cannot be combined with redo or keep_resume")
-        check_distinct({"the manifest": self._folder / NAME}, self._inputs)
-        if not all(row.speaker for row in self._rows.values()):
-            self._request(Row(0, "Hello."))
-        make_folder(self._folder)
-        self._manifest = self.enter_context(closing(Manifest(self._folder)))
-
-    @staticmethod
-    def preview(
-        texts: Any, encoding: str | None, options: Any, preview: Callable[..., list[str]]
-    ) -> list[SavedRow]:
-        return [
-            SavedRow(row.line, name, "not written", row.speaker, row.language, row.problem or row.text)
-            for (_, name), row in _read(texts, encoding).items()
-        ]
+        self._dispatcher, self._folder = dispatcher, Path(os.path.expanduser(folder))
+        self._items, asked = _read(texts, encoding), checked(SaveOptions, keywords)
+        if asked["keep_resume"]:
+            raise InputError("a batch has no resume file to keep; its manifest says which rows are done")
+        self._redo = {_file_stem(str(name)).casefold() for name in memory.as_list(asked["redo"])}
+        if unknown := self._redo - {item.name.casefold() for item in self._items}:
+            raise InputError(f"cannot redo {min(unknown)!r}: the batch has no row of that name")
+        if resume or self._redo:
+            keywords = memory.recall(dispatcher, memory.read_folder(self._folder), keywords, self._folder)
+        self._options = checked(SaveOptions, keywords)
+        self._settings = FileSettings.of(self._options, "wav")
+        self._fingerprints = Fingerprinter(dispatcher.models, bool(self._options["verify"]))
+        is_file = isinstance(texts, str | os.PathLike)
+        self._origin = {"source": memory.relative(texts, self._folder) if is_file else None}
+        inputs = input_files("", self._options) | {"the batch": texts}
+        check_distinct({"the manifest": self._folder / OF_A_BATCH}, inputs)
+        self._errors = dict(self._check_rows(inputs))
+        self._manifest = self.enter_context(Manifest(self._folder, OF_A_BATCH))
 
     def save(self, on_row: Callable[[SavedRow, int], None] | None) -> list[SavedRow]:
         saved = []
-        for row in self._outcomes():
-            saved.append(row)
-            if on_row:
-                on_row(row, len(self._rows))
+        with closing(self._outcomes()) as outcomes:
+            for row in outcomes:
+                saved.append(row)
+                if on_row:
+                    on_row(row, len(self._items))
+        if not any(item.row.problem for item in self._items):  # Or the name of a row may be unknown.
+            files = {item.file for item in self._items}
+            self._manifest.remove_stale(files, f".{self._settings.format}", self._origin)
         return sorted(saved, key=lambda row: row.line)
 
-    def _request(self, row: Row) -> SynthesisRequest:
-        own = {"speaker": row.speaker, "language": row.language}
-        return self._dispatcher.request(row.text, overlaid(only(SpeechOptions, self._options), own))
-
-    def _outcomes(self) -> Iterator[SavedRow]:
-        lines, jobs, manifest = dict[str, int](), [], self._manifest
-        for (_, name), row in self._rows.items():
-            entry = {"line": row.line, "text": row.text, "speaker": row.speaker, "language": row.language}
-            file = f"{name}.{self._settings.format or 'wav'}"
+    def _check_rows(self, inputs: Mapping[str, object]) -> Iterator[tuple[_Item, InputError]]:
+        """Give each row its tasks, and yield the bad ones. An error in the shared options is raised."""
+        shared, lines = _shared_options(self._options), dict[str, int]()
+        voices: dict[object, Voice] = {}  # So that each clip is read and encoded once.
+        if not all(item.row.speaker or item.row.instruct for item in self._items):
+            self._dispatcher.request("Hello.", shared)
+        for item in self._items:
+            row, item.file = item.row, f"{item.name}.{self._settings.format}"
             try:
-                if row.problem or lines.setdefault(file.casefold(), row.line) != row.line:
-                    raise InputError(
-                        row.problem or f"line {lines[file.casefold()]} has the name {name!r} too"
-                    )
-                check_distinct({"the output": self._folder / file}, self._inputs)
-                entry |= {"file": file, "settings": self._fingerprint(self._request(row))}
+                text, options = row.checked_text(), overlaid(shared, row.options())
+                if lines.setdefault(item.name.casefold(), row.line) != row.line:
+                    raise InputError(f"line {lines[item.name.casefold()]} has the name {item.name!r} too")
+                if item.name.endswith(UNFINISHED):
+                    raise InputError(f"a name must not end in {UNFINISHED}, which marks a file in the making")
+                check_outputs({"the output": self._folder / item.file}, inputs)
+                if voice := voices.get(row.speaker):
+                    options = {k: v for k, v in options.items() if k not in WHO_SPEAKS} | {"voice": voice}
+                item.request = request = self._dispatcher.request(text, options)
+                if isinstance(request.voice, Voice) and request.voice.clip:
+                    voices[row.speaker] = request.voice
+                item.tasks = list(tasks_of(request))
+                item.spoken = " ".join(request.lexicon.apply(t.segment.text) for t in item.tasks if t.segment)
             except InputError as error:
-                yield self._fail(name, entry, error)
+                yield item, error
+
+    def _outcomes(self) -> Generator[SavedRow, None, None]:
+        manifest, needed, changes = self._manifest, list[_Item](), Counter[str]()
+        good = [item for item in self._items if item not in self._errors]
+        self._upgrade_old_entries(good)
+        for item in self._items:
+            if error := self._errors.get(item):
+                yield self._fail(item, error)
                 continue
-            earlier = manifest.earlier.get(file, {})
-            is_same = earlier.get("settings") == entry["settings"] and (self._folder / file).is_file()
-            if is_same and earlier.get("finish_reason") not in CUT_OFF_MESSAGES:
-                manifest.add(earlier | entry, is_new=False)
-                yield SavedRow(row.line, name, "done before")
-            else:
-                jobs.append((name, row, entry))
-        if jobs and self._options["verify"]:
-            verify.prepare()
-        check = partial(verify.verify, self._dispatcher) if self._options["verify"] else lambda task: None
-        tasks = chain.from_iterable(tasks_or_error(partial(self._request, row)) for _, row, _ in jobs)
-        with closing(collect(self._dispatcher, tasks, check)) as results:
-            for (name, _, entry), made in zip(jobs, results, strict=False):
-                yield (
-                    self._fail(name, entry, made)
-                    if isinstance(made, FastTTSError)
-                    else self._write(name, entry, *made)
+            entry, is_redone = manifest.entry(item.file), item.name.casefold() in self._redo
+            if entry and not is_redone and manifest.is_current(item.file, self._fingerprint(item)):
+                manifest.keep(item.file, self._fingerprint(item), item.fields() | self._origin)
+                yield item.outcome("done before", self._folder / item.file)
+            elif not (manifest.is_ours(item.file) or (entry and is_redone)):
+                reason = (
+                    "has been changed since this batch made it" if entry else "was not made by this batch"
                 )
+                yield self._fail(item, InputError(f"{self._folder / item.file} {reason}; move it away first"))
+            else:
+                if entry and is_redone:
+                    manifest.note(item.file, {"redo": True}, at_once=True)
+                is_again = is_redone or entry.get("redo") or entry.get("finish_reason") in CUT_OFF_MESSAGES
+                item.attempt = entry.get("attempt", 0) + 1 if is_again else 0
+                needed.append(item)
+        self._remember()
+        for item in self._move_renamed(needed):
+            needed.remove(item)
+            yield item.outcome("done before", self._folder / item.file)
+        for item in needed:
+            changes.update(
+                manifest.changes(item.file, self._fingerprint(item)) if manifest.entry(item.file) else ()
+            )
+        if changes:
+            listed = ", ".join(
+                f"{change} in {count} row{'s' * (count > 1)}" for change, count in changes.items()
+            )
+            logger.warning("generating %d of %d rows; changed: %s", len(needed), len(self._items), listed)
+        if needed:
+            yield from self._generate(needed)
 
-    def _fingerprint(self, request: SynthesisRequest) -> str:
-        """Return a hash of all that a listener would hear change."""
-        items, options = iter(request.segmenter(request.rules).take, None), request.options
-        spoken = [(item, request.lexicon.apply(getattr(item, "text", ""))) for item in items]
-        heard = [(text, getattr(item, "voice", None), getattr(item, "seconds", 0)) for item, text in spoken]
-        size = self._dispatcher.models.choose({}, list)[0].size
-        settings = size, voice_name(request.voice), options["instruct"], request.language, request.speed
-        limits = options["seed"], options["max_new_tokens"], self._settings.loudness
-        return hashlib.sha256(ascii((heard, settings, limits)).encode()).hexdigest()[:16]
+    def _fingerprint(self, item: _Item, as_made: bool = False) -> Fingerprint:
+        return self._fingerprints.of_file(item.tasks, self._settings, as_made)
 
-    def _write(self, name: str, entry: Entry, result: Result, chunks: list[Chunk]) -> SavedRow:
-        settings = self._settings._replace(format=None)
-        with closing(OutputFiles(self._folder / entry["file"], None, {}, None, settings)) as files:
-            for chunk in chunks:
-                files.write(chunk)
-        reason = worst_reason(result.finish_reasons)
-        if result.doubtful:
-            logger.warning("%s may have skipped or repeated words", entry["file"])
-        doubt = {"doubtful": bool(result.doubtful)} if self._options["verify"] else {}
-        self._manifest.add(entry | {"seconds": round(result.duration, 3), "finish_reason": reason} | doubt)
-        return SavedRow(entry["line"], name, "cut off" if reason in CUT_OFF_MESSAGES else "written")
+    def _remember(self) -> None:
+        settings = memory.remember(self._dispatcher, self._options, self._settings, self._folder)
+        memory.write_folder(self._folder, settings)
 
-    def _fail(self, name: str, entry: Entry, error: FastTTSError) -> SavedRow:
-        logger.warning("line %d: %s", entry["line"], error)
-        self._manifest.add(entry | {"file": None, "error": str(error)})
-        return SavedRow(entry["line"], name, "failed", error=error)
+    def _upgrade_old_entries(self, items: list[_Item]) -> None:
+        old = [entry for entry in self._manifest.entries.values() if entry["version"] == 1]
+        size = self._dispatcher.models.choose({}, list)[0].size if old and items else ""
+        by_hash = {
+            migrations.first_row_hash(item.request, size, self._settings.loudness): item
+            for item in (items if old else ())
+            if item.request
+        }
+        for entry in old:
+            if item := by_hash.get(entry.get("settings", "")):
+                words, sound = self._fingerprint(item)
+                entry |= {
+                    "version": VERSION,
+                    "settings": words,
+                    "sound": sound | migrations.first_row_sound(entry),
+                }
+
+    def _move_renamed(self, needed: list[_Item]) -> list[_Item]:
+        """Give rows the files that were made for them under other names, such as before a line was added."""
+        manifest, suffix = self._manifest, f".{self._settings.format}"
+        in_use = {item.file for item in self._items} - {item.file for item in needed}
+        by_words: dict[object, list[str]] = {}
+        for file, entry in manifest.entries.items():
+            if (
+                file.endswith(suffix)
+                and file not in in_use
+                and entry.get("source") in (None, *self._origin.values())
+            ):
+                by_words.setdefault(entry.get("settings"), []).append(file)
+        moves: dict[_Item, Entry] = {}
+        for item in (item for item in needed if by_words and not item.attempt):
+            files = by_words.get((wanted := self._fingerprint(item)).words, [])
+            if file := next((file for file in files if manifest.is_current(file, wanted)), ""):
+                moves[item] = manifest.entries[file]
+                files.remove(file)
+        unread, held = {entry["file"] for entry in moves.values()}, dict[str, bytes]()
+        with signals_held(), write_errors(self._folder):
+            for item, entry in moves.items():
+                for file in unread & {item.file, entry["file"]}:  # Read before it is overwritten.
+                    held[file] = (self._folder / file).read_bytes()
+                    unread.remove(file)
+                output = OutputFile(manifest.begin(item.file, item.fields() | self._origin))
+                fields = entry | item.fields() | self._origin | {"file": item.file}
+                fields.pop("writing", None)
+                with (
+                    closing(output),
+                    manifest.finishing(item.file, Fingerprint(entry["settings"], entry["sound"]), fields),
+                ):
+                    output.open().write(held.pop(entry["file"]))
+                    output.close(is_complete=True)
+        return list(moves)
+
+    def _generate(self, needed: list[_Item]) -> Iterator[SavedRow]:
+        if verifies := self._options["verify"]:
+            verify.prepare()
+        for item in needed:
+            for task in item.tasks:
+                task.attempt = item.attempt
+        tasks = chain.from_iterable(item.tasks for item in needed)
+        check = partial(verify.verify, self._dispatcher) if verifies else None
+        with closing(collect(self._dispatcher, tasks, check)) as collected:
+            for item, made in zip(needed, collected, strict=False):
+                yield self._fail(item, made) if isinstance(made, FastTTSError) else self._write(item, *made)
+
+    def _write(self, item: _Item, result: Result, chunks: list[Chunk]) -> SavedRow:
+        manifest, reason = self._manifest, worst_reason(result.finish_reasons)
+        fields = (
+            item.fields() | self._origin | {"seconds": round(result.duration, 3), "finish_reason": reason}
+        )
+        fields |= {"attempt": max(task.attempt for task in item.tasks)}
+        fields |= {"doubtful": bool(result.doubtful)} if self._options["verify"] else {}
+        made = self._fingerprint(item, as_made=True)
+        with signals_held():  # A row is short, so it is either written whole or not at all.
+            path, files = manifest.begin(item.file, item.fields() | self._origin), None
+            try:
+                with OutputFiles(path, None, self._settings, self._settings.tags()) as files:
+                    for chunk in chunks:
+                        files.write(chunk)
+                    with manifest.finishing(item.file, made, fields):
+                        files.finish()
+            except OutputError:
+                if files is not None and files.is_in_place and path.is_file() and not path.is_symlink():
+                    path.unlink()
+                raise
+        if reason in CUT_OFF_MESSAGES or result.doubtful:
+            problem = "was cut off" if reason in CUT_OFF_MESSAGES else "may have skipped or repeated words"
+            logger.warning("%s %s; --redo %r makes it again: %s", item.file, problem, item.name, item.spoken)
+        return item.outcome("cut off" if reason in CUT_OFF_MESSAGES else "written", path)
+
+    def _fail(self, item: _Item, error: FastTTSError) -> SavedRow:
+        logger.warning("line %d: %s", item.row.line, error)
+        self._manifest.failures.append(
+            {"version": VERSION, **item.fields(), "file": None, "error": str(error)}
+        )
+        return item.outcome("failed", error=error)
 
 
-def _read(texts: Any, encoding: str | None) -> dict[tuple[int, str], Row]:
+def _shared_options(options: SaveOptions) -> dict[str, Any]:
+    """Return the options of every row. The lexicon is read once."""
+    return only(SpeechOptions, options) | {"lexicon": options["lexicon"] and open_lexicon(options["lexicon"])}
+
+
+def _read(texts: Texts, encoding: str | None) -> list[_Item]:
     rows = read_batch_file(texts, encoding) if isinstance(texts, str | os.PathLike) else rows_of(texts)
-    names = (row.name or f"{number:04}" for number, row in enumerate(rows, 1))
-    stems = (name.rpartition(".")[0] if name.lower().endswith(FORMATS) else name for name in names)
-    return {(row.line, safe_name(stem)): row for row, stem in zip(rows, stems, strict=True)}
+    return [_Item(row, _file_stem(row.name or f"{number:04}")) for number, row in enumerate(rows, 1)]
+
+
+def _file_stem(name: str) -> str:
+    """Return a row's name as a path that stays inside the folder."""
+    stem = name.rpartition(".")[0] if name.lower().endswith(FORMATS) else name
+    return "/".join(safe_name(part) for part in re.split(r"[/\\]", stem) if part.strip(". ")) or "_"

@@ -4,24 +4,34 @@ import logging
 import math
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext, suppress
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fast_tts.audio.files import Destination
-from fast_tts.errors import GenerationError, InputError
-from fast_tts.jobs import verify
-from fast_tts.jobs.plan import ResumePlan
-from fast_tts.jobs.store import ResumeFile, resume_path
-from fast_tts.options import FilePath, SaveOptions, SpeechOptions, checked, only
-from fast_tts.output.files import FileSettings, OutputFiles, input_files
+from fast_tts._system.paths import as_folder, check_path
+from fast_tts._system.writing import signals_held
+from fast_tts.audio import SAMPLE_RATE
+from fast_tts.audio.files import FORMATS, Destination
+from fast_tts.errors import FastTTSError, GenerationError, InputError
+from fast_tts.jobs import memory, verify
+from fast_tts.jobs.chapters import ChapterFolder
+from fast_tts.jobs.fingerprint import Fingerprinter
+from fast_tts.jobs.manifest import OF_CHAPTERS
+from fast_tts.jobs.plan import Plan
+from fast_tts.jobs.store import Span, Store
+from fast_tts.options import FileOptions, FilePath, SaveOptions, SpeechOptions, checked, declared, only
+from fast_tts.output.files import FileSettings, OutputFiles, check_outputs, input_files
 from fast_tts.output.playback import Playback
 from fast_tts.pipeline.collecting import OnChunk, Tally
 from fast_tts.pipeline.dispatcher import Dispatcher
 from fast_tts.pipeline.request import Text
 from fast_tts.pipeline.tasks import Task
-from fast_tts.results import Chunk, Result
+from fast_tts.results import CUT_OFF_MESSAGES, Chunk, Result
 from fast_tts.text.documents import DocumentText
+from fast_tts.text.parsed import ParsedText
+from fast_tts.text.segments import Segment
 
 logger = logging.getLogger(__name__)
 
@@ -33,95 +43,255 @@ class Book(ExitStack):
         self,
         dispatcher: Dispatcher,
         text: Text,
-        path: Destination | None,
+        destination: Destination | None,
         subtitles: FilePath | None,
         keywords: Mapping[str, Any],
         resume: bool | str = False,
         plays: bool = False,
     ) -> None:
         super().__init__()
-        self._dispatcher, self._options = dispatcher, checked(SaveOptions, keywords)
-        options = self._options
-        self._request = dispatcher.request(text, only(SpeechOptions, options))
-        redo = options["redo"] if isinstance(options["redo"], list | tuple) else [options["redo"]]
-        redo = [time for time in redo if time is not None]
-        can_resume = isinstance(path, str | os.PathLike) and isinstance(text, str) and not plays
-        if (resume or redo or options["keep_resume"]) and not can_resume:
-            raise InputError("resuming needs a file as the output, the whole text at once, and no playback")
-        self._plan: ResumePlan | None = None
-        with ExitStack() as stack:
-            files = OutputFiles(path, subtitles, input_files(text, options), text, FileSettings.of(options))
-            self._files = stack.enter_context(closing(files))
-            if can_resume and isinstance(path, str | os.PathLike):
-                file, output = resume_path(path), Path(path).expanduser()
-                if file.exists() and not (resume or redo or options["keep_resume"]):
-                    raise InputError(f"{path} is unfinished; continue with --resume, or delete {file}")
-                if not file.exists() and (
-                    redo or (resume == "strict" and output.is_file() and output.stat().st_size)
-                ):
-                    advice = "--redo, and give --keep-resume" if redo else "--resume"
-                    raise InputError(
-                        f"there is nothing to resume: {path} has no {file.name}; leave out {advice}"
-                    )
-                if resume or redo or options["keep_resume"] or isinstance(text, DocumentText):
-                    store = stack.enter_context(closing(ResumeFile(path)))
-                    self._plan = ResumePlan(store, dispatcher.models.choose({}, list)[0], self._request, redo)
-            self.push(stack.pop_all())
+        self._dispatcher, self._destination, self._subtitles = dispatcher, destination, subtitles
+        self._folder, self._path = as_folder(destination), None
+        if not self._folder and isinstance(destination, str | os.PathLike):
+            self._path = check_path(destination, FORMATS)
+        self._home = self._folder or (self._path and self._path.parent)
+        self._store: Store | None = None
+        self._plan: Plan | None = None
+        self._tasks: list[Task] = []
+        self._skipped: list[tuple[int, float]] = []  # The segments and seconds of each current chapter.
+        self._spans: list[Span] = []  # Of the file that is being written.
+        self._chapter_start = self._doubts = 0
+        self._last: Segment | None = None
+        self._next_index = 0
+
+        asked = checked(SaveOptions, keywords)
+        self._redo = memory.as_list(asked["redo"])
+        resumes = bool(resume or self._redo)
+        try:
+            if self._home and isinstance(text, str) and not plays:
+                self._store = self.enter_context(closing(Store(self._store_path())))
+            elif resumes or asked["keep_resume"] or (plays and asked["verify"]):
+                raise InputError(
+                    "resume, keep_resume, redo and verify cannot go with playback, "
+                    "and the first three need a file as the output and the whole text at once"
+                )
+            if self._store and resumes:
+                keywords = self._recall(self._store, keywords, is_strict=resume == "strict")
+            self._options = checked(SaveOptions, keywords)
+            self._request = dispatcher.request(text, only(SpeechOptions, self._options))
+            self._fingerprints = Fingerprinter(dispatcher.models, bool(self._options["verify"]))
+            self._outputs = self._open_outputs(text)
+            if self._store and isinstance(parsed := self._request.text, ParsedText):
+                self._make_plan(self._store, parsed, resumes)
+        except BaseException:
+            self.close()
+            raise
 
     def play(self, device_id: int | str | None, min_start_sec: float, on_chunk: OnChunk | None) -> Result:
         playback = Playback(self._dispatcher, self._request, device_id, min_start_sec)
-        result = playback._play(lambda chunk: self._write(chunk, on_chunk), self._files.has_audio)
+        result = playback._play(partial(self._write, on_chunk), has_file=self._destination is not None)
         if result.cancelled:
             raise GenerationError("FastTTS was closed while it was speaking")
+        self._outputs.finish()
         return result
 
     def save(self, on_chunk: OnChunk | None) -> Result:
-        dispatcher, plan = self._dispatcher, self._plan
+        dispatcher = self._dispatcher
         if self._options["verify"]:
             verify.prepare()
-        elif (
-            not self._files.has_path
-        ):  # An open file may be a pipe to a listener, who needs each chunk at once.
-            runner, tally = dispatcher.for_listener(self._request), Tally(dispatcher.backend)
-            tally.listen(runner, lambda chunk: self._write(chunk, on_chunk))
-            return tally.result(runner)
-        runner, tally = (
-            dispatcher.side_by_side(plan.tasks if plan else self._request),
-            Tally(dispatcher.backend),
-        )
-        if plan:
-            plan.start()
-        try:
-            with closing(runner.tasks()) as tasks:
-                for task in tasks:
-                    if task.error:
-                        raise task.error
-                    if plan:
-                        plan.load(task)
-                    if self._options["verify"]:
-                        verify.verify(dispatcher, task)
-                    if plan and task.segment:
-                        plan.store(task, task.segment, tally.samples)
-                    for chunk in tally.take(task):
-                        self._write(chunk, on_chunk)
-        except (KeyboardInterrupt, GenerationError):
-            for chunk in (runner.unread() or [Task()])[0].chunks:
-                self._files.write(chunk)
-            if plan:
-                plan.file.is_needed = True
-                logger.warning("interrupted; to continue, run the same command with --resume")
-            raise
-        if plan:
-            self._files.close()
-            plan.finish(bool(self._options["keep_resume"]))
-        result = tally.result(runner)
-        for seconds, segment in result.doubtful:
-            logger.warning(
-                "words may be skipped or repeated at %.1f s: %s", math.ceil(10 * seconds) / 10, segment
-            )
-        return result
+        elif not self._home:  # An open file may be a pipe to a listener, who needs each chunk at once.
+            listened, tally = dispatcher.for_listener(self._request), Tally(dispatcher.backend)
+            tally.listen(listened, partial(self._write, on_chunk))
+            self._outputs.finish()
+            return tally.result(listened)
 
-    def _write(self, chunk: Chunk, on_chunk: OnChunk | None) -> None:
-        self._files.write(chunk)
+        has_work = not self._plan or any(task.segment and task.is_needed for task in self._tasks)
+        runner = dispatcher.side_by_side(self._tasks if self._plan else self._request) if has_work else None
+        tally = Tally(dispatcher.backend)
+        self._start()
+        try:
+            with closing(runner.tasks()) if runner else nullcontext(self._tasks) as tasks:
+                for task in tasks:
+                    self._take(task, tally, on_chunk)
+            if isinstance(self._outputs, OutputFiles):
+                self._outputs.flush()
+                with signals_held():
+                    self._outputs.finish()
+                    self._publish()
+            else:
+                self._outputs.finish()
+        except BaseException:
+            self._rescue(runner.unread() if runner else [])
+            raise
+        self._finish()
+        for segments, seconds in self._skipped:
+            tally.count_reused(segments, seconds)
+        return tally.result(runner)
+
+    def _store_path(self) -> Path:
+        return Path(f"{self._path}.resume") if self._folder is None else self._folder / "chapters.resume"
+
+    def _recall(self, store: Store, keywords: Mapping[str, Any], is_strict: bool) -> Mapping[str, Any]:
+        home = store.path.parent
+        of_folder = memory.read_folder(home) if self._folder and not store.existed else {}
+        if not store.existed:
+            if self._folder:
+                has_audio = not (home / OF_CHAPTERS).exists() and any(map(_is_audio, home.glob("[0-9]*")))
+            else:
+                has_audio = self._path is not None and _is_audio(self._path)
+            if self._redo or (is_strict and has_audio):
+                flag = "--redo, and give --keep-resume" if self._redo else "--resume"
+                raise InputError(
+                    f"there is nothing to resume: {self._destination} has no {store.path.name}; "
+                    f"leave out {flag} to replace it"
+                )
+        return memory.recall(self._dispatcher, store.settings.get("options", of_folder), keywords, home)
+
+    def _open_outputs(self, text: object) -> OutputFiles | ChapterFolder:
+        options, subtitles, inputs = self._options, self._subtitles, input_files(text, self._options)
+        kind = self._path.suffix[1:].lower() if self._path else "mp3" if self._folder else "wav"
+        for name in declared(FileOptions):
+            is_for_a_stream = name == "sample_rate" and self._destination is not None
+            if options.get(name) is not None and not (self._home or is_for_a_stream):
+                raise InputError(f"{name} needs a file or a folder as the output")
+        self._settings = settings = FileSettings.of(options, kind, text)
+        if self._folder:
+            if not isinstance(text, DocumentText):
+                raise InputError(
+                    "a folder as the output needs a document (--file) or --batch; or name a file"
+                )
+            if subtitles is not None:
+                raise InputError("subtitles need one file as the output, and not a folder")
+            return self.enter_context(ChapterFolder(self._folder, text, settings, inputs))
+        if settings.format != kind:
+            raise InputError("format is for a folder as the output; a file's format comes from its name")
+        check_outputs({"the output": self._destination, "the subtitles": subtitles}, inputs)
+        titles = {c.number: c.title for c in text.chapters} if isinstance(text, DocumentText) else {}
+        return self.enter_context(
+            OutputFiles(self._destination, subtitles, settings, settings.tags(), titles)
+        )
+
+    def _make_plan(self, store: Store, text: ParsedText, resumes: bool) -> None:
+        is_asked_for = resumes or self._options["keep_resume"]
+        is_useful = isinstance(text.text, DocumentText) or self._options["verify"]
+        if not (store.existed or is_asked_for or (is_useful and os.access(store.path.parent, os.W_OK))):
+            return
+        self._plan = plan = Plan(store, self._fingerprints, self._request, text)
+        plan.reject(self._redo)
+        changes = plan.changes()
+        if isinstance(folder := self._outputs, ChapterFolder):
+            changes += self._plan_chapters(plan, folder, may_skip=resumes or store.existed)
+        else:
+            plan.leave_out_the_last_pause()
+            self._tasks = plan.tasks
+        segments = [task for task in self._tasks if task.segment]
+        needed, changed = sum(task.is_needed for task in segments), ", ".join(dict.fromkeys(changes))
+        if plan.changes() and not is_asked_for and (needed or not store.settings.get("is_kept")):
+            raise InputError(
+                f"{store.path} holds audio that this run would not use (changed: {changed}); "
+                "continue with --resume, or delete that file to start again"
+            )
+        if changed and needed:
+            logger.warning("generating %d of %d segments; changed: %s", needed, len(segments), changed)
+        if store.settings.get("has_subtitles") and self._subtitles is None and needed:
+            logger.warning("the subtitles of the last run will not match the audio; give --subtitles again")
+
+    def _plan_chapters(self, plan: Plan, folder: ChapterFolder, may_skip: bool) -> list[str]:
+        """Leave out the chapters whose files are current. Return what has changed in the others."""
+        chapters, changes = plan.by_chapter(), []
+        of_file = partial(self._fingerprints.of_file, settings=self._settings)
+        for number, tasks in chapters.items():
+            file = folder.files[number]
+            if folder.manifest.entry(file) and not plan.has_audio_for(tasks):
+                if may_skip and folder.manifest.is_current(file, wanted := of_file(tasks)):
+                    self._skipped.append(folder.skip(number, wanted))
+                    continue
+                changes += folder.manifest.changes(file, of_file(tasks))
+            self._tasks += tasks
+        folder.fingerprint, folder.on_file = lambda n: of_file(chapters[n], as_made=True), self._publish
+        return changes
+
+    def _start(self) -> None:
+        if not (self._plan and self._store):
+            return
+        options = memory.remember(self._dispatcher, self._options, self._settings, self._store.path.parent)
+        keeps = self._store.settings.get("keeps") or self._options["keep_resume"] or self._redo
+        has_subtitles = self._subtitles is not None
+        self._plan.start({"options": options, "keeps": bool(keeps), "has_subtitles": has_subtitles})
+        if self._folder:
+            memory.write_folder(self._folder, options)
+
+    def _take(self, task: Task, tally: Tally, on_chunk: OnChunk | None) -> None:
+        """Verify, store and write the next task."""
+        if task.error:
+            raise task.error
+        plan, segment, start, number, reload = self._plan, task.segment, tally.samples, None, None
+        if plan:
+            plan.load(task)
+        if self._options["verify"]:
+            verify.verify(self._dispatcher, task)
+        if plan and segment:
+            number, reload = plan.keep(task, segment)
+        if segment:
+            self._report(task, segment, start)
+            self._last, self._next_index = segment, task.index + 1
+        for chunk in tally.take(task):
+            self._outputs.write(chunk, reload)
+            if segment and number is not None and chunk.is_final:
+                self._spans.append(Span(start, tally.samples, segment.chapter, number))
+            if on_chunk:
+                on_chunk(chunk)
+
+    def _write(self, on_chunk: OnChunk | None, chunk: Chunk) -> None:
+        self._outputs.write(chunk)
         if on_chunk:
             on_chunk(chunk)
+
+    def _report(self, task: Task, segment: Segment, start: int) -> None:
+        """Warn of a segment that may be wrong, with a time that `redo` takes."""
+        if self._folder and self._last and segment.chapter != self._last.chapter:
+            self._chapter_start = start
+        is_cut_off = task.chunks[-1].finish_reason in CUT_OFF_MESSAGES
+        if is_cut_off or task.is_doubtful:
+            self._doubts += 1
+            # Rounded up, so that the time is inside the segment.
+            whole, tenths = divmod(math.ceil(10 * (start - self._chapter_start) / SAMPLE_RATE), 10)
+            time = f"{segment.chapter}@" * bool(self._folder) + f"{timedelta(seconds=whole)}.{tenths}"
+            problem = "a segment was cut off" if is_cut_off else "words may be skipped or repeated"
+            logger.warning("%s at %s: %s", problem, time, segment.text)
+
+    def _publish(self) -> None:
+        spans, self._spans = self._spans, []
+        if self._store and spans:
+            self._store.publish(spans)
+
+    def _rescue(self, unread: list[Task]) -> None:
+        """After an interruption or an error, keep all that was made."""
+        with signals_held(), suppress(FastTTSError):  # The first error is the one to report.
+            for task in unread if self._plan else ():
+                if self._plan and task.segment and task.chunks and task.chunks[-1].is_final:
+                    self._plan.keep(task, task.segment)
+            if self._outputs.is_in_place:
+                self._publish()
+        if self._store and self._store.segments:
+            logger.warning("the progress is in %s; to continue, run again with --resume", self._store.path)
+        with suppress(FastTTSError):
+            for chunk in unread[0].chunks if unread and unread[0].index == self._next_index else ():
+                self._outputs.write(chunk)
+
+    def _finish(self) -> None:
+        """Delete the stored audio, unless someone may still need it."""
+        if isinstance(self._outputs, ChapterFolder):
+            self._outputs.remove_stale()
+        if not (self._plan and self._store):
+            return
+        if self._store.settings["keeps"]:
+            self._store.start({"is_kept": True}, {})
+        elif self._doubts:
+            logger.warning("%s is kept, so that --redo can make those segments again", self._store.path)
+        elif not self._plan.has_other_audio():
+            self._store.close(remove=True)
+
+
+def _is_audio(path: Path) -> bool:
+    return path.suffix.lower() in FORMATS and path.is_file() and path.stat().st_size > 0

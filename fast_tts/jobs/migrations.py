@@ -1,28 +1,161 @@
-"""Finds where a run of an earlier release stopped, although that release chose other words to speak.
+"""Reads what earlier releases have stored: resume files of versions 1 and 2, and manifests of version 1."""
 
-It spoke menus, licences, note marks and markup, for example. Its words are matched in order against all
-of today's blocks, those that are left out too.
-"""
-
+import hashlib
+import json
 import logging
+import sqlite3
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
 from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
 
+import soundfile
+
+from fast_tts._system.writing import signals_held
+from fast_tts.audio import SAMPLE_RATE
+from fast_tts.audio.clips import load_clip
+from fast_tts.checkpoint import CUSTOM_VOICE, VOICE_DESIGN, example_of
+from fast_tts.errors import InputError, OutputError
+from fast_tts.jobs.fingerprint import Sound
+from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.text.documents.model import NAVIGATION_PAGE, NON_LINEAR, Document
 from fast_tts.text.words import written_words
+from fast_tts.voices.voice import Voice, fingerprint_of
 
 logger = logging.getLogger(__name__)
 
 _MOST_SKIPPED = 100  # Old words, in one search for the next match.
-_MOST_UNKNOWN = (
-    0.005  # The share of the old words that may be missing from the file, because markup split them.
-)
+_MOST_UNKNOWN = 0.005  # The share of the old words that the file may lack, because markup split them.
+
+
+def migrate_store(database: sqlite3.Connection, path: Path) -> None:
+    """Bring a resume file to the latest version, inside the caller's transaction. A new one has 0."""
+    steps = (_to_version_1, _to_version_2, _to_version_3)
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > len(steps):
+        raise InputError(f"{path} was written by a newer fast_tts; upgrade to resume it")
+    if not version and database.execute("SELECT * FROM sqlite_master").fetchone():
+        raise OutputError(f"cannot use {path}: it is another program's database")
+    for step in steps[version:]:
+        step(database)
+        database.execute(f"PRAGMA user_version = {len(steps)}")
+
+
+def _to_version_1(database: sqlite3.Connection) -> None:
+    database.execute("CREATE TABLE settings (name TEXT PRIMARY KEY, json TEXT NOT NULL)")
+    database.execute(
+        "CREATE TABLE segments (number INTEGER PRIMARY KEY, text TEXT NOT NULL, "
+        "pause_samples INTEGER NOT NULL, finish_reason TEXT NOT NULL, guards TEXT NOT NULL, "
+        "flac BLOB NOT NULL)"
+    )
+
+
+def _to_version_2(database: sqlite3.Connection) -> None:
+    database.execute("CREATE TABLE sources (number INTEGER PRIMARY KEY, spoken, voice, attempt, is_doubtful)")
+    database.execute("CREATE TABLE timeline (start INTEGER, end INTEGER, chapter INTEGER, number INTEGER)")
+
+
+def _to_version_3(database: sqlite3.Connection) -> None:
+    """The settings of the whole run become each segment's sound, and the options to remember."""
+    old = {name: json.loads(text) for name, text in database.execute("SELECT name, json FROM settings")}
+    rows = database.execute(
+        "SELECT number, spoken, voice, attempt, is_doubtful, min(start) FROM segments "
+        "LEFT JOIN sources USING (number) LEFT JOIN timeline USING (number) "
+        "GROUP BY number ORDER BY min(start) IS NULL, min(start), number"
+    ).fetchall()
+    database.execute("DROP TABLE sources")
+    database.execute(
+        "CREATE TABLE sources (number INTEGER PRIMARY KEY, spoken TEXT, sound TEXT NOT NULL, "
+        "attempt INTEGER NOT NULL, is_doubtful INTEGER, is_rejected INTEGER NOT NULL, position INTEGER)"
+    )
+    database.execute("ALTER TABLE timeline ADD run INTEGER NOT NULL DEFAULT 1")
+    database.execute("DELETE FROM settings WHERE name NOT IN ('max_chars', 'is_kept')")
+    if not old:
+        return
+    names = {"voice": "voice", "instruction": "instruct", "language": "language", "speed": "speed"}
+    shared = {new: old[name] for name, new in names.items() if name in old}
+    kind, _, size = old.get("model", "").partition(" ")
+    for index, (number, spoken, voice, attempt, is_doubtful, start) in enumerate(rows):
+        sound = json.dumps(shared | ({"size": size} if size else {}) | ({"voice": voice} if voice else {}))
+        position = None if start is None and old.get("is_kept") else index
+        row = number, spoken, sound, attempt or 0, is_doubtful, False, position
+        database.execute("INSERT INTO sources VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    options = {name: value for name, value in shared.items() if name != "voice" and value is not None}
+    options |= {"max_chars": old["max_chars"]} if "max_chars" in old else {}
+    options |= {"model": example_of(kind).replace("0.6B", "1.7B")} if size == "1b7" else {}
+    if voice := old.get("voice"):
+        if voice.startswith("clip "):
+            options["voice"] = {"clone": {"voice": voice}}
+        elif kind == CUSTOM_VOICE:
+            options["speaker"] = voice
+        elif kind == VOICE_DESIGN:
+            options["voice"] = {"description": voice}
+    settings = {"options": options if rows else {}, "keeps": bool(old.get("is_kept"))}
+    database.executemany(
+        "INSERT INTO settings VALUES (?, ?)", [(k, json.dumps(v)) for k, v in settings.items()]
+    )
+
+
+def with_todays_voice(stored: Sound, voice: Voice | str, wanted: Sound) -> Sound:
+    """Return a stored sound with today's name for its voice, if an earlier release gave that another name.
+
+    A server's voice was known only by its name. The first release decoded clips with libsndfile, whose
+    samples of an mp3 or ogg file differ slightly.
+    """
+    if "model" in stored or stored.get("voice") == wanted["voice"]:
+        return stored
+    earlier = voice if isinstance(voice, str) else _as_first_decoded(voice)
+    return stored | {"voice": wanted["voice"]} if earlier and stored.get("voice") == earlier else stored
+
+
+@lru_cache(8)
+def _as_first_decoded(voice: Voice) -> str | None:
+    with suppress(OSError, soundfile.SoundFileError, ValueError), signals_held():
+        if voice._source:
+            clip = load_clip(soundfile.read(voice._source, dtype="float32"))
+            return fingerprint_of(Voice(checkpoint="", clip=clip))["voice"]
+    return None
+
+
+def first_row_hash(request: SynthesisRequest, size: str, loudness: float | None) -> str:
+    """Return the `settings` that a manifest of version 1 has for a row."""
+    heard = [
+        (
+            request.lexicon.apply(getattr(item, "text", "")),
+            getattr(item, "voice", None),
+            getattr(item, "seconds", 0),
+        )
+        for item in iter(request.segmenter(request.rules).take, None)
+    ]
+    options = request.options
+    settings = (
+        size,
+        fingerprint_of(request.voice)["voice"],
+        options["instruct"],
+        request.language,
+        request.speed,
+    )
+    limits = options["seed"], options["max_new_tokens"], loudness
+    return hashlib.sha256(ascii((heard, settings, limits)).encode()).hexdigest()[:16]
+
+
+def first_row_sound(entry: Mapping[str, Any]) -> Sound:
+    """Return what is known of a row of version 1 without its hash."""
+    return {"verify": "doubtful" in entry, "sample_rate": SAMPLE_RATE}
 
 
 def spoken_words(old_texts: list[str], document: Document) -> list[list[str]] | None:
-    """For each old text, today's spoken words that it covers. None if the text has been edited there."""
+    """For each old text, return today's spoken words that it covers. None if it has been edited there.
+
+    The first release chose other words to speak, such as menus, licences and note marks. Its words are
+    matched in order against all of today's blocks, those that are left out too.
+    """
     blocks = [block for block in document.blocks if block.left_out not in (NAVIGATION_PAGE, NON_LINEAR)]
     old, new, is_spoken = written_words(" ".join(old_texts)), list[str](), list[bool]()
     for block in blocks:

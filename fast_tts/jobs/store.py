@@ -4,180 +4,166 @@ An encoder cannot continue another one's file, so a resumed run writes the whole
 """
 
 import io
-import os
+import json
 import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
 
-from fast_tts._system.paths import as_folder, check_path
+from fast_tts._system.writing import signals_held
 from fast_tts.audio import FULL_SCALE, SAMPLE_RATE, to_pcm
-from fast_tts.audio.files import FORMATS
 from fast_tts.errors import InputError, OutputError, first_line
+from fast_tts.jobs.fingerprint import Sound
+from fast_tts.jobs.migrations import migrate_store
 from fast_tts.options import parse_time
 from fast_tts.results import Chunk
 
-# What brings a file from each version to the next.
-_MIGRATIONS = (
-    """
-    CREATE TABLE settings (name TEXT PRIMARY KEY, json TEXT NOT NULL);
-    CREATE TABLE segments (
-        number INTEGER PRIMARY KEY, text TEXT NOT NULL, pause_samples INTEGER NOT NULL,
-        finish_reason TEXT NOT NULL, guards TEXT NOT NULL, flac BLOB NOT NULL
-    );
-    """,
-    """
-    CREATE TABLE sources (
-        number INTEGER PRIMARY KEY, spoken TEXT, voice TEXT, attempt INTEGER NOT NULL, is_doubtful INTEGER
-    );
-    CREATE TABLE timeline (
-        start INTEGER NOT NULL, end INTEGER NOT NULL, chapter INTEGER, number INTEGER NOT NULL
-    );
-    """,
-)
-
-
-class Source(NamedTuple):
-    """What a segment was made from. `spoken` and `voice` are None for the segments of a version 1 file."""
-
-    spoken: str | None = None
-    voice: str | None = None
-    attempt: int = 0
-    is_doubtful: bool | None = None  # None if it has not been verified.
-
 
 class StoredSegment(NamedTuple):
-    """A stored segment, without its audio."""
+    """What is known of a segment, without its audio."""
 
     text: str
-    pause_samples: int
-    source: Source
+    pause_samples: int  # Before it.
+    spoken: str | None  # None if the text is now cut in other places. It then stays as the output's start.
+    sound: Sound
+    attempt: int = 0
+    is_doubtful: bool | None = None  # None if it has not been verified.
+    is_rejected: bool = False  # It was named in `redo`, and stays only until its replacement is made.
+    position: int | None = None  # Its index in the text. None if the last run had no use for it.
 
 
-def resume_path(output: str | os.PathLike[str]) -> Path:
-    if folder := as_folder(output):
-        return folder / "chapters.resume"
-    path = check_path(output, FORMATS)
-    return path.with_name(f"{path.name}.resume")
+class Span(NamedTuple):
+    """Where a stored segment is in an output, in samples."""
+
+    start: int
+    end: int
+    chapter: int | None
+    number: int
 
 
-class ResumeFile:
-    """Only one run can have it open. Nothing in an existing file changes until `start`."""
+class Store:
+    """Only one run can have it open. The file is not created or changed until `start`."""
 
-    def __init__(self, output: str | os.PathLike[str]) -> None:
-        self.path = resume_path(output)
-        self.settings: dict[str, str] = {}
-        self._version = 0
-        self.rows: dict[
-            int, StoredSegment
-        ] = {}  # In the order of the last output, and then those that it did not use.
-        with self._errors():
-            self._database = sqlite3.connect(self.path, timeout=0)
-        try:
-            with self._errors():
-                self._read()
-        except BaseException:
-            self._database.close()
-            raise
+    def __init__(self, path: Path) -> None:
+        self.path, self.existed = path, path.exists()
+        self.settings: dict[str, Any] = {}
+        self.segments: dict[int, StoredSegment] = {}  # By number, in the order of the text.
+        self._database: Any = None
+        self._run = 1
+        if self.existed:
+            self._open()
 
     def number_at(self, time: object) -> int:
-        """Return the segment at a time in the last output. In a pause, it is the one before."""
+        """Return the segment at a time in the last output or a chapter. In a pause, it is the one before."""
         prefix = re.match(r"\s*(\d{1,6})@", str(time))
-        chapter, seconds = prefix and int(prefix[1]), parse_time(str(time)[prefix.end() if prefix else 0 :])
-        query = "SELECT start, end, chapter, number FROM timeline ORDER BY start"
+        seconds = parse_time(str(time)[prefix.end() if prefix else 0 :])
+        which, value = ("chapter", int(prefix[1])) if prefix else ("run", self._run - 1)
+        query = f"SELECT start, end, chapter, number FROM timeline WHERE {which} = ? ORDER BY start"
         with self._errors():
-            timeline = self._database.execute(query).fetchall() if self._version > 1 else []
-        timeline = [entry for entry in timeline if chapter in (None, entry[2])]
-        if not timeline:
-            missing = "times; finish a run with --keep-resume first" if chapter is None else "such chapter"
+            spans = [Span(*row) for row in self._database.execute(query, [value])]
+        if not spans:
+            missing = "such chapter" if prefix else "times; finish the run with --resume --keep-resume first"
             raise InputError(f"cannot redo a segment: {self.path} has no {missing}")
-        origin = 0 if chapter is None else timeline[0][0]
-        sample, length = origin + seconds * SAMPLE_RATE, (timeline[-1][1] - origin) / SAMPLE_RATE
+        origin = spans[0].start if prefix and spans[0].chapter != 1 else 0
+        sample, length = origin + seconds * SAMPLE_RATE, (spans[-1].end - origin) / SAMPLE_RATE
         if seconds > length + 1:
             raise InputError(f"cannot redo the segment at {seconds:g} s: the audio lasts {length:.0f} s")
-        return next((number for start, _, _, number in reversed(timeline) if start <= sample), timeline[0][3])
+        return next((span for span in reversed(spans) if span.start <= sample), spans[0]).number
 
-    def start(self, settings: Mapping[str, str], changed: Mapping[int, Source]) -> None:
-        """Migrate the file, and begin a new timeline."""
-        with self._errors():
-            steps = "".join(_MIGRATIONS[self._version :])
-            self._database.executescript(f"BEGIN; {steps} PRAGMA user_version = {len(_MIGRATIONS)}; COMMIT;")
-            self._version, self.settings = len(_MIGRATIONS), dict(settings)
-            self._database.execute("DELETE FROM timeline")
-            for number, source in changed.items():
-                self.set_source(number, source)
+    def start(self, settings: Mapping[str, Any], changed: Mapping[int, StoredSegment]) -> None:
+        with signals_held():
+            if self._database is None:
+                self._open()
+            with self._transaction():
+                for number, segment in changed.items():
+                    self._describe(number, segment)
+                self._set(settings)
 
     def load(self, number: int) -> Chunk:
         query = "SELECT text, finish_reason, guards, flac FROM segments WHERE number = ?"
-        with self._errors():
-            text, finish_reason, guards, flac = self._database.execute(query, [number]).fetchone()
+        with signals_held(), self._errors():
+            text, reason, guards, flac = self._database.execute(query, [number]).fetchone()
             audio = soundfile.read(io.BytesIO(flac), dtype="int16")[0] / np.float32(FULL_SCALE)
-        ending = {"finish_reason": finish_reason, "guards": tuple(guards.split())}
-        return Chunk(audio=audio, segment=text, is_reused=True, **ending)
+        return Chunk(
+            audio=audio, segment=text, finish_reason=reason, guards=tuple(guards.split()), is_reused=True
+        )
 
-    def store(self, number: int | None, chunks: list[Chunk], pause_samples: int, source: Source) -> int:
-        """Add a segment, or replace the one with that number. Returns its number."""
-        last, flac = chunks[-1], io.BytesIO()
-        pcm, guards = to_pcm(np.concatenate([c.audio for c in chunks])), " ".join(last.guards)
-        soundfile.write(flac, pcm, SAMPLE_RATE, format="FLAC")
-        row = number, last.segment, pause_samples, last.finish_reason, guards, flac.getvalue()
-        with self._errors():
-            cursor = self._database.execute("REPLACE INTO segments VALUES (?, ?, ?, ?, ?, ?)", row)
-        number = cursor.lastrowid or 0
-        self.rows[number] = StoredSegment(last.segment, pause_samples, source)
-        self.set_source(number, source)
+    def save(self, number: int | None, segment: StoredSegment, chunks: list[Chunk]) -> int:
+        """Add a segment, or replace the one with that number. With no `chunks`, its audio stays."""
+        with self._transaction():
+            if chunks or number is None:
+                pcm, last, flac = to_pcm(np.concatenate([c.audio for c in chunks])), chunks[-1], io.BytesIO()
+                soundfile.write(flac, pcm, SAMPLE_RATE, format="FLAC")
+                row = number, *segment[:2], last.finish_reason, " ".join(last.guards), flac.getvalue()
+                number = int(
+                    self._database.execute("REPLACE INTO segments VALUES (?,?,?,?,?,?)", row).lastrowid
+                )
+            self._describe(number, segment)
         return number
 
-    def set_source(self, number: int, source: Source) -> None:
-        self.rows[number] = self.rows[number]._replace(source=source)
-        with self._errors():
-            self._database.execute("REPLACE INTO sources VALUES (?, ?, ?, ?, ?)", (number, *source))
-
-    def add_to_timeline(self, start: int, end: int, chapter: int | None, number: int) -> None:
-        with self._errors():
-            self._database.execute("INSERT INTO timeline VALUES (?, ?, ?, ?)", (start, end, chapter, number))
-
-    def commit(self) -> None:
-        with self._errors():
-            self._database.executemany("REPLACE INTO settings VALUES (?, ?)", self.settings.items())
-            self._database.commit()
+    def publish(self, spans: list[Span]) -> None:
+        """Record the times of an output that is now in place. Other chapters keep the times that they had."""
+        with self._transaction():
+            for chapter in {span.chapter for span in spans}:
+                self._database.execute("DELETE FROM timeline WHERE chapter IS ?", [chapter])
+            rows = [(*span, self._run) for span in spans]
+            self._database.executemany("INSERT INTO timeline VALUES (?, ?, ?, ?, ?)", rows)
 
     def close(self, remove: bool = False) -> None:
-        self._database.close()
-        if remove or not (self.rows or self.is_needed):
-            self.path.unlink(missing_ok=True)
+        with signals_held():
+            if (database := self._database) is not None:
+                self._database = None
+                database.close()  # This rolls a migration back, if the run was refused.
+                if remove or not self.path.stat().st_size:
+                    self.path.unlink()
 
-    def _read(self) -> None:
-        database = self._database
-        database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
-        (self._version,) = database.execute("PRAGMA user_version").fetchone()
-        if self._version > len(_MIGRATIONS):
-            raise InputError(f"{self.path} was written by a newer fast_tts; upgrade to resume it")
-        self.is_needed = self._version != 0  # Even with no segment, it marks the output as unfinished.
-        if not self._version:
-            return
-        self.settings = dict(database.execute("SELECT name, json FROM settings"))
-        sources, starts = {}, {}
-        if self._version > 1:
-            sources = {number: Source(*rest) for number, *rest in database.execute("SELECT * FROM sources")}
-            starts = dict(database.execute("SELECT number, start FROM timeline"))
-        rows = database.execute("SELECT number, text, pause_samples FROM segments").fetchall()
-        for number, text, pause_samples in sorted(
-            rows, key=lambda row: (starts.get(row[0], float("inf")), row[0])
-        ):
-            self.rows[number] = StoredSegment(text, pause_samples, sources.get(number, Source()))
+    def _open(self) -> None:
+        try:
+            with self._errors():
+                self._database = database = sqlite3.connect(self.path, timeout=0, isolation_level=None)
+                database.execute("PRAGMA locking_mode = EXCLUSIVE")
+                database.execute("BEGIN EXCLUSIVE")
+                migrate_store(database, self.path)
+                self.settings = {
+                    name: json.loads(text) for name, text in database.execute("SELECT * FROM settings")
+                }
+                self._run += database.execute("SELECT max(run) FROM timeline").fetchone()[0] or 0
+                for number, text, pause, spoken, sound, *rest in database.execute(
+                    "SELECT number, text, pause_samples, spoken, sound, attempt, is_doubtful, is_rejected, "
+                    "position FROM segments JOIN sources USING (number) "
+                    "ORDER BY position IS NULL, position, number"
+                ):
+                    self.segments[number] = StoredSegment(text, pause, spoken, json.loads(sound), *rest)
+        except BaseException:
+            self.close()
+            raise
+
+    def _describe(self, number: int, segment: StoredSegment) -> None:
+        row = number, segment.spoken, json.dumps(segment.sound), *segment[4:]
+        self._database.execute("REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        self.segments[number] = segment
+
+    def _set(self, settings: Mapping[str, Any]) -> None:
+        self.settings |= settings
+        rows = [(name, json.dumps(value)) for name, value in settings.items()]
+        self._database.executemany("REPLACE INTO settings VALUES (?, ?)", rows)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with signals_held(), self._errors(), self._database:
+            if not self._database.in_transaction:
+                self._database.execute("BEGIN")
+            yield
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, soundfile.SoundFileError) as error:
-            reason = first_line(error)
-            raise OutputError(
-                f"cannot use {self.path}: {'another run is using it' if 'locked' in reason else reason}"
-            ) from error
+        except (sqlite3.Error, soundfile.SoundFileError, json.JSONDecodeError) as error:
+            reason = "another run is using it" if "locked" in str(error) else first_line(error)
+            raise OutputError(f"cannot use {self.path}: {reason}") from error

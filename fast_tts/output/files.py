@@ -1,95 +1,134 @@
-"""Writes chunks to the audio output and to its subtitles."""
+"""Writes chunks to one audio file, with its tags, chapter marks, loudness and subtitles."""
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fast_tts._system.paths import as_folder, check_distinct, make_folder, safe_name
-from fast_tts.audio.files import FORMATS, AudioFile, Destination, audio_file
+from fast_tts._system.paths import check_distinct
+from fast_tts._system.writing import signals_held, unfinished_path
+from fast_tts.audio import SAMPLE_RATE
+from fast_tts.audio.encoders import choose_rate
+from fast_tts.audio.files import FORMATS, Destination, audio_file
 from fast_tts.audio.tags import Cover, Mark, Tags, read_cover
 from fast_tts.errors import InputError
-from fast_tts.options import FileOptions
+from fast_tts.options import FileOptions, FilePath
 from fast_tts.output.subtitles import Subtitles
 from fast_tts.results import Chunk
 from fast_tts.text.decoding import read_bytes
 from fast_tts.text.documents import DocumentText
 from fast_tts.text.words import check_string
 
+Reload = Callable[[], Chunk]  # Reads a whole segment again, from a job's store.
+
+_WITH_COVER = ("mp3", "m4a", "m4b")
+_CODECS: dict[str, Any] = {"mp3": "mp3", "opus": "opus", "m4a": "aac", "m4b": "aac"}
+
 
 class FileSettings(NamedTuple):
-    """The `FileOptions`, checked."""
+    """The `FileOptions`, checked against the output's format, with a document's own tags filled in."""
 
-    format: str | None = None
+    format: str
     title: str | None = None
     author: str | None = None
     cover: Cover | None = None
     loudness: float | None = None
+    sample_rate: int = SAMPLE_RATE
 
     @classmethod
-    def of(cls, options: FileOptions) -> "FileSettings":
-        kind, title, author = texts = options["format"], options["title"], options["author"]
-        for name, text in zip(cls._fields, texts, strict=False):
-            check_string(name, "" if text is None else text)
-        if (kind := kind and kind.lower().lstrip(".")) and f".{kind}" not in FORMATS:
+    def of(cls, options: FileOptions, kind: str, text: object = None) -> "FileSettings":
+        """`kind` is the format of the output's name, or a folder's default."""
+        title, author, cover = options["title"], options["author"], options["cover"]
+        for name, value in {"format": options["format"], "title": title, "author": author}.items():
+            check_string(name, "" if value is None else value)
+        if f".{(kind := (options['format'] or kind).lower().lstrip('.'))}" not in FORMATS:
             raise InputError(f"format must be one of {', '.join(name[1:] for name in FORMATS)}, not {kind!r}")
-        if not isinstance(file := options["cover"], str | os.PathLike | None):
-            raise InputError(f"cover must be a file, not {type(file).__name__}")
-        cover = None if file is None else read_cover(read_bytes(Path(os.path.expanduser(file))), str(file))
-        return cls(kind, title, author, cover, options["loudness"])
+        if cover is not None and kind not in _WITH_COVER:
+            raise InputError(f"{kind} cannot hold a cover; leave it out, or choose {', '.join(_WITH_COVER)}")
+        if (title or author) and kind == "wav":
+            raise InputError("wav cannot hold a title or an author; leave them out, or choose another format")
+        picture = None if cover is None else _read_picture(cover)
+        if isinstance(text, DocumentText):
+            title, author = title or text.title, author or text.author
+            with suppress(InputError):  # Such as an SVG drawing. The book is still worth making.
+                picture = picture or (read_cover(text.cover, "the cover") if text.cover else None)
+        rate = choose_rate(_CODECS.get(kind, "wav"), options["sample_rate"])
+        return cls(kind, title, author, picture, options["loudness"], rate)
+
+    def tags(self, **own: str) -> Tags:
+        fields = {"title": self.title, "album": self.title, "artist": self.author} | own
+        cleaned = {name: " ".join((value or "").replace("\0", " ").split()) for name, value in fields.items()}
+        return Tags({name: value for name, value in cleaned.items() if value}, self.cover)
 
 
-class OutputFiles:
-    """Checks and locks its destinations at once, and leaves files that are there alone until audio arrives.
+class OutputFiles(ExitStack):
+    """Locks its destinations at once. Files that are there stay as they are until `finish`.
 
-    `inputs` are the files that it must not overwrite, each under a description for the error message.
+    `titles` are those of the chapters, by number. A chapter's mark is where its first word starts.
     """
 
     def __init__(
         self,
         audio: Destination | None,
-        subtitles: str | os.PathLike[str] | None,
-        inputs: Mapping[str, object],
-        text: object = None,
-        options: FileSettings | None = None,
+        subtitles: FilePath | None,
+        settings: FileSettings,
+        tags: Tags,
+        titles: Mapping[int, str] | None = None,
     ) -> None:
-        options = options or FileSettings()
-        check_distinct({"the output": audio, "the subtitles": subtitles}, inputs)
-        path = Path(os.path.expanduser(audio)) if isinstance(audio, str | os.PathLike) else None
-        folder = as_folder(audio)
-        self.has_audio, self.has_path = audio is not None, path is not None
-        if folder and subtitles is not None:
-            raise InputError("subtitles need one file as the output, and not a folder")
-        if options.format and not folder and (path is None or path.suffix.lower() != f".{options.format}"):
-            raise InputError("format is for a folder as the output; a file's format comes from its name")
-        if options.loudness is not None and path is None:
-            raise InputError("loudness needs a file or a folder as the output")
-        self._writers: list[Callable[[Chunk], None]] = []
-        with ExitStack() as files:
+        super().__init__()
+        self._titles, self._tags = titles if titles and len(titles) > 1 else {}, tags
+        tags.chapter_titles = list(self._titles.values())
+        self._chapter = self._samples = 0
+        self._audio, self._subtitles, self._leveler = None, None, None
+        with signals_held(), ExitStack() as stack:
             if audio is not None:
-                output = (
-                    ChapterFiles(folder, text, options, inputs)
-                    if folder
-                    else MarkedFile(audio, text, options)
-                )
-                files.callback(output.close)
-                self._writers.append(output.write)
-            if path and options.loudness is not None:
+                self._audio = audio_file(audio, tags, settings.sample_rate)
+                stack.callback(self._audio.close)
+            if subtitles is not None:
+                self._subtitles = Subtitles(subtitles)
+                stack.callback(self._subtitles.close)
+            if settings.loudness is not None and isinstance(audio, str | os.PathLike):
                 from fast_tts.output.leveling import Leveler  # Late, because SciPy is slow to import.
 
-                leveler = Leveler(options.loudness, folder or path.parent, self._writers.pop())
-                self._writers.append(files.enter_context(closing(leveler)).write)
-            if subtitles is not None:
-                self._writers.append(files.enter_context(closing(Subtitles(subtitles))).write)
-            self._files = files.pop_all()
+                self._leveler = Leveler(settings.loudness, Path(audio).expanduser().parent, self._write_audio)
+                stack.callback(self._leveler.close)
+            self.push(stack.pop_all())
 
-    def write(self, chunk: Chunk) -> None:
-        for write in self._writers:
-            write(chunk)
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the audio goes straight to the name that was asked for."""
+        return self._audio is not None and self._audio.is_in_place
 
-    def close(self) -> None:
-        self._files.close()
+    def write(self, chunk: Chunk, reload: Reload | None = None) -> None:
+        if self._leveler:
+            self._leveler.write(chunk, reload)
+        else:
+            self._write_audio(chunk)
+        if self._subtitles:
+            self._subtitles.write(chunk)
+
+    def flush(self) -> None:
+        """Write the audio that waits for its loudness. For a book that takes minutes."""
+        if self._leveler:
+            self._leveler.close()
+
+    def finish(self) -> None:
+        """Put the complete files in the place of the old ones."""
+        self.flush()
+        with signals_held():
+            for file in filter(None, (self._audio, self._subtitles)):
+                file.close(is_complete=True)
+
+    def _write_audio(self, chunk: Chunk) -> None:
+        if chunk.chapter and chunk.chapter in self._titles and chunk.chapter != self._chapter:
+            self._chapter = chunk.chapter
+            self._tags.marks.append(
+                Mark(self._titles[self._chapter], self._samples if self._tags.marks else 0)
+            )
+        if self._audio:
+            self._audio.write(chunk.audio)
+        self._samples += len(chunk.audio)
 
 
 def input_files(text: object, options: Mapping[str, Any]) -> dict[str, object]:
@@ -102,82 +141,19 @@ def input_files(text: object, options: Mapping[str, Any]) -> dict[str, object]:
     }
 
 
-class MarkedFile:
-    """One file. A chapter's mark is where its first word starts."""
-
-    def __init__(self, destination: Destination, text: object, options: FileSettings) -> None:
-        self._titles, self._tags = _titles(text), _tags(text, options)
-        self._titles = self._titles if len(self._titles) > 1 else {}
-        self._tags.chapter_titles = list(self._titles.values())
-        self._file = audio_file(destination, self._tags)
-        self._chapter, self._samples = 0, 0
-
-    def write(self, chunk: Chunk) -> None:
-        if (chapter := chunk.chapter or 0) in self._titles and chapter != self._chapter:
-            self._tags.marks.append(Mark(self._titles[chapter], self._samples if self._tags.marks else 0))
-            self._chapter = chapter
-        self._file.write(chunk.audio)
-        self._samples += len(chunk.audio)
-
-    def close(self) -> None:
-        self._file.close()
-
-
-class ChapterFiles:
-    """Numbered files. A pause between two chapters ends the first one."""
-
-    def __init__(
-        self, folder: Path, text: object, options: FileSettings, inputs: Mapping[str, object]
-    ) -> None:
-        self._titles, self._tags = _titles(text), _tags(text, options)
-        if not isinstance(text, DocumentText):
-            raise InputError(
-                "a folder as the output needs a document (--file) or --batch; otherwise name a file"
-            )
-        digits = max(2, len(str(text.chapter_count)))
-        self._paths = {
-            number: folder / f"{safe_name(f'{number:0{digits}} {title}')}.{options.format or 'mp3'}"
-            for number, title in self._titles.items()
-        }
-        for path in self._paths.values():
-            check_distinct({"the output": path}, inputs)
-        make_folder(folder)
-        self._chapter = min(self._titles)
-        self._file = self._open()
-
-    def write(self, chunk: Chunk) -> None:
-        if (chapter := chunk.chapter or self._chapter) != self._chapter:
-            self._file.close()
-            self._chapter = chapter
-            self._file = self._open()
-        self._file.write(chunk.audio)
-
-    def close(self) -> None:
-        self._file.close()
-
-    def _open(self) -> AudioFile:
-        own = _clean({"title": self._titles[self._chapter], "track": str(self._chapter)})
-        return AudioFile(self._paths[self._chapter], Tags(self._tags.fields | own, self._tags.cover))
-
-
-def _titles(text: object) -> dict[int, str]:
-    chapters = text.chapters if isinstance(text, DocumentText) else ()
-    return {chapter.number: chapter.title for chapter in chapters}
-
-
-def _tags(text: object, options: FileSettings) -> Tags:
-    title, author, cover = options.title, options.author, options.cover
-    if isinstance(text, DocumentText):
-        title, author = title or text.title, author or text.author
-        if cover is None and text.cover:
-            with suppress(InputError):  # Such as an SVG drawing. The book is still worth making.
-                cover = read_cover(text.cover, "the cover")
-    return Tags(_clean({"title": title, "album": title, "artist": author}), cover)
-
-
-def _clean(fields: Mapping[str, str | None]) -> dict[str, str]:
-    return {
-        name: " ".join(value.replace("\0", " ").split())
-        for name, value in fields.items()
-        if value and value.strip()
+def check_outputs(outputs: Mapping[str, object], inputs: Mapping[str, object]) -> None:
+    """Refuse to write over an input or another output, also under the name of an unfinished version."""
+    beside = {
+        f"the unfinished version of {name}": unfinished_path(Path(os.path.expanduser(path)))
+        for name, path in outputs.items()
+        if isinstance(path, str | os.PathLike)
     }
+    check_distinct({**outputs, **beside}, inputs)
+
+
+def _read_picture(cover: object) -> Cover:
+    if isinstance(cover, bytes):
+        return read_cover(cover, "the cover")
+    if not isinstance(cover, str | os.PathLike):
+        raise InputError(f"cover must be a file, not {type(cover).__name__}")
+    return read_cover(read_bytes(Path(os.path.expanduser(cover))), str(cover))

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import regex
 
 from fast_tts._system.paths import check_path
-from fast_tts._system.writing import LockedFile, write_errors
+from fast_tts._system.writing import OutputFile, write_errors
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.results import Chunk
 
@@ -22,7 +22,7 @@ class Subtitles:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = check_path(path, SUFFIXES)
         self._is_vtt = self._path.suffix.lower() == ".vtt"
-        self._locked = LockedFile(self._path)
+        self._output = OutputFile(self._path)
         self._file: BinaryIO | None = None
         self._cues = self._start = self._samples = 0
 
@@ -41,12 +41,12 @@ class Subtitles:
         header = "WEBVTT\n\n" if self._is_vtt and self._cues == 1 else ""
         cue = f"{self._cues}\n{self._time(self._start)} --> {self._time(self._samples)}\n{text}\n\n"
         with write_errors(self._path):
-            self._file = self._file or self._locked.start()
+            self._file = self._file or self._output.open()
             self._file.write((header + cue).replace("\n", os.linesep).encode())
             self._file.flush()
 
-    def close(self) -> None:
-        self._locked.close()
+    def close(self, is_complete: bool = False) -> None:
+        self._output.close(is_complete)
 
     def _time(self, samples: int) -> str:
         seconds, ms = divmod(1000 * samples // SAMPLE_RATE, 1000)

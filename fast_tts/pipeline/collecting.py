@@ -37,6 +37,12 @@ class Tally:
             self._finish_reasons.append(chunk.finish_reason)
             self._reused += chunk.is_reused
 
+    def count_reused(self, segments: int, seconds: float) -> None:
+        """Count a whole file that was there already."""
+        self.samples += round(seconds * SAMPLE_RATE)
+        self._finish_reasons += ["stop"] * segments
+        self._reused += segments
+
     def take(self, task: Task) -> list[Chunk]:
         """Count a finished task, and return its chunks. The task no longer holds them."""
         if task.is_doubtful and task.segment:
@@ -52,14 +58,16 @@ class Tally:
                 self.count(chunk)
                 on_chunk(chunk)
 
-    def result(self, runner: SegmentRunner) -> Result:
+    def result(self, runner: SegmentRunner | None) -> Result:
         now = time.perf_counter()
-        work_sec = runner.work_sec if runner.by_chunk else now - self._started  # A listener makes it wait.
+        work_sec = (
+            runner.work_sec if runner and runner.by_chunk else now - self._started
+        )  # A listener makes it wait.
         return Result(
             audio=None,
             sample_rate=SAMPLE_RATE,
             duration=self.samples / SAMPLE_RATE,
-            time_to_first_audio=max(0, (runner.first_audio_at or now) - self._started),
+            time_to_first_audio=max(0, ((runner and runner.first_audio_at) or now) - self._started),
             speed=self._made_samples / SAMPLE_RATE / max(work_sec, 1e-9),
             underruns=0,
             backend=self._backend,
@@ -73,7 +81,7 @@ class Tally:
 def collect(
     dispatcher: Dispatcher,
     source: SynthesisRequest | Iterable[Task],
-    check: Callable[[Task], None] = lambda task: None,
+    check: Callable[[Task], None] | None = None,
 ) -> Generator[Collected, None, None]:
     """Yield each text's result and chunks, or else its error. `check` sees each task before it is counted."""
     runner = dispatcher.side_by_side(source)
@@ -86,7 +94,8 @@ def collect(
                 has_failed = True
                 yield task.error
             if not has_failed:
-                check(task)
+                if check:
+                    check(task)
                 chunks += tally.take(task)
             if task.is_last:
                 if not has_failed:

@@ -6,11 +6,12 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from fast_tts._patch.loading import load_sessions
 from fast_tts.backend import Models, Session
-from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo, read_info
+from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo, read_info, weights_id
 from fast_tts.errors import InputError
 from fast_tts.options import EngineOptions, FilePath
 from fast_tts.pipeline.request import AnyText, Script, SynthesisRequest
@@ -19,9 +20,12 @@ from fast_tts.pipeline.tasks import Task
 from fast_tts.results import Backend
 from fast_tts.text.sentences import load_rules
 from fast_tts.voices import library
-from fast_tts.voices.choice import FindVoice, model_for_options
+from fast_tts.voices.choice import FindVoice, can_speak, model_for_options
+from fast_tts.voices.voice import Voice, fingerprint_of
 
 progress = logging.getLogger("fast_tts.progress")
+
+_UNCHOSEN = {"dtype": "auto", "quantize": "auto"}
 
 
 class Cancellable(Protocol):
@@ -48,12 +52,28 @@ class LocalModels:
         self.main, self._extra = main, list(extra)
         self._device, self._dtype, self._options, self._fill = device, dtype, options, fill
         self._infos: list[CheckpointInfo] = []
-        self._is_loaded = False
+        self._loaded: list[weakref.ref[Any]] = []  # Closing must free them.
+        given = {
+            "model": main,
+            "extra_models": list(extra) or None,
+            "dtype": dtype,
+            "quantize": options.quantize,
+        }
+        self.choices = {name: value for name, value in given.items() if value != _UNCHOSEN.get(name)}
+
+    def choose_unless_given(self, remembered: Mapping[str, Any]) -> None:
+        """Take an earlier run's `choices`, where there are no others and nothing is loaded yet."""
+        if self._loaded:
+            return
+        self.choices = choices = {**remembered, **self.choices}
+        self.main, self._extra, self._infos = choices.get("model"), list(choices.get("extra_models", ())), []
+        self._dtype = choices.get("dtype", "auto")
+        self._options = replace(self._options, quantize=choices.get("quantize", "auto"))
 
     def choose(
         self, options: Mapping[str, Any], voice_names: Callable[[], list[str]]
     ) -> list[CheckpointInfo]:
-        if self._is_loaded:
+        if self._loaded:
             return self._infos
         self.main = model_for_options(options) if self.main is None else self.main
         infos = self._infos = self._infos or [read_info(model) for model in (self.main, *self._extra)]
@@ -68,13 +88,24 @@ class LocalModels:
                 self._extra.append(model)
         return infos
 
+    def fingerprint(self, voice: Voice | str, as_made: bool) -> dict[str, Any]:
+        index = next(index for index, info in enumerate(self._infos) if can_speak(info, voice))
+        session = self._loaded[index]() if self._loaded else None
+        weights = session.weights_id if session else weights_id([self.main or "", *self._extra][index])
+        sound: dict[str, Any] = {"model": weights, "size": self._infos[0].size, **fingerprint_of(voice)}
+        if self._options.quantize != "auto" or self._dtype != "auto":
+            sound["quantize"] = "int8" if self._options.quantize == "int8" else "none"
+        elif as_made and session:
+            sound["quantize"] = "int8" if session.is_quantized else "none"
+        return sound
+
     def load(self) -> Sequence[Session]:
         names = [model_for_options({}) if self.main is None else self.main, *self._extra]
         progress.info("loading %s", " and ".join(map(str, names)))
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(load_rules)
             sessions = load_sessions(names, self._device, self._dtype, self._options, self._fill)
-        self._infos, self._is_loaded = [session.info for session in sessions], True
+        self._infos, self._loaded = [session.info for session in sessions], list(map(weakref.ref, sessions))
         return sessions
 
 

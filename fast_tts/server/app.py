@@ -1,5 +1,6 @@
 """The routes."""
 
+import operator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from fast_tts.server.http import FINISH_REASON_HEADER, SpeechResponse
 from fast_tts.server.service import Service
 from fast_tts.server.voice_routes import add_voice, remove_voice
 from fast_tts.server.websocket import SpeechSocket
+from fast_tts.voices.choice import choose_voice
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}  # Windows guesses wrong.
@@ -56,8 +58,9 @@ def create_app(service: Service) -> FastAPI:
         return {"object": "list", "data": listed}
 
     @app.get("/v1/audio/models")
-    async def audio_models() -> dict[str, Any]:
-        pairs = zip(listed, service.infos, strict=True)
+    def audio_models() -> dict[str, Any]:
+        weights = [{"weights": each.weights_id} for each in service.sessions] or [{}] * len(listed)
+        pairs = zip(map(operator.or_, listed, weights), service.infos, strict=True)
         server = {
             "streams": service.streams,
             "backend": service.tts.backend if service.streams else None,
@@ -71,6 +74,13 @@ def create_app(service: Service) -> FastAPI:
     def voices(request: Request) -> dict[str, Any]:
         names = service.voices.names(with_saved=has_key(request.headers, service.settings))
         return {"voices": [{"id": name, "name": name} for name in names]}
+
+    @app.get("/v1/audio/voices/{name}")
+    def identify_voice(name: str) -> dict[str, Any]:
+        service.check_ready()
+        voice = service.voices.find(name)
+        voice = choose_voice(service.infos, voice, {}) if isinstance(voice, str) else voice
+        return {"fingerprint": service.tts.dispatcher.models.fingerprint(voice, as_made=False)}
 
     @app.post("/v1/audio/voices")
     async def upload_voice(request: Request) -> dict[str, Any]:

@@ -53,6 +53,7 @@ class Service:
         self.created = int(time.time())
         self.state: Literal["loading", "ready", "draining"] = "loading"
         self.streams = self.in_flight = self.sockets = 0
+        self.sessions: Any = ()
         self._ended = count(1)
         self.metrics = Metrics()
         self.metrics.in_flight.set_function(lambda: self.in_flight)
@@ -68,13 +69,13 @@ class Service:
         engine["max_streams"] = settings.max_streams or "auto"
         engine |= {"dtype": settings.dtype, "extra_models": settings.extra_model}
         self.tts = tts = FastTTS(settings.model, settings.torch_device, **engine)
-        sessions: Any = tts.dispatcher.load()
-        self.streams = sum(session.slots for session in sessions)
+        self.sessions = tts.dispatcher.load()
+        self.streams = sum(session.slots for session in self.sessions)
         self._clip_permits = asyncio.Semaphore(_CLIPS_FOR_EACH_SLOT * tts.session.slots)
         for info in self.infos:
             self._warm_up(info)
         self.metrics.slots.set(self.streams)
-        self.metrics.busy_slots.set_function(lambda: sum(each.busy_slots for each in sessions))
+        self.metrics.busy_slots.set_function(lambda: sum(each.busy_slots for each in self.sessions))
 
     def check_ready(self) -> None:
         if self.state != "ready":

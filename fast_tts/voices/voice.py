@@ -1,5 +1,6 @@
 """A cloned or designed voice, and its file."""
 
+import hashlib
 import logging
 import os
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fast_tts._system.paths import why_name_is_invalid
+from fast_tts._system.writing import replace_file
 from fast_tts.audio.clips import Clip, load_clip
 from fast_tts.checkpoint import VOICE_DESIGN, example_of
 from fast_tts.errors import InputError, OutputError, first_line
@@ -79,17 +81,7 @@ class Voice:
             "description": self.description,
         }
         tensors = {"samples": np.ascontiguousarray(self.clip[0])} if self.clip else {}
-        unfinished = file.with_name(f".{file.name}.{os.getpid()}")
-        try:
-            unfinished.write_bytes(
-                save(tensors, {key: str(v) for key, v in metadata.items() if v is not None})
-            )
-            unfinished.replace(file)
-        except OSError as error:
-            raise OutputError(f"cannot write {file}: {error.strerror}") from error
-        finally:
-            if os.path.exists(unfinished):  # noqa: PTH110 (Path's own raises for an overlong name)
-                unfinished.unlink()
+        replace_file(file, save(tensors, {key: str(v) for key, v in metadata.items() if v is not None}))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Voice":
@@ -128,6 +120,17 @@ class Voice:
             ) from error
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{file} is damaged, or is not a saved voice ({first_line(error)})") from error
+
+
+def fingerprint_of(voice: Voice | str) -> dict[str, str | None]:
+    """Return what tells a voice from every other. Resume files store it, so it must not change."""
+    if isinstance(voice, str) or not voice.clip:
+        return {"voice": voice if isinstance(voice, str) else voice.description, "transcript": None}
+    clip, transcript = (
+        hashlib.sha256(data).hexdigest()[:16]
+        for data in (voice.clip[0].tobytes(), (voice.transcript or "").encode())
+    )
+    return {"voice": f"clip {clip}", "transcript": voice.transcript and transcript}
 
 
 def make_clone(

@@ -27,6 +27,7 @@ def write(destination, audio):
     with closing(audio_file(destination)) as file:
         for piece in np.array_split(audio, 3):
             file.write(piece)
+        file.close(is_complete=True)
 
 
 def test_a_pipe_gets_one_header_and_a_seekable_file_true_sizes(tmp_path):
@@ -116,6 +117,28 @@ def test_a_second_writer_is_refused_and_harms_nothing(tmp_path):
     assert soundfile.info(path).frames == len(audio)
 
 
+@needs_posix
+@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+def test_an_old_file_stays_until_the_new_one_is_complete_and_keeps_its_links_and_mode(tmp_path, link):
+    (old := tmp_path / "old.wav").write_bytes(b"precious")
+    old.chmod(0o640)
+    if link:
+        link(old, tmp_path / "link.wav")
+    path, (audio, _) = tmp_path / ("link.wav" if link else "old.wav"), clip()
+    with closing(audio_file(path)) as file:
+        file.write(audio)
+    (unfinished,) = tmp_path.glob("*.unfinished.wav")
+    assert (old.read_bytes(), soundfile.info(unfinished).frames) == (b"precious", len(audio))
+    assert unfinished.stat().st_mode == old.stat().st_mode
+    write(path, audio[:100])
+    assert (soundfile.info(old).frames, old.stat().st_mode & 0o777, unfinished.exists()) == (
+        100,
+        0o640,
+        False,
+    )
+    assert path.samefile(old)
+
+
 def test_no_audio_leaves_no_new_file(tmp_path):
     audio_file(tmp_path / "out.wav").close()
     assert not list(tmp_path.iterdir())
@@ -123,7 +146,7 @@ def test_no_audio_leaves_no_new_file(tmp_path):
 
 @needs_posix
 def test_ctrl_c_in_the_middle_of_a_write_is_not_lost_and_tears_nothing(tmp_path, monkeypatch):
-    sink_write, signals = files.Sink.write, [signal.SIGUSR1]
+    sink_write, signals = files.Sink.write, [signal.SIGINT]
 
     def interrupted(sink, data):
         if len(data) > 1000 and signals:
@@ -131,12 +154,12 @@ def test_ctrl_c_in_the_middle_of_a_write_is_not_lost_and_tears_nothing(tmp_path,
         return sink_write(sink, data)
 
     monkeypatch.setattr(files.Sink, "write", interrupted)
-    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             write(tmp_path / "out.flac", clip(3)[0])
     finally:
-        signal.signal(signal.SIGUSR1, before)
+        signal.signal(signal.SIGINT, before)
     np.testing.assert_allclose(soundfile.read(tmp_path / "out.flac")[0], clip(3)[0][:24_000], atol=1e-4)
 
 

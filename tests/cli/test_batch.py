@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from fast_tts import InputError
-from fast_tts.text.batch_file import read_batch_file
+from fast_tts.text.batch_file import Row, read_batch_file
 from tests.support.speech import snr_db
 
 FLAGS = ("-o", "out/", "--max-new-tokens", "3")
@@ -23,12 +23,39 @@ def manifest():
         ("a.csv", 'Name,Text,Speaker\r\nx,"Hi, é",Ryan\r\n'),
         ("a.csv", "\ufeffsep=;\nname;text;voice\n\nx;Hi, é;Ryan\n;;\n"),
         ("a.tsv", "text\tname\tspeaker\tnotes\nHi, é\tx\tRyan\tany"),
+        ("a.csv", 'Text,,\nName,Text,Speaker\nx,"Hi, é",Ryan'),
+        ("a.txt", "Lines of act 1\nname\ttext\tspeaker\nx\tHi, é\tRyan"),
         ("a.jsonl", '\n{"text": "Hi, é", "name": "x", "speaker": "Ryan", "language": null}\n'),
     ],
 )
 def test_tables_as_programs_save_them(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
-    assert [row[1:] for row in read_batch_file(tmp_path / name, None)] == [("Hi, é", "x", "Ryan", None, None)]
+    assert [row[1:] for row in read_batch_file(tmp_path / name, None)] == [Row(0, "Hi, é", "x", "Ryan")[1:]]
+
+
+def test_excels_unicode_text(tmp_path):
+    for content in ('name\ttext\r\nx\t"Say ""é"""\r\n', 'text\r\n"Say ""é"""\r\n'):
+        (tmp_path / "a.txt").write_bytes(content.encode("utf-16"))
+        assert [row.text for row in read_batch_file(tmp_path / "a.txt", None)] == ['Say "é"']
+
+
+@pytest.mark.parametrize("texts", [['"Hi," she said.', "Bye."], ['"It began', 'and it ended."', "Bye."]])
+def test_quotation_marks_in_a_tsv_file_are_text(tmp_path, texts):
+    (tmp_path / "a.tsv").write_text("name\ttext\n" + "\n".join(f"x\t{text}" for text in texts))
+    assert [row.text for row in read_batch_file(tmp_path / "a.tsv", None)] == texts
+
+
+def test_a_dry_run_shows_the_spoken_words_and_names_unused_columns(run, no_model_may_load):
+    Path("a.csv").write_text(
+        "name;text;speed;sped;note\nui/ok;Use **SQL** 🎉;1,5;2;x\nbad;Hi;fast;3;y", "utf-8"
+    )
+    Path("words.txt").write_text("SQL = sequel")
+    _, out, (warning,) = run("--batch", "a.csv", "--dry-run", "--lexicon", "words.txt")
+    assert out.decode().splitlines() == [
+        "ui/ok\t\t\tUse sequel",
+        "bad\t\t\tits speed is not a number: 'fast'",
+    ]
+    assert "not used: 'sped', 'note';" in warning
 
 
 @pytest.mark.parametrize(
@@ -60,6 +87,7 @@ def test_bad_rows_do_not_stop_the_rest_and_names_stay_in_the_folder(run):
     Path("a.jsonl").write_text("{broken\n" + "\n".join(map(json.dumps, rows)))
     status, _, err = run("--batch", "a.jsonl", *FLAGS, "--format", "flac")
     assert (status, err[-1].partition(";")[0]) == (2, "5 failed, 5 written")
+    assert Path("out/etc/x.flac").exists()
     assert [entry["line"] for entry in manifest() if "error" in entry] == [1, 6, 7, 8, 9]
     assert manifest()[1]["text"] == text
     assert sorted(path.name for path in Path().iterdir()) == ["a.jsonl", "out"]

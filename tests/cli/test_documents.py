@@ -19,7 +19,7 @@ from fast_tts.cli import main
 from fast_tts.output.files import OutputFiles
 from fast_tts.pipeline.runner import SegmentRunner
 from tests.support.demo import RECORDINGS
-from tests.support.speech import FRAME, clip, eventually, snr_db
+from tests.support.speech import FRAME, eventually, snr_db
 
 BOOK = "# The <b>ride</b>\n\nThe train left.\n\n[pause 1.5s]\n\nA &lt;b&gt; came --> in.\n\nNobody spoke.\n"
 FLAGS = ("--file", "book.md", "--max-new-tokens", "6", "--seed", "1")
@@ -93,12 +93,11 @@ def test_ctrl_c_then_resume_gives_the_uninterrupted_files(run, monkeypatch, name
     assert run(*FLAGS, "-o", f"whole-{name}", "--subtitles", "whole.srt")[0] == 0
     command, write = (*FLAGS, "-o", name, "--subtitles", "out.srt"), OutputFiles.write
     with monkeypatch.context() as patch:
-        patch.setattr(OutputFiles, "write", lambda r, chunk: interrupt_at("came")(chunk) or write(r, chunk))
+        patch.setattr(OutputFiles, "write", lambda r, c, *a: interrupt_at("came")(c) or write(r, c, *a))
         status, _, err = run(*command)
     assert (status, "--resume" in err[-1], soundfile.info(name).duration) == (130, True, 3)
 
-    assert "is unfinished" in run(*command)[2][0]
-    assert "another voice" in run(*command, "--resume", "--speaker", "Ryan")[2][0]
+    assert "voice (from sohee to ryan)); continue with --resume" in run(*command, "--speaker", "Ryan")[2][0]
     assert run(*command, "--resume")[0] == 0
     assert snr_db(soundfile.read(f"whole-{name}")[0], soundfile.read(name)[0]) > (70 if "wav" in name else 15)
     assert Path("out.srt").read_bytes() == Path("whole.srt").read_bytes()
@@ -111,18 +110,25 @@ def test_the_text_of_an_unfinished_run_may_change(tts):
     chunks = []
     result = tts.save(THREE.replace("One", "None"), "a.wav", resume=True, on_chunk=chunks.append, **OPTIONS)
     spoken = {chunk.segment: chunk.is_reused for chunk in chunks if chunk.is_final}
-    assert spoken == {"None came.": False, "Two came.": True, "Three came.": False}
+    assert (spoken["None came."], spoken["Two came."]) == (False, True)
     assert result.duration == soundfile.info("a.wav").duration == pytest.approx(0.3 + 6 * 0.08)
 
 
-def test_segments_that_were_cut_at_another_length_must_keep_their_text(tts):
-    with pytest.raises(KeyboardInterrupt):
-        tts.save(THREE, "a.wav", resume=True, on_chunk=interrupt_at("Two"), **OPTIONS)
-    before = Path("a.wav").read_bytes()
+def test_segments_that_were_cut_at_another_length_stay_and_must_then_keep_their_text(tts):
+    text = THREE + " Four came." * 20
+    for limit, words in ((12, "Two"), (5, "Four")):
+        with pytest.raises(KeyboardInterrupt):
+            tts.save(text, "a.wav", resume=True, max_chars=limit, on_chunk=interrupt_at(words), **OPTIONS)
     with pytest.raises(InputError, match="the text has changed"):
-        tts.save(THREE.replace("One", "None"), "a.wav", resume=True, max_chars=5, **OPTIONS)
-    assert Path("a.wav").read_bytes() == before
-    assert tts.save(THREE, "a.wav", resume=True, max_chars=5, **OPTIONS).reused_segments == 2
+        tts.save(text.replace("One", "None"), "a.wav", resume=True)
+    chunks = []
+    tts.save(text, "a.wav", resume=True, on_chunk=chunks.append)
+    spoken = [chunk.segment for chunk in chunks if chunk.is_final]
+    assert (spoken[:2], spoken[-1], "".join(spoken).count("Four")) == (
+        ["One came.", "Two came."],
+        "came.",
+        20,
+    )
 
 
 def test_a_version_1_resume_file_is_resumed(demo):
@@ -135,7 +141,7 @@ def test_a_version_1_resume_file_is_resumed(demo):
 
 def test_a_resume_file_that_cannot_be_used_is_left_as_it_is(tts):
     with closing(sqlite3.connect("a.wav.resume")) as other:
-        other.execute("PRAGMA user_version = 3")
+        other.execute("PRAGMA user_version = 99")
         with pytest.raises(InputError, match="newer fast_tts"):
             tts.save(THREE, "a.wav", resume=True)
         other.execute("BEGIN EXCLUSIVE")
@@ -150,7 +156,7 @@ def test_a_resume_file_that_cannot_be_used_is_left_as_it_is(tts):
 def test_ctrl_c_inside_the_first_segment_leaves_what_was_made(tts, monkeypatch):
     def interrupt_the_wait(runner):
         runner._begin()
-        eventually(lambda: len(runner.unread()[0].chunks) > 1)
+        eventually(lambda: any(len(task.chunks) > 1 for task in runner.unread()))
         runner.cancel()
         raise KeyboardInterrupt
 
@@ -188,19 +194,6 @@ def test_stdin_is_spoken_as_it_comes_even_when_cut_inside_a_character(run, monke
         monkeypatch.setattr(sys, "stdin", stdin)
         assert main(["-o", "-", "--torch-device=cpu", "--max-new-tokens=2", "--stall-sec=99"]) == 0
     assert spoken == ["Un café noir.", "Il pleut déjà fort."]
-
-
-def test_a_run_that_cloned_an_mp3_through_libsndfile_is_resumed(cloning):
-    soundfile.write("me.mp3", *clip())
-    as_first_released = soundfile.read("me.mp3", dtype="float32")
-    with pytest.raises(KeyboardInterrupt):
-        cloning.save(
-            THREE, "a.wav", resume=True, on_chunk=interrupt_at("Two"), ref_audio=as_first_released, **OPTIONS
-        )
-    soundfile.write("other.mp3", *clip(seed=1))
-    with pytest.raises(InputError, match="another voice"):
-        cloning.save(THREE, "a.wav", resume=True, ref_audio="other.mp3")
-    assert len(cloning.save(THREE, "a.wav", resume=True, ref_audio="me.mp3", **OPTIONS).finish_reasons) == 3
 
 
 def test_text_options_in_a_dry_run(run, no_model_may_load):

@@ -11,8 +11,9 @@ import pytest
 import soundfile
 
 from fast_tts import InputError, _system
+from fast_tts.audio.tags import Tags
 from fast_tts.cli import main
-from fast_tts.output.files import OutputFiles
+from fast_tts.output.files import FileSettings, OutputFiles
 from tests.support.platforms import needs_linux, needs_posix
 from tests.support.speech import FRAME, clip
 
@@ -64,7 +65,7 @@ def test_nor_the_file_on_stdin_nor_by_the_library(inputs, cloning, monkeypatch, 
 
 @pytest.mark.parametrize("flags", [("-o", "a.wav"), ("-o", "b.wav", "--subtitles", "a.srt")])
 def test_a_second_run_on_the_same_file_is_refused_before_loading(run, no_model_may_load, flags):
-    first = OutputFiles("a.wav", "a.srt", {})
+    first = OutputFiles("a.wav", "a.srt", FileSettings("wav"), Tags())
     status, _, (line,) = run("Hello", *flags)
     first.close()
     assert (status, line.endswith("another run is writing it"), list(Path().iterdir())) == (1, True, [])
@@ -77,8 +78,8 @@ def test_a_second_run_on_the_same_file_is_refused_before_loading(run, no_model_m
 def test_a_stop_signal_leaves_a_valid_file(run, monkeypatch, name, number):
     number, write = getattr(signal, number), OutputFiles.write
 
-    def write_and_signal(files, chunk):
-        write(files, chunk)
+    def write_and_signal(files, *chunk):
+        write(files, *chunk)
         assert callable(signal.getsignal(number)), "it would end the tests"
         signal.raise_signal(number)
 

@@ -14,6 +14,8 @@ from fast_tts import FastTTS, GenerationError, InputError
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.session import Session
 from fast_tts.cli import main
+from fast_tts.voices import library
+from fast_tts.voices.voice import make_clone
 from tests.support.server import serving
 from tests.support.speech import TEXT, clip, snr_db
 
@@ -119,6 +121,15 @@ def test_only_one_side_retries_and_applies_a_lexicon(checkpoint, tmp_path, monke
         with pytest.raises(GenerationError):
             remote.synthesize("A cat came.")
     assert len(attempts) == 3
+
+
+def test_a_name_that_means_two_voices_is_refused(run, server, saved_voices, monkeypatch):
+    mine, theirs = (make_clone("base", clip(seed=seed), None) for seed in range(2))
+    library.add("me", mine)
+    assert run("Hello", "--speaker=me", "-oa.wav", *FLAGS)[0] == 0
+    monkeypatch.setattr(server.service.voices, "find", lambda *_: theirs)  # Both read one folder here.
+    status, (_, err) = run("Hello", "--speaker=me", "-oa.wav", *FLAGS)
+    assert (status, "is not the one that you saved" in err) == (2, True)
 
 
 def test_a_named_model_overrides_the_variable(run):

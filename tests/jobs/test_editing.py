@@ -68,6 +68,8 @@ def test_redo_gives_new_audio_each_time_even_with_a_seed(make):
     assert first[::2] == third[::2]
     with pytest.raises(InputError, match="the audio lasts"):
         make(THREE, redo="3:12:45")
+    with pytest.raises(InputError, match="not a time"):
+        make(THREE, redo="noon")
     assert make(THREE, seed=1) == (third, [])
 
 
