@@ -275,8 +275,11 @@ class Book(ExitStack):
                 self._publish()
         if self._store and self._store.segments:
             logger.warning("the progress is in %s; to continue, run again with --resume", self._store.path)
+        chunks = unread[0].chunks if unread and unread[0].index == self._next_index else []
+        if self._folder and self._last and chunks and chunks[0].chapter != self._last.chapter:
+            return  # Starting a chapter would put the one before in place, and that may lack its end.
         with suppress(FastTTSError):
-            for chunk in unread[0].chunks if unread and unread[0].index == self._next_index else ():
+            for chunk in chunks:
                 self._outputs.write(chunk)
 
     def _finish(self) -> None:
