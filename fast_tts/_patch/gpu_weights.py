@@ -1,17 +1,43 @@
 """Puts a checkpoint's weights on a GPU."""
 
+import math
+import weakref
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from fast_tts._patch import cards, selftest
+from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.model.transformer import joined_weight, shared_input_layers
+from fast_tts._patch.runtime import memory
 from fast_tts._patch.weights import qwen_tts_model
+from fast_tts.options import EngineOptions
+
+# In steps of the clip encoder's convolutions, which are 40 ms each. They look back fewer than five.
+_PIECE_STEPS, _CONTEXT_STEPS = 250, 10
 
 
 def automatic_dtype(device: torch.device) -> torch.dtype:
-    # Not `is_bf16_supported()`, which also says yes where bfloat16 is only emulated.
-    return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float32
+    """Return bfloat16 if the card computes in it, or if the fused kernels may read it there."""
+    may_fuse = not selftest.why_it_cannot_run(device, torch.bfloat16)
+    return torch.bfloat16 if cards.has_bfloat16(device) or may_fuse else torch.float32
+
+
+def dtype_to_load(shapes: Shapes, device: torch.device, options: EngineOptions) -> torch.dtype:
+    """Return `automatic_dtype`, corrected now that the self-test has ended.
+
+    On a card with no bfloat16 arithmetic, only the fused kernels read bfloat16 quickly. If they will not run,
+    float32 weights are faster, provided that they fit.
+    """
+    dtype = automatic_dtype(device)
+    if cards.activation_dtype(device, dtype) == dtype or selftest.will_fuse(shapes, device, dtype, options):
+        return dtype
+    slots = options.max_streams or 1
+    fits = memory.fit([shapes], device, torch.float32, options.max_seq_len, slots, is_loaded=False)
+    return torch.float32 if fits else dtype
 
 
 def load_on_gpu(folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
@@ -46,3 +72,23 @@ def move_to_gpu(qwen_model: Any, device: torch.device, dtype: torch.dtype) -> No
     if qwen_model.speaker_encoder is not None:
         codec.model.encoder.to(device)
         codec.device = device
+        convolutions, config = codec.model.encoder.encoder, codec.model.encoder.config
+        if config.use_causal_conv:
+            step = math.prod(config.upsampling_ratios)
+            convolutions.forward = partial(_convolve_in_pieces, weakref.proxy(convolutions), step)
+
+
+def _convolve_in_pieces(module: Any, step: int, samples: Tensor, padding_cache: Any = None) -> Tensor:
+    """Give the result of the clip encoder's convolutions, with the memory that ten seconds need.
+
+    In one pass, a clip of two minutes would need gigabytes, which the slots have taken.
+    """
+    convolve = partial(module.__class__.forward, module)
+    if padding_cache is not None:
+        return convolve(samples, padding_cache)
+    pieces = []
+    for start in range(0, -(-samples.shape[-1] // step), _PIECE_STEPS):
+        context = min(start, _CONTEXT_STEPS)
+        piece = samples[..., (start - context) * step : (start + _PIECE_STEPS) * step]
+        pieces.append(convolve(piece)[..., context:])
+    return torch.cat(pieces, -1)

@@ -1,7 +1,7 @@
 """`fast-tts tune`."""
 
 import argparse
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from fast_tts._patch.loading import choose_device_and_dtype, describe_device, read_shapes
 from fast_tts.checkpoint import read_info
@@ -15,7 +15,8 @@ _STREAMS = 16  # The codec's largest batch.
 
 def run(arguments: argparse.Namespace) -> int:
     model = model_for(arguments.model, None)
-    max_seq_len = EngineOptions(arguments.max_streams, arguments.max_seq_len).max_seq_len
+    quantize = getattr(arguments, "quantize", None)
+    options = EngineOptions(arguments.max_streams, arguments.max_seq_len, quantize=quantize)
     device, dtype = choose_device_and_dtype(arguments.torch_device, arguments.dtype)
 
     from fast_tts._patch import selftest  # Late, because it imports torch.
@@ -27,8 +28,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"cannot tune the fused kernels: {reason}")
     read_info(model)
     shapes = read_shapes(model)
-    streams = arguments.max_streams or streams_that_fit([shapes], device, dtype, max_seq_len, _STREAMS, False)
-    spec = Spec.of(shapes, device, dtype, EngineOptions(streams, max_seq_len))
+    streams = arguments.max_streams or streams_that_fit(
+        [shapes], device, dtype, options.max_seq_len, _STREAMS, False, quantize
+    )
+    spec = Spec.of(shapes, device, dtype, replace(options, max_streams=streams))
     tuning_run = runs.start(spec, "tune")
     verdict = tuning_run.wait()
     if verdict.is_temporary or not verdict.tuned_ms:

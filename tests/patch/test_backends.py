@@ -74,12 +74,13 @@ def test_without_triton_the_warning_has_the_command_for_this_torch(
     assert (plan.backend, message.partition("; run: ")[2]) == ("graphs", command)
 
 
-def test_the_table_of_tritons_agrees_with_the_installed_torch():
-    pins = [each for each in metadata.requires("torch") if each.startswith("triton")]
-    if pins and "-U" not in (command := cards.triton_install_command()):
-        assert re.search(r"3\.\d+", pins[0])[0] == re.search(r"3\.\d+", command)[0]
-    else:
-        assert "triton" in cards.triton_install_command()
+def test_the_table_of_tritons_agrees_with_what_torch_requires(monkeypatch):
+    """The installed torch adds its own requirement, unless it is a CPU build. A new one needs a new entry."""
+    required = {"2.5.1": "triton==3.1.0", "2.11.0": "triton==3.6.0"}
+    own = [(torch.__version__, each) for each in metadata.requires("torch") if each.startswith("triton")]
+    for version, requirement in (*required.items(), *own):
+        monkeypatch.setattr(torch, "__version__", version)
+        assert re.search(r"3\.\d+", requirement)[0] + ".*" in cards.triton_install_command(), version
 
 
 def test_a_kernel_that_does_not_compile(falls_back, as_fused):

@@ -20,10 +20,11 @@ from fast_tts._patch.runtime import graphs
 from fast_tts._patch.runtime.decoder import Decoded, PendingAudio
 from fast_tts._patch.runtime.request import RequestBuilder
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts._patch.runtime.stream import Stream
 from fast_tts._patch.runtime.warmup import probe_request
 from fast_tts._patch.session import Session
 from fast_tts.options import EngineOptions, StreamOptions
-from tests.support.replay import NotCapturable, RecordedGraph, pretend_cuda
+from tests.support.replay import NotCapturable, RecordedGraph, pretend_card, pretend_cuda
 from tests.support.speech import (
     GREEDY,
     TEXT,
@@ -86,9 +87,47 @@ def test_the_next_frames_are_always_queued_before_the_host_waits_for_the_card(ca
     )
     monkeypatch.setattr(PendingAudio, "wait", note_wait)
     assert [timing["chunk_steps"] for _, _, timing in speak(model, frames=10)] == [1, 2, 4, 3]
-    assert ", ".join(events) == (
-        "make 1, make 2, audio 1, make 2, audio 2, make 2, make 2, audio 4, make 1, audio 3"
+    assert ", ".join(events) == ("make 2, audio 1, make 2, audio 2, make 2, make 2, audio 4, make 1, audio 3")
+
+
+@pytest.mark.parametrize(
+    ("is_captured", "options", "order"),
+    [
+        (False, {}, "predictor codec sent talker"),
+        (True, {}, "predictor codec talker predictor talker predictor talker codec sent"),
+        # Only the talker's step can tell whether these chunks are the last.
+        (False, {"min_new_tokens": 1}, "predictor talker codec sent"),
+        (False, {"frames": 1}, "predictor talker codec sent"),
+    ],
+)
+def test_the_first_chunk_does_not_wait_for_the_talker(
+    captured, model, monkeypatch, is_captured, options, order
+):
+    model, events, call, send = (
+        captured() if is_captured else model,
+        [],
+        graphs.StepGraph.__call__,
+        Stream.send,
     )
+    names = {graphs.PredictorGraph: "predictor", graphs.TalkerGraph: "talker", graphs.CodecGraph: "codec"}
+    monkeypatch.setattr(
+        graphs.StepGraph, "__call__", lambda g, *a: events.append(names.get(type(g))) or call(g, *a)
+    )
+    monkeypatch.setattr(Stream, "send", lambda *a: events.append("sent") or send(*a))
+    list(speak(model, **{"frames": 4} | options))
+    assert " ".join(filter(None, events)).startswith(order)
+
+
+def test_a_first_chunk_that_fails_leaves_its_slot_clean(own_model, model):
+    expected = joined(speak(model, seed=1))
+    own_model.prepare_streaming(max_streams=1)
+    runner = Session(own_model).loop().runner
+    books = runner.codec._codebooks
+    runner.codec._codebooks = books * torch.nan
+    with pytest.raises(GenerationError, match="NaN in the codec's audio"):
+        next(speak(own_model))
+    runner.codec._codebooks = books
+    assert snr_db(expected, joined(speak(own_model, seed=1))) > 80
 
 
 def test_admitting_a_request_is_one_upload_and_one_replay(captured, monkeypatch):
@@ -278,6 +317,7 @@ def can_fake_a_gpu():
 def test_every_step_stays_on_a_second_gpu(shared_model, dtype, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)  # These two need a driver.
     monkeypatch.setattr(torch.cuda, "current_stream", current_stream := Mock())
+    pretend_card(monkeypatch)
     model, device = shared_model("base", "tiny-wide"), torch.device("cuda:1")
     reference = Reference(np.zeros(72), np.zeros((30, 16), np.int64), "Hello world")
     prompt = Session(model).prompts.build(TEXT, "auto", False, reference=reference)

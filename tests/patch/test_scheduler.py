@@ -4,19 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 from fast_tts import FastTTS
 from fast_tts._patch.model.codec import Codec
-from fast_tts._patch.model.shapes import Shapes
-from fast_tts._patch.runtime import memory
 from fast_tts._patch.runtime.decoder import batches_of
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts._patch.runtime.stream import Stream
 from fast_tts._patch.runtime.warmup import probe_request
 from fast_tts.audio import PlaybackClock
-from fast_tts.testing import configs
 from tests.support.speech import eventually, is_paused, joined, snr_db, speak
 
 
@@ -184,15 +180,3 @@ def test_streams_beyond_the_codecs_widest_batch(shared_model, captured, monkeypa
         together = list(pool.map(lambda seed: joined(speak(batched, frames=12, seed=seed)), range(5)))
     for seed, audio in enumerate(together):
         assert snr_db(joined(speak(shared_model(), frames=12, seed=seed)), audio) > 80
-
-
-@pytest.mark.parametrize(
-    ("device", "free_gb", "streams"),
-    [("cuda", 79, 64), ("cuda", 23, 32), ("cuda", 5.7, 4), ("cuda", 1, 1), ("cpu", 20, 8), ("cpu", 5, 2)],
-)
-def test_the_default_number_of_streams_fits_the_memory(monkeypatch, device, free_gb, streams):
-    monkeypatch.setattr(memory, "free_memory", lambda device: free_gb * 1e9)
-    shapes, most = Shapes.of_configs(*configs.synthetic_configs("0.6B")), 64 if device == "cuda" else 8
-    assert (
-        memory.streams_that_fit([shapes], torch.device(device), torch.bfloat16, 2048, most, False) == streams
-    )

@@ -21,7 +21,7 @@ from fast_tts._patch.diagnostics import timing
 from fast_tts._patch.kernels.tuning import Stage, Tile, Tuning
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.runtime import warmup
-from fast_tts._patch.selftest import cache, choose_plan, process, runs, spec
+from fast_tts._patch.selftest import cache, child, choose_plan, process, runs, spec
 from fast_tts._patch.selftest.spec import Spec, Verdict
 from fast_tts._patch.selftest.sweep import sweep
 from fast_tts._patch.session import Session
@@ -30,7 +30,7 @@ from fast_tts.options import EngineOptions
 from tests.conftest import skip_outside_ci
 from tests.support import selftest_child
 from tests.support.demo import assert_says
-from tests.support.replay import RecordedGraph
+from tests.support.replay import RecordedGraph, pretend_card
 from tests.support.speech import eventually
 
 pytestmark = pytest.mark.skipif(
@@ -56,7 +56,7 @@ def children(monkeypatch, tmp_path):
     monkeypatch.setattr(runs, "_runs", {})
     monkeypatch.setattr(cache, "folder", lambda: tmp_path / "cache")
     yield started
-    assert all(child.poll() is not None for child in started)
+    assert all(each.poll() is not None for each in started)
 
 
 @pytest.fixture
@@ -150,6 +150,7 @@ def test_a_child_that_fails_gives_one_warning_and_graphs(
         assert tts.synthesize("Hello", max_new_tokens=3).backend == "graphs"
     (message,) = caplog.messages
     assert message.startswith(f"the fused kernels failed their self-test ({cause}")
+    assert message.endswith("The next start tests again") == (behaviour not in ("segfault", "wrong"))
     assert (len(children), len(list(cache.folder().glob("*.json"))), len(runs._runs)) == (
         1,
         *[is_remembered] * 2,
@@ -161,6 +162,75 @@ def test_a_child_that_fails_gives_one_warning_and_graphs(
 def test_auto_uses_the_fastest_that_passed(children, start, monkeypatch, caplog, behaviour, backend):
     monkeypatch.setenv("PRETEND", behaviour)
     assert (start(), caplog.messages) == ((backend, Tuning(overlap=False), True), [])
+
+
+@pytest.fixture
+def in_this_process(children, checkpoint, monkeypatch):
+    """Runs the child's test here, and returns its verdict."""
+
+    def run(behaviour, card="86", dtype=torch.float32, **options):
+        selftest_child.pretend(monkeypatch, behaviour)
+        pretend_card(monkeypatch, card)
+        monkeypatch.setattr(child.SelfTest, "_report", lambda *_, **__: None)
+        monkeypatch.setattr(warmup, "_capture", lambda *_: None)
+        tested = Spec.of(loading.read_shapes(checkpoint()), CPU, dtype, replace(SMALL, **options))
+        test = child.SelfTest(tested, Tuning())
+        test.run(None)
+        assert test._verdict.failure is None
+        return test._verdict
+
+    return run
+
+
+def test_kernels_that_win_for_one_stream_and_lose_by_more_for_a_batch_are_not_used(in_this_process):
+    verdict = in_this_process("slow batches")
+    assert verdict.frame_ms["fused"] < verdict.frame_ms["graphs"]
+    assert verdict.backend == "graphs"
+
+
+def test_batches_go_to_cublas_where_that_is_faster(in_this_process):
+    verdict = in_this_process("slow batches without cuBLAS")
+    assert (verdict.backend, verdict.tuning) == ("fused", Tuning(most_rows=2, batch_cublas=True))
+
+
+@pytest.mark.parametrize("card", ["75", "gfx1030"])
+def test_without_bfloat16_arithmetic_the_fused_kernels_must_beat_graphs_in_float32(
+    in_this_process, monkeypatch, card
+):
+    timed, time = {}, child.SelfTest._time
+    monkeypatch.setattr(
+        child.SelfTest, "_time", lambda t, name: timed.update({name: t._runner.dtype}) or time(t, name)
+    )
+    assert in_this_process("pass", card, torch.bfloat16).backend == "fused"
+    assert timed == {"graphs": torch.float32, "fused": torch.bfloat16}
+
+
+@pytest.mark.parametrize("passes_at", [1, None])
+def test_a_test_that_timed_out_is_repeated_at_two_later_starts(
+    tests_run, start, monkeypatch, caplog, passes_at
+):
+    hung, tries = Verdict("graphs", Tuning(), failure="it hung", timeouts=1), count()
+    monkeypatch.setattr(
+        process.ChildProcess, "run", lambda *_, **__: PASSED if next(tries) == passes_at else hung
+    )
+    backends = [start().backend for _ in range(5)]
+    promises = ["The next start tests again" in message for message in caplog.messages]
+    if passes_at:
+        assert (backends, next(tries), promises) == (["graphs", *["fused"] * 4], 2, [True])
+    else:
+        assert (backends, next(tries), promises) == (["graphs"] * 5, 3, [True, True, False, False, False])
+
+
+@pytest.mark.parametrize("cause", ["failure", "slower", "graphs", "eager", "old card"])
+def test_int8_that_will_not_run_gives_one_warning(tests_run, start, monkeypatch, caplog, cause):
+    verdict = Verdict("graphs", Tuning(), failure="a crash" if cause == "failure" else None)
+    monkeypatch.setattr(process.ChildProcess, "run", lambda *_, **__: verdict)
+    pretend_card(monkeypatch, "61" if cause == "old card" else "86")
+    assert (
+        start(quantize="int8", backend=cause if cause in ("graphs", "eager") else "auto").backend != "fused"
+    )
+    (message,) = caplog.messages
+    assert "on unquantised weights" in message
 
 
 def test_a_child_that_cannot_start_is_tried_again_next_time(children, start, monkeypatch, caplog):
@@ -195,9 +265,13 @@ def test_what_a_verdict_depends_on(tests_run, start, monkeypatch, tmp_path):
     assert_tested_once()
     assert_tested_once(size="tiny-wide")
     assert_tested_once(dtype=torch.bfloat16)
-    assert_tested_once(max_streams=8)
+    assert_tested_once(quantize="int8")
+    assert_tested_once(max_streams=7)
     assert_tested_once(max_seq_len=64)
-    start(max_streams=5)  # A pass holds for smaller sizes.
+    start(max_streams=8)  # The slots are rounded up.
+    start(
+        max_streams=3, quantize="auto"
+    )  # A pass holds for smaller sizes, and "auto" is never int8 on a GPU.
     for owner, name, value in (
         (cards, "driver_version", lambda: "999.1"),
         (torch.cuda, "get_device_name", lambda device: "Another GPU"),

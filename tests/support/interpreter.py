@@ -29,7 +29,7 @@ def patch_interpreter(monkeypatch):
     dot, cast = InterpreterBuilder.create_dot, InterpreterBuilder.cast_impl
 
     def rounding_cast(builder, source, target):
-        if (source.dtype.scalar, target.scalar) == (tl.float32, tl.bfloat16):
+        if source.dtype.scalar in (tl.float32, tl.int8) and target.scalar == tl.bfloat16:
             rounded = torch.tensor(source.data).bfloat16().view(torch.int16).numpy().view(np.uint16)
             return TensorHandle(rounded, tl.bfloat16)
         return cast(builder, _widened(source), target)

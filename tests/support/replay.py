@@ -1,6 +1,7 @@
 """CUDA graphs on a CPU: fixed operations on fixed memory, replayed without running any Python of the step."""
 
 from contextlib import ExitStack, nullcontext
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import torch
@@ -96,15 +97,25 @@ def recorded(launch):
     return record_and_launch
 
 
-def pretend_cuda(monkeypatch):
+def pretend_card(monkeypatch, name="90"):
+    """Describe any device as a GPU of this capability, or as the AMD card of this name, such as "gfx1100"."""
+    is_amd = name.startswith("gfx")
+    capability = (int(name[3:-2]), int(name[-2])) if is_amd else divmod(int(name), 10)
+    properties = SimpleNamespace(multi_processor_count=132, gcnArchName=f"{name}:xnack-")
+    monkeypatch.setattr(torch.version, "hip", "6.4.43482" if is_amd else None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: properties)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Pretend GPU")
+    monkeypatch.setattr(graphs, "can_capture", lambda device: True)
+
+
+def pretend_cuda(monkeypatch, card="90"):
     """Send CPU models down the GPU's path. Only `torch.cuda` itself is replaced."""
     cuda = Mock(device=Mock(return_value=nullcontext()), stream=Mock(return_value=nullcontext()))
     for name in ("device", "stream", "Stream", "current_stream", "graph_pool_handle", "empty_cache"):
         monkeypatch.setattr(torch.cuda, name, getattr(cuda, name))
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Pretend GPU")
+    pretend_card(monkeypatch, card)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
-    monkeypatch.setattr(graphs, "can_capture", lambda device: True)
     monkeypatch.setattr(Download, "is_ready", lambda download: False)  # A card is behind the host.
     monkeypatch.setattr(runner, "kernels_for", lambda *_: Kernels())
     return cuda

@@ -36,10 +36,10 @@ class StandIn(Kernels):
         return super().norm_gated(*arguments) * (1.5 if is_wrong else 1)
 
 
-def interpreted_kernels(runner, tuning):
-    from fast_tts._patch.kernels.fused import FusedKernels, launches
-
-    return FusedKernels(tuning, recorded(launches.launch_now))
+def interpreted_kernels(runner, tuning, make=warmup.fused_kernels):
+    kernels = make(runner, tuning)
+    kernels._launcher = recorded(kernels._launcher)
+    return kernels
 
 
 def pretend(monkeypatch, behaviour):
@@ -55,6 +55,8 @@ def pretend(monkeypatch, behaviour):
         """Times on a CPU say nothing of a card's. Of the two settings that gain here, one is wrong."""
         if (tuning := getattr(runner.kernels, "_tuning", None)) is None:
             return 1 if behaviour == "slower" else 20
+        if stage.startswith("batch") and behaviour.startswith("slow batches"):
+            return 15 if tuning.batch_cublas and behaviour.endswith("without cuBLAS") else 100
         gains = [tuning.overlap, tuning.vector_bytes == 8192, tuning.vector_bytes_per_thread == 32]
         return 10 - sum(gains) if stage == "frame" else 10
 

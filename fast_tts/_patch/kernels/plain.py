@@ -33,10 +33,14 @@ class Kernels:
     # Whether matmuls that share their input should share one weight, and so one launch.
     joins_weights = True
     quantizes = False
-    uses_tf32 = False  # In the codec's convolutions.
+    uses_tf32 = False  # In the codec's convolutions. Their weights are then rounded to it once, when packed.
 
     def activation_dtype(self, weights: torch.dtype) -> torch.dtype:
         return weights
+
+    def reads_as_int8(self, weight: Weight) -> bool:
+        """Whether these kernels read an int8 copy in place of an unquantised weight."""
+        return False
 
     def pack(self, weight: Tensor, exact: bool = False) -> Weight:
         """A weight in the form that these kernels read best. With `exact`, it is never quantised."""
@@ -56,7 +60,7 @@ class Kernels:
 
     def pack_convolution(self, conv: Convolution, most: int) -> Convolution:
         """As `pack`, for a convolution which will be given up to `most` samples at a time."""
-        return conv
+        return conv._replace(weight=_rounded_to_tf32(conv.weight)) if self.uses_tf32 else conv
 
     def run_layers_(
         self, stream: Tensor, layers: list[Layer], eps: float, cache: Tensor, metadata: AttentionMetadata
@@ -70,10 +74,12 @@ class Kernels:
             self.add_linear_(stream, gated, layer.down)
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
+        if weight.dtype != x.dtype:  # See `Bfloat16Kernels`.
+            weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
         return F.linear(x, weight, bias)
 
     def add_linear_(self, residual: Tensor, x: Tensor, weight: Weight) -> None:
-        residual.addmm_(x, weight.T)
+        residual.addmm_(x, weight.to(x.dtype).T)
 
     def norm(self, x: Tensor, scale: Tensor | None, eps: float) -> Tensor:
         if x.dtype != torch.float32 and not _NORM_WIDENS:
@@ -94,6 +100,12 @@ class Kernels:
         self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, metadata: AttentionMetadata
     ) -> Tensor:
         """q/k norm, RoPE, the cache write and attention. `cache` is [rows, positions, 2 * kv_heads, dim]."""
+        return self.mix(self.rotate_and_store_(qkv, qk_scale, eps, cache, metadata), cache, metadata)
+
+    def rotate_and_store_(
+        self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, metadata: AttentionMetadata
+    ) -> Tensor:
+        """Do the first half of `attend`, in place, and return the queries: [rows, steps, heads, dim]."""
         rows, steps, kv_heads, dim = len(cache), metadata.steps, metadata.kv_heads, cache.shape[3]
         cos, sin = metadata.cos_and_sin
         qkv = qkv.view(rows, steps, -1, dim)
@@ -104,9 +116,13 @@ class Kernels:
         cache.scatter_(
             1, metadata.cache_positions.expand(rows, -1, 2 * kv_heads, dim), qkv[:, :, -2 * kv_heads :]
         )
+        return qkv[:, :, : -2 * kv_heads]
 
+    def mix(self, queries: Tensor, cache: Tensor, metadata: AttentionMetadata) -> Tensor:
+        """Do the second half of `attend`, which weights the cache's values by the scores of its keys."""
+        rows, steps = queries.shape[:2]
         # Queries that share a KV head become extra steps of it, so that the cache is never repeated.
-        queries = qkv[:, :, : -2 * kv_heads].unflatten(2, (kv_heads, -1)).transpose(1, 2).flatten(2, 3)
+        queries = queries.unflatten(2, (metadata.kv_heads, -1)).transpose(1, 2).flatten(2, 3)
         keys, values = cache[:, : metadata.length].transpose(1, 2).chunk(2, dim=1)
         if cache.is_mps:  # Its attention has given wrong results for views.
             queries, keys, values = queries.contiguous(), keys.contiguous(), values.contiguous()
@@ -161,9 +177,11 @@ class Kernels:
         table: Tensor | None = None,
     ) -> Sampled:
         """Sample the frame's `index`th code from [rows, vocabulary], and look it up in `table`."""
-        logits = self.constrained(logits, noise.frames, constraints) if constraints else logits
-        code, best = self.gumbel_argmax(logits, rule, noise.values[index])
-        return Sampled(code, best, best[:, :, None][..., :0] if table is None else F.embedding(code, table))
+        scores = self.constrained(logits, noise.frames, constraints) if constraints else logits
+        code, best = self.gumbel_argmax(scores, rule, noise.values[index])
+        if table is None:
+            return Sampled(code, best, best[:, :, None][..., :0])
+        return Sampled(code, best, F.embedding(code, table).to(logits.dtype))
 
     def constrained(self, logits: Tensor, frames: Tensor, constraints: LogitsConstraints) -> Tensor:
         sampled, penalty, suppressed, min_frames, stop_token = constraints
@@ -182,3 +200,26 @@ class Kernels:
         kept.masked_fill_(chances.cumsum(-1).sub_(chances) > rule.top_p, -torch.inf)
         winner = kept.add_(noise.gather(1, codes)).argmax(-1, keepdim=True)
         return codes.gather(1, winner), scores[:, :1]
+
+
+class Bfloat16Kernels(Kernels):
+    """The plain kernels for bfloat16 weights on a GPU.
+
+    With `widens`, activations are float32, for a card that has no bfloat16 arithmetic. Each matmul here then
+    makes a float32 copy of its weight, which is slow. The fused kernels read the weight as it is.
+    """
+
+    def __init__(self, widens: bool, uses_tf32: bool) -> None:
+        self._widens, self.uses_tf32 = widens, uses_tf32
+
+    def activation_dtype(self, weights: torch.dtype) -> torch.dtype:
+        return torch.float32 if self._widens else weights
+
+    def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
+        return super().linear(x.float() if self._widens else x, weight, bias)
+
+
+def _rounded_to_tf32(weight: Tensor) -> Tensor:
+    """Round float32 to the nearest number with 10 bits after the point. Tensor cores would round down."""
+    rounded = (weight.view(torch.int32) + 0x1000).bitwise_and_(-0x2000).view(torch.float32)
+    return torch.where(weight.isnan(), weight, rounded)  # Adding can carry a NaN into the sign.

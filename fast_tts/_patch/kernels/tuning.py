@@ -17,6 +17,13 @@ class Tile(NamedTuple):
     stages: int = 3
 
 
+class Card(NamedTuple):
+    """What the launches need to know about the GPU."""
+
+    processors: int = 132  # NVIDIA's SMs or AMD's compute units. An H100 has this many.
+    is_amd: bool = False
+
+
 def _choice(stage: Stage, default: Any, *others: Any) -> Any:
     """A setting, with the stage whose time it changes and the other values to try."""
     return field(default=default, metadata={"stage": stage, "others": others})
@@ -42,6 +49,8 @@ class Tuning:
         Tile(128, 128, 64, 8),
     )
     few_rows: Tile = _choice("batch", Tile(16, 16, 256), Tile(16, 16, 512), Tile(16, 32, 256))
+    # A small batch's output and down projections divide their inputs to get this many. 0 never divides.
+    programs_per_processor: int = _choice("batch", 2, 0, 4)
     vector_rows: int = _choice("frame", 2, 1, 4)  # More rows than this use the tensor cores.
     key_block: int = _choice("frame", 64, 32, 128)
     keys_per_part: int = _choice("frame", 128, 64, 256)

@@ -22,6 +22,7 @@ class Predictor:
         self._state = state
         self._codebook_size: int = module.config.vocab_size
         self._transformer = Transformer(module.model, kernels, groups)
+        self.layers = self._transformer.layers
         self._heads = [kernels.pack(plain_weight(head), exact=True) for head in module.lm_head]
         self._first_table: Tensor = talker.model.codec_embedding.weight.detach().to(state.hidden.dtype)
         self._tables = joined_weight(module.model.codec_embedding)
@@ -38,7 +39,7 @@ class Predictor:
         ]
 
         self.sampler = Sampler(inputs, slots, groups - 1, self._codebook_size)
-        self._cache = self._transformer.new_cache(slots, groups)
+        self.cache = self._transformer.new_cache(slots, groups)
         # Every frame passes over the same positions: the first two together, then one at a time.
         starts = torch.arange(groups, device=device)[:, None]
         self._passes = [self._transformer.plan(starts[0], 2, 2)]
@@ -49,7 +50,7 @@ class Predictor:
 
     def step(self, kernels: Kernels, rows: slice) -> None:
         """Append a frame to `codes`, and leave its embedding for the talker."""
-        state, cache, transformer = self._state.view(rows), self._cache[rows], self._transformer
+        state, cache, transformer = self._state.view(rows), self.cache[rows], self._transformer
         rule, noise = self.sampler.rule(rows), self.sampler.noise(rows, state.frames)
         # The stop token halts its row here, on the device, and is never written where the codec reads.
         state.running.logical_and_(state.first_code < self._codebook_size)

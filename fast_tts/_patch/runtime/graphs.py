@@ -108,7 +108,6 @@ def capture(graphs: Sequence[StepGraph], device: torch.device) -> torch.cuda.Str
                     graph.capture(record)
         finally:
             main.wait_stream(side)
-        torch.cuda.empty_cache()  # The warm-up's memory, which the graphs do not use.
     return side
 
 
@@ -116,6 +115,7 @@ def _record(stream: torch.cuda.Stream, pool: Any, step: Callable[[], None]) -> t
     for _ in range(_WARM_UP_RUNS):  # cuBLAS sets up its handle and workspace for this stream.
         step()
     stream.synchronize()
+    torch.cuda.empty_cache()  # A capture cannot take over the warm-up's memory, and would need as much again.
     graph = torch.cuda.CUDAGraph()
     # With "thread_local", another thread's allocation or sync does not break the capture.
     graph.capture_begin(pool=pool, capture_error_mode="thread_local")

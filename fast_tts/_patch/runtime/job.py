@@ -30,6 +30,11 @@ class Job:
             end = min(self.frames_decoded + self._chunk_frames, self.request.frames_with_text)
             self.frames_to_chunk_end = end - self.frames
 
+    @property
+    def starts_safely(self) -> bool:
+        """Whether its first frame is next, and the speech can end neither before nor right after it."""
+        return self.frames == 0 and self.request.min_frames > 1 and self.request.max_frames > 1
+
     def advance(self, frames: int) -> None:
         self.frames += frames
         self.frames_to_chunk_end -= frames

@@ -7,15 +7,21 @@ from collections.abc import Mapping, Sequence
 import psutil
 import torch
 
+from fast_tts._patch import cards
+from fast_tts._patch.kernels.quantiser import BLOCK
 from fast_tts._patch.model.codec import MAX_ROWS
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts._system.process import memory_limit
 from fast_tts.errors import ModelError
 
-_SHARE = 2 / 3  # Of what the weights leave. The rest is for encoding clips, and for other programs.
-# Calculated from the published shapes, in bytes:
+# Of what the weights leave. The rest is for other programs and the allocator's gaps.
+_CPU_SHARE, _GPU_SHARE = 2 / 3, 0.9
+# In bytes, by a count of the published shapes' tensors. The workspace is for a long prompt or a clip.
 _CODEC_WEIGHTS, _CLIP_ENCODERS, _WORKSPACE = 460e6, 250e6, 500e6
-_CODEC_STATE, _CODEC_ROW = 10e6, 150e6  # For each slot, and for each row of the codec's batch.
+_CODEC_STATE = 10e6  # For each slot.
+# For each row of the codec's batch. On a GPU, it is what the plain kernels need; the fused ones need half.
+_CPU_CODEC_ROW, _GPU_CODEC_ROW = 150e6, 75e6
+_INT8_BYTES = 1 + 4 / BLOCK  # For a weight, with its share of a scale.
 
 
 def streams_that_fit(
@@ -25,18 +31,56 @@ def streams_that_fit(
     max_seq_len: int,
     most: int,
     is_loaded: bool,
+    quantize: str | None = None,
 ) -> int:
-    """`most` for each model, halved until they fit the free memory. If `is_loaded`, weights need no room."""
-    state_bytes, slot = 4 if device.type == "cpu" else dtype.itemsize, 0.0
-    for talker, *_ in models:
-        keys = talker["num_hidden_layers"] * talker["num_key_value_heads"] * talker["head_dim"]
-        slot += max_seq_len * (2 * keys + talker["hidden_size"]) * state_bytes + _CODEC_STATE
-    room = _SHARE * (free_memory(device) - sum(_fixed_bytes(shapes, dtype, is_loaded) for shapes in models))
+    """Return the most slots for each model that fit the free memory, from 1 to `most`.
 
-    streams, codec_rows = most, 1 if device.type == "cpu" else MAX_ROWS
-    while streams > 1 and streams * slot + len(models) * min(streams, codec_rows) * _CODEC_ROW > room:
-        streams //= 2
-    return streams
+    Every slot holds `max_seq_len` positions, so that any request can run in any slot to its end.
+    """
+    free = free_memory(device)
+    for streams in range(most, 1, -1):
+        if _bytes_needed(models, device, dtype, max_seq_len, streams, is_loaded, quantize) <= free:
+            return streams
+    return 1
+
+
+def fit(
+    models: Sequence[Shapes],
+    device: torch.device,
+    dtype: torch.dtype,
+    max_seq_len: int,
+    streams: int,
+    is_loaded: bool,
+) -> bool:
+    """Whether so many slots for each model fit the free memory."""
+    return _bytes_needed(models, device, dtype, max_seq_len, streams, is_loaded, None) <= free_memory(device)
+
+
+def _bytes_needed(
+    models: Sequence[Shapes],
+    device: torch.device,
+    dtype: torch.dtype,
+    max_seq_len: int,
+    streams: int,
+    is_loaded: bool,
+    quantize: str | None,
+) -> float:
+    """Return the free memory that is needed. If `is_loaded`, the model's own weights already have theirs."""
+    if device.type == "cpu":
+        state_dtype, share, codec = torch.float32, _CPU_SHARE, _CPU_CODEC_ROW
+    else:
+        state_dtype = cards.activation_dtype(device, dtype) if device.type == "cuda" else dtype
+        share, codec = _GPU_SHARE, min(streams, MAX_ROWS) * _GPU_CODEC_ROW
+        dtype = state_dtype  # Without the fused kernels, the weights are loaded in this dtype too.
+    total = 0.0
+    for shapes in models:
+        talker = shapes.talker
+        keys = talker["num_hidden_layers"] * talker["num_key_value_heads"] * talker["head_dim"]
+        slot = max_seq_len * (2 * keys + talker["hidden_size"]) * state_dtype.itemsize + _CODEC_STATE
+        total += _fixed_bytes(shapes, dtype, is_loaded) + (streams * slot + codec) / share
+        if quantize == "int8" and device.type != "cpu":  # A GPU keeps the unquantised weights too.
+            total += _INT8_BYTES * (_layer_parameters(talker) + _layer_parameters(shapes.predictor))
+    return total
 
 
 def check_models_fit(models: Sequence[Shapes], device: torch.device, dtype: torch.dtype) -> None:

@@ -10,8 +10,10 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fast_tts._patch import cards
 from fast_tts._patch.kernels import Kernels, StoredWeights, kernels_for
 from fast_tts._patch.kernels.cpu.threads import use_threads
+from fast_tts._patch.kernels.plain import Bfloat16Kernels
 from fast_tts._patch.model.codec import Codec, float32_decoder
 from fast_tts._patch.model.predictor import Predictor
 from fast_tts._patch.model.prefill import Prefill
@@ -62,9 +64,7 @@ class Runner:
         slots, max_seq_len = options.slots, options.max_seq_len
         if self.device.type == "cpu" and options.threads:
             use_threads(options.threads)
-        self.plain_kernels = kernels or kernels_for(
-            self.device, self.dtype, options.quantize is not None, stored
-        )
+        self.plain_kernels = kernels or self._choose_plain_kernels(stored)
         self.kernels: Kernels = self.plain_kernels
         inputs = InputBuffer(slots * _SETTINGS_BYTES + Prefill.input_bytes(talker, max_seq_len), self.device)
         self._inputs = inputs
@@ -155,16 +155,19 @@ class Runner:
 
     def advance(self, slots: Sequence[int], frames: int) -> None:
         """Generate up to `frames` more frames in each slot. A slot that samples the stop token halts."""
-        if slots != self._running_slots:
-            self._set_running(slots)
-            self._inputs.upload(self._running)
-        lengths = self._lengths
-        longest = max([lengths[slot] for slot in slots])
-        for slot in slots:
-            lengths[slot] += frames
-        for length in range(longest + 1, longest + frames + 1):
+        self._select(slots)
+        for length in self._next_lengths(slots, frames):
             self.predictor_graph(slots)
             self.talker_graph(slots, length)
+
+    def predict(self, slot: int) -> None:
+        """Do the first half of a frame, after which its codes can be decoded. `talk` must follow."""
+        self._select([slot])
+        self.predictor_graph([slot])
+
+    def talk(self, slot: int) -> None:
+        """Do the second half of a frame, which counts it and samples the next first code."""
+        self.talker_graph([slot], *self._next_lengths([slot], 1))
 
     def read_status(self) -> Download:
         """Each slot's frames, next first code, and whether it has failed, after the work queued so far."""
@@ -188,6 +191,26 @@ class Runner:
         self.talker.configure(slot, 0, 1.0, 0)
         self.codec.reset(slot)
         torch._foreach_zero_([self.talker.cache[slot, :, :used], *self._slot_tensors[slot]])
+
+    def _choose_plain_kernels(self, stored: StoredWeights | None) -> Kernels:
+        device, dtype = self.device, self.dtype
+        if not (dtype == torch.bfloat16 and graphs.can_capture(device)):
+            return kernels_for(device, dtype, self.options.quantize is not None, stored)
+        may_fuse = self.options.backend in ("auto", "fused")
+        return Bfloat16Kernels(not cards.has_bfloat16(device), uses_tf32=may_fuse and cards.has_tf32(device))
+
+    def _select(self, slots: Sequence[int]) -> None:
+        if slots != self._running_slots:
+            self._set_running(slots)
+            self._inputs.upload(self._running)
+
+    def _next_lengths(self, slots: Sequence[int], frames: int) -> range:
+        """Count so many more frames in each slot, and return the length of attention that each step needs."""
+        lengths = self._lengths
+        longest = max([lengths[slot] for slot in slots])
+        for slot in slots:
+            lengths[slot] += frames
+        return range(longest + 1, longest + frames + 1)
 
     def _fits_a_graph(self, request: Request) -> bool:
         return self.runs_ahead and len(request.prompt) <= self._prefill.longest_padded

@@ -49,7 +49,8 @@ class Stepper:
         self._pending: deque[_Pending] = deque()
         self._overlapped: _Pending | None = None  # On a CPU, a chunk that other cores are decoding.
         self._step = 0
-        self._collected_at = self._codec_sec = 0.0
+        self._collected_at = 0.0
+        self._uncounted_sec = 0.0  # Work that counts as part of the next frames that end.
 
     def step(self) -> bool:
         """Returns False if there was nothing to do."""
@@ -80,7 +81,10 @@ class Stepper:
                 job.plan_chunk()
 
         if jobs := scheduler.runnable():
-            self._advance(jobs)
+            if len(scheduler.jobs) == 1 and jobs[0].starts_safely:
+                self._make_first_chunk(jobs[0])
+            else:
+                self._advance(jobs)
         self._collect_overlapped(wait=not jobs)
         if due := [job for job in scheduler.jobs.values() if job.needs_decoding]:
             self._decode(due, jobs)
@@ -119,6 +123,21 @@ class Stepper:
         self._queue(started, runner.read_status(), partial(self._on_status, jobs, frames))
         if not runner.runs_ahead:
             self._collect()
+
+    def _make_first_chunk(self, job: Job) -> None:
+        """Decode a lone job's first frame before the talker's step, which only the next frame needs."""
+        started, runner = perf_counter(), self.runner
+        runner.predict(job.slot)
+        job.advance(1)
+        self._queue(started, runner.read_status(), partial(self._on_status, [job], 0))
+        self._collect()
+        self._decode([job], [job])
+        if not runner.is_captured:
+            self._collect(wait_before=math.inf)
+        if self._scheduler.holds(job):  # Or it has failed.
+            started = perf_counter()
+            runner.talk(job.slot)
+            self._queue(started, runner.read_status(), partial(self._on_status, [job], 1))
 
     def _decode(self, due: list[Job], running: list[Job]) -> None:
         """Most urgent first. A CPU decodes one slot at a time, so that it need not wait for the rest."""
@@ -177,8 +196,10 @@ class Stepper:
 
     def _on_status(self, jobs: list[Job], frames: int, status: NDArray[Any], seconds: float) -> None:
         rows, stop_token, ms = status.tolist(), self.runner.talker.stop_token, 1000 * seconds
-        self._scheduler.record_frames(frames, seconds + self._codec_sec)
-        self._codec_sec = 0.0
+        self._uncounted_sec += seconds
+        if frames:
+            self._scheduler.record_frames(frames, self._uncounted_sec)
+            self._uncounted_sec = 0.0
         for job in jobs:
             job.decode_ms += ms
             generated, next_code, failed = rows[job.slot]
@@ -192,7 +213,7 @@ class Stepper:
     def _on_audio(
         self, jobs: list[Job], running: list[Job], audio: Mapping[int, Decoded], seconds: float
     ) -> None:
-        self._codec_sec += seconds
+        self._uncounted_sec += seconds
         for job in {*jobs, *running}:  # The codec's time delays every running job.
             job.decode_ms += 1000 * seconds
         for job in jobs:

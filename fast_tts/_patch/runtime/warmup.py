@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fast_tts._patch import cards
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.kernels.checked import CheckedKernels
+from fast_tts._patch.kernels.quantiser import quantise
 from fast_tts._patch.kernels.settings import without_cudnn_attention
-from fast_tts._patch.kernels.tuning import Tuning
+from fast_tts._patch.kernels.tuning import Card, Tuning
 from fast_tts._patch.model.codec import MAX_FRAMES, MAX_ROWS
 from fast_tts._patch.model.prompt import Prompt
 from fast_tts._patch.model.sampling import Sampling
@@ -20,6 +22,7 @@ from fast_tts._patch.runtime.request import Request
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.audio import Samples
 from fast_tts.errors import first_line
+from fast_tts.options import EngineOptions
 from fast_tts.results import Backend
 
 logger = logging.getLogger(__name__)
@@ -39,6 +42,27 @@ _PROBE = Request(
     max_frames=1 << 20,
     limit="max_new_tokens",
 )
+# At this temperature the noise alone chooses the codes, so a change in rounding cannot change them.
+_BY_NOISE = Sampling(do_sample=True, temperature=1e9, top_k=0, top_p=1.0)
+_STATE_TOLERANCES = {torch.float32: 0.001, torch.bfloat16: 0.05, torch.float16: 0.05}
+
+
+class _Trace(NamedTuple):
+    """What a probe has made."""
+
+    codes: Tensor
+    audio: Samples
+    states: list[Tensor]  # The talker's output and the predictor's cache, after each frame.
+
+    def matches(self, other: "_Trace") -> bool:
+        return (
+            self.codes.equal(other.codes)
+            and np.allclose(self.audio, other.audio, atol=1e-3, equal_nan=True)
+            and not any(
+                (mine.float() - theirs).norm() > _STATE_TOLERANCES[mine.dtype] * theirs.float().norm()
+                for mine, theirs in zip(self.states, other.states, strict=True)
+            )
+        )
 
 
 class Plan(NamedTuple):
@@ -55,7 +79,11 @@ def warm_up(runner: Runner, plan: Plan) -> Backend:
             use_fused(runner, plan.tuning, plan.is_tested)
             return "fused"
         except Exception as error:
-            logger.warning("the fused kernels failed (%s); using plain CUDA graphs", first_line(error))
+            logger.warning(
+                "the fused kernels failed (%s); using plain CUDA graphs%s",
+                first_line(error),
+                without_int8(runner.options),
+            )
     if plan.backend != "eager":
         try:
             use_graphs(runner)
@@ -69,21 +97,29 @@ def warm_up(runner: Runner, plan: Plan) -> Backend:
     return "eager"
 
 
+def without_int8(options: EngineOptions) -> str:
+    """Return the end of a warning that the fused kernels do not run, since only they read int8."""
+    return " on unquantised weights" if options.quantize == "int8" else ""
+
+
 def use_graphs(runner: Runner) -> None:
     runner.discard_graphs()
     runner.kernels = runner.plain_kernels
     with without_cudnn_attention():  # As in the graphs, so that both runs use the same kernels.
-        eager = probe(runner, runner.options.slots)
+        eager = _trace(runner, runner.options.slots)
     _capture(runner, eager, runner.options.slots)
 
 
 def use_fused(runner: Runner, tuning: Tuning, is_tested: bool = False, replays: int = 1) -> None:
     """Compare each operation with the plain one, then capture, and compare so many replays."""
     runner.discard_graphs()
+    runner.kernels = runner.plain_kernels  # This frees the int8 weights of earlier kernels.
     fused, slots = fused_kernels(runner, tuning), 1 if is_tested else runner.options.slots
     runner.kernels = checked = CheckedKernels(fused, runner.plain_kernels)
     with without_cudnn_attention():
-        eager = probe(runner, slots) if is_tested else probe_every_variant(runner)
+        if not is_tested:
+            probe_long_prompts(runner)
+        eager = _trace(runner, slots)
     if mismatches := checked.mismatches():
         raise RuntimeError(f"they differ from the plain ones in {', '.join(mismatches)}")
     runner.kernels = fused
@@ -93,15 +129,19 @@ def use_fused(runner: Runner, tuning: Tuning, is_tested: bool = False, replays: 
 def fused_kernels(runner: Runner, tuning: Tuning) -> Kernels:
     from fast_tts._patch.kernels.fused import FusedKernels  # Not every platform has Triton.
 
-    return FusedKernels(tuning, uses_tf32=runner.dtype != torch.float32)
+    quantised = {}
+    if runner.options.quantize == "int8":
+        for layer in (*runner.talker.transformer.layers, *runner.predictor.layers):
+            weights = *layer.qkv, layer.output, *layer.gate_up, layer.down
+            quantised |= {weight: quantise([weight]) for weight in weights}
+    card = Card(cards.processors(runner.device), cards.is_amd())
+    return FusedKernels(tuning, uses_tf32=runner.plain_kernels.uses_tf32, card=card, quantised=quantised)
 
 
-def _capture(runner: Runner, eager: Output, slots: int, replays: int = 1) -> None:
+def _capture(runner: Runner, eager: _Trace, slots: int, replays: int = 1) -> None:
     runner.capture_graphs()
-    for _ in range(replays):
-        codes, audio = probe(runner, slots)
-        if not (codes.equal(eager[0]) and np.allclose(audio, eager[1], atol=1e-3, equal_nan=True)):
-            raise RuntimeError("their output differs from the eager step's")
+    if not all(_trace(runner, slots).matches(eager) for _ in range(replays)):
+        raise RuntimeError("their output differs from the eager step's")
 
 
 def probe_request(prompt_length: int) -> Request:
@@ -109,7 +149,8 @@ def probe_request(prompt_length: int) -> Request:
     return replace(_PROBE, prompt=replace(_PROBE.prompt, text_ids=ids, codec_ids=ids))
 
 
-def probe_every_variant(runner: Runner) -> Output:
+def probe_long_prompts(runner: Runner) -> None:
+    """Run the variants of the kernels that `probe` does not reach."""
     for length in _PROMPT_LENGTHS[1:]:
         if length + 2 <= runner.options.max_seq_len:
             try:
@@ -117,25 +158,37 @@ def probe_every_variant(runner: Runner) -> Output:
                 runner.advance([0], 1)
             finally:
                 runner.release(0)
-    return probe(runner, runner.options.slots)
 
 
 def probe(runner: Runner, most_slots: int) -> Output:
     """Generate and decode a frame in each batch size up to `most_slots`."""
+    codes, audio, _ = _trace(runner, most_slots)
+    return codes, audio
+
+
+def _trace(runner: Runner, most_slots: int) -> _Trace:
     request, slots = probe_request(_PROMPT_LENGTHS[0]), []
+    if cards.is_amd():  # hipBLAS may add with atomics, so two correct runs can round differently.
+        request = replace(request, talker=_BY_NOISE, predictor=_BY_NOISE)
     audio: list[Samples] = []
+    states: list[Tensor] = []
     codec_batch = range(min(most_slots, MAX_ROWS))
+
+    def advance(running: list[int]) -> None:
+        runner.advance(running, 1)
+        states.extend(each[running[-1]].clone() for each in (runner.state.hidden, runner.predictor.cache))
+
     try:
         for size in graphs.doublings(1, most_slots):
             slots.append(size - 1)
             runner.admit(slots[-1], replace(request, seed=size))
-            runner.advance(slots, 1)
+            advance(slots)
             audio += runner.decode({slots[-1]: MAX_FRAMES}).values()
-        runner.advance([0], 1)  # A second replay shows if a graph has kept a value from its capture.
+        advance([0])  # A second replay shows if a graph has kept a value from its capture.
         audio += runner.decode({0: 1}).values()
         if len(codec_batch) > 1:
             audio += runner.decode(dict.fromkeys(codec_batch, MAX_FRAMES)).values()
-        return torch.cat([runner.codes(slot) for slot in slots]), np.concatenate(audio)
+        return _Trace(torch.cat([runner.codes(slot) for slot in slots]), np.concatenate(audio), states)
     finally:
         for slot in {*slots, *codec_batch}:
             runner.release(slot)

@@ -13,7 +13,7 @@ import torch
 from fast_tts._patch import cards
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.runtime import graphs
-from fast_tts._patch.runtime.warmup import Plan
+from fast_tts._patch.runtime.warmup import Plan, without_int8
 from fast_tts._patch.selftest import cache, runs
 from fast_tts._patch.selftest.spec import Spec
 from fast_tts.options import EngineOptions
@@ -47,20 +47,31 @@ def running(
         raise
 
 
+def will_fuse(shapes: Shapes, device: torch.device, dtype: torch.dtype, options: EngineOptions) -> bool:
+    """Whether `choose_plan` will choose the fused kernels. This gives no warning."""
+    if options.backend not in ("auto", "fused") or why_it_cannot_run(device, dtype):
+        return False
+    if options.backend == "fused":
+        return True
+    return runs.start(Spec.of(shapes, device, dtype, options)).wait().backend == "fused"
+
+
 def choose_plan(shapes: Shapes, device: torch.device, dtype: torch.dtype, options: EngineOptions) -> Plan:
     """The backend to start with. For "auto", this runs the self-test if it has no verdict yet."""
-    wanted = options.backend
-    if wanted == "eager" or not graphs.can_capture(device):
+    wanted, unquantised = options.backend, without_int8(options)
+    if not graphs.can_capture(device):
         if wanted not in ("auto", "eager"):
             logger.warning("the %s backend needs a CUDA device; using the eager step", wanted)
         return Plan("eager")
-    if wanted == "graphs":
-        return Plan("graphs")
+    if wanted in ("eager", "graphs"):
+        if unquantised:
+            logger.warning("only the fused kernels read int8; the %s backend runs%s", wanted, unquantised)
+        return Plan("eager" if wanted == "eager" else "graphs")
     if reason := why_it_cannot_run(device, dtype):
         # By default, warn only of what the user can fix.
-        is_expected = wanted == "auto" and cards.why_fused_is_unsupported(device, dtype)
+        is_expected = wanted == "auto" and not unquantised and cards.why_fused_is_unsupported(device, dtype)
         level = logging.INFO if is_expected else logging.WARNING
-        logger.log(level, "using plain CUDA graphs, and not the fused kernels: %s", reason)
+        logger.log(level, "using plain CUDA graphs%s, and not the fused kernels: %s", unquantised, reason)
         return Plan("graphs")
 
     spec = Spec.of(shapes, device, dtype, options)
@@ -69,10 +80,13 @@ def choose_plan(shapes: Shapes, device: torch.device, dtype: torch.dtype, option
     verdict = runs.verdict_for(spec)
     if verdict.backend == "graphs" and verdict.failure:
         logger.warning(
-            "the fused kernels failed their self-test (%s); using plain CUDA graphs, which are slower. %s",
+            "the fused kernels failed their self-test (%s); using plain CUDA graphs%s, which are slower. %s",
             verdict.failure,
+            unquantised,
             "The next start tests again"
-            if verdict.is_temporary
-            else "To test again: fast-tts doctor --retest",
+            if verdict.is_temporary or verdict.needs_another_try
+            else f"To test again: fast-tts doctor --retest{' --quantize int8' if unquantised else ''}",
         )
+    elif verdict.backend == "graphs" and unquantised:
+        logger.warning("int8 is slower on this card; using plain CUDA graphs%s", unquantised)
     return Plan(verdict.backend, verdict.tuning, is_tested=True)

@@ -5,11 +5,13 @@ import faulthandler
 import json
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from time import time
 from typing import get_args
 
 import torch
 
+from fast_tts._patch import cards
 from fast_tts._patch.diagnostics import timing
 from fast_tts._patch.diagnostics.without_checkpoint import runner_of_shapes
 from fast_tts._patch.kernels.tuning import Stage, Tuning
@@ -53,11 +55,9 @@ class SelfTest:
         spec = self._spec
         shapes = spec.shapes.with_layers(_TUNING_LAYERS if tune_until else _TEST_LAYERS)
         self._depth_ratio = spec.shapes.layers_per_frame / shapes.layers_per_frame
-        self._report("building a small model")
         try:
             with torch.cuda.device(self._device):
-                options = EngineOptions(spec.slots, spec.max_seq_len)
-                self._runner = runner_of_shapes(shapes, self._device, getattr(torch, spec.dtype), options)
+                self._time_graphs(shapes)
                 with torch.inference_mode():
                     self._test(self._verdict.tuning)
                     if tune_until:
@@ -66,26 +66,45 @@ class SelfTest:
             self._note_failure(error)
         self._report("finishing", is_last=True)
 
+    def _time_graphs(self, shapes: Shapes) -> None:
+        """Time the plain kernels on the weights that they would get. Leave a runner for the fused ones."""
+        spec, device, dtype = self._spec, self._device, getattr(torch, self._spec.dtype)
+        options = EngineOptions(spec.slots, spec.max_seq_len, quantize=spec.quantize)
+        self._report("building a small model")
+        self._runner = runner_of_shapes(shapes, device, cards.activation_dtype(device, dtype), options)
+        self._report("timing plain CUDA graphs")
+        with torch.inference_mode():
+            warmup.use_graphs(self._runner)
+            self._time("graphs")
+        if self._runner.dtype != dtype:
+            self._runner.discard_graphs()
+            del self._runner
+            self._runner = runner_of_shapes(shapes, device, dtype, options)
+
     def _test(self, tuning: Tuning) -> None:
         from fast_tts._patch.kernels.fused.dependent_launch import HAS_DEPENDENT_LAUNCH
 
-        self._report("timing plain CUDA graphs")
-        warmup.use_graphs(self._runner)
-        self._verdict.frame_ms["graphs"] = self._frame_ms()
         self._report("compiling and checking the fused kernels")
-        self._check_and_time("fused", replace(tuning, overlap=False))
-        if HAS_DEPENDENT_LAUNCH and torch.cuda.get_device_capability(self._device) >= (9, 0):
-            self._report("compiling and checking them with dependent launch")
-            try:
-                self._check_and_time("dependent launch", replace(tuning, overlap=True))
-            except Exception as error:
-                self._note_failure(error, "with dependent launch, ")
+        tuning = replace(tuning, overlap=False)
+        self._check_and_time("fused", tuning)
+        # From three streams other kernels run, and an old card has no tensor cores for them.
+        if self._verdict.batch_ms["fused"] > self._verdict.batch_ms["graphs"]:
+            mixed = replace(tuning, most_rows=tuning.vector_rows, batch_cublas=True)
+            self._try_variant("cuBLAS for batches", mixed)
+        if HAS_DEPENDENT_LAUNCH and cards.has_dependent_launch(self._device):
+            self._try_variant("dependent launch", replace(self._verdict.tuning, overlap=True))
+
+    def _try_variant(self, name: str, tuning: Tuning) -> None:
+        self._report(f"compiling and checking them with {name}")
+        try:
+            self._check_and_time(name, tuning)
+        except Exception as error:
+            self._note_failure(error, f"with {name}, ")
 
     def _check_and_time(self, name: str, tuning: Tuning) -> None:
         warmup.use_fused(self._runner, tuning, replays=_REPLAYS)
-        times = self._verdict.frame_ms
-        times[name] = self._frame_ms()
-        if times[name] == min(times.values()):
+        self._time(name)
+        if self._cost(name) == min(map(self._cost, self._verdict.frame_ms)):
             self._verdict = replace(self._verdict, backend="fused", tuning=tuning)
 
     def _tune(self, has_time: Callable[[], bool]) -> None:
@@ -105,15 +124,20 @@ class SelfTest:
         for tuning, latest in sweep(self._verdict.tuning, measure, check, has_time):
             first = first or latest
             tuned_ms = {str(stage): [first[stage], ms] for stage, ms in latest.items()}
-            times = self._verdict.frame_ms | {"tuned": self._frame_ms()}
-            backend = "fused" if times["tuned"] <= times["graphs"] else self._verdict.backend
-            self._verdict = replace(
-                self._verdict, backend=backend, tuning=tuning, frame_ms=times, tuned_ms=tuned_ms
-            )
+            self._time("tuned")
+            backend = "fused" if self._cost("tuned") <= self._cost("graphs") else self._verdict.backend
+            self._verdict = replace(self._verdict, backend=backend, tuning=tuning, tuned_ms=tuned_ms)
 
-    def _frame_ms(self) -> float:
-        frame, codec = timing.stage_ms(self._runner, "frame"), timing.stage_ms(self._runner, "codec")
-        return frame * self._depth_ratio + codec
+    def _time(self, name: str) -> None:
+        """Record a frame's time with the codec, for one stream and for a full batch."""
+        stage_ms = partial(timing.stage_ms, self._runner)
+        alone = stage_ms("frame") * self._depth_ratio + stage_ms("codec")
+        batch = stage_ms("batch") * self._depth_ratio + stage_ms("batch codec")
+        self._verdict.frame_ms[name], self._verdict.batch_ms[name] = alone, batch
+
+    def _cost(self, name: str) -> float:
+        """Return a number by which a gain of 10% counts the same for one stream as for a batch."""
+        return self._verdict.frame_ms[name] * self._verdict.batch_ms[name]
 
     def _note_failure(self, error: Exception, prefix: str = "") -> None:
         self._verdict = replace(

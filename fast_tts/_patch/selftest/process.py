@@ -76,7 +76,8 @@ class ChildProcess:
         except Empty:
             if deadline <= hangs_at:
                 return self._failed(f"time ran out while {self.status}", not self._verdict.tuned_ms)
-            return self._failed(f"its process hung while {self.status}", is_temporary=not has_started)
+            hung = self._failed(f"its process hung while {self.status}", is_temporary=not has_started)
+            return replace(hung, timeouts=1)
 
         if self.is_stopped:
             return self._failed("it was stopped", is_temporary=True)

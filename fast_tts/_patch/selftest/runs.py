@@ -4,6 +4,7 @@ import logging
 import sys
 import threading
 from concurrent import futures
+from dataclasses import replace
 from typing import Literal
 
 from tqdm import tqdm
@@ -58,13 +59,16 @@ class Run:
 
     def _find_verdict(self) -> Verdict:
         spec, task = self._spec, self._task
-        if task == "test" and (verdict := cache.find(spec)):
-            return verdict
+        earlier = cache.find(spec) if task == "test" else None
+        if earlier and not earlier.needs_another_try:
+            return earlier
         with cache.locked(spec, lambda: self._child.is_stopped):
-            if task == "test" and (verdict := cache.find(spec)):
-                return verdict
+            if task == "test" and (verdict := cache.find(spec)) and verdict != earlier:
+                return verdict  # Another process has just tested.
             tuning = cache.default_tuning(spec) if task == "tune" else cache.best_tuning(spec)
             verdict = self._child.run(spec, tuning, tunes=task == "tune")
+            if earlier and verdict.timeouts:
+                verdict = replace(verdict, timeouts=earlier.timeouts + 1)
             if not verdict.is_temporary:
                 self.is_stored = cache.store(spec, verdict, replaces_others=task != "test")
             return verdict

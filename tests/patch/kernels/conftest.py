@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -7,6 +9,12 @@ from fast_tts._patch.kernels.tuning import Tuning
 from tests.conftest import skip_outside_ci
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def padded(*shape, dtype=torch.float32, spread=1.0):
+    """Random values, with NaN before and after them in memory."""
+    buffer = torch.full((math.prod(shape) + 128,), torch.nan, dtype=dtype, device=DEVICE)
+    return buffer[64:-64].view(shape).copy_(spread * torch.randn(shape))
 
 
 @pytest.fixture
@@ -31,7 +39,7 @@ def fused(triton_ready, monkeypatch):
     from tests.support.interpreter import Sanitizer
 
     launcher = [] if DEVICE == "cuda" else [Sanitizer(monkeypatch)]
-    return lambda **tuning: FusedKernels(Tuning(**tuning), *launcher)
+    return lambda quantised=None, **tuning: FusedKernels(Tuning(**tuning), *launcher, quantised=quantised)
 
 
 class CompiledWithAttention(CompiledKernels):

@@ -47,11 +47,26 @@ def test_a_checked_captured_greedy_utterance_gives_the_qwen_tts_codes(
 
 
 @interpreted
-def test_a_batch_in_bfloat16_passes_the_check_and_touches_only_its_own_memory(checkpoint, fused, monkeypatch):
-    pretend_cuda(monkeypatch)
+@pytest.mark.parametrize(
+    ("card", "quantize"),
+    [
+        ("86", None),
+        pytest.param("86", "int8", marks=pytest.mark.slow),
+        pytest.param("75", "int8", marks=pytest.mark.slow),
+    ],
+)
+def test_a_batch_in_bfloat16_passes_the_check_and_touches_only_its_own_memory(
+    checkpoint, monkeypatch, card, quantize
+):
+    from tests.support.interpreter import Sanitizer
+
+    model = load_model(checkpoint(), "cpu", "bfloat16").model
+    pretend_cuda(monkeypatch, card)
     with torch.no_grad():
-        steps = runner.Runner(load_model(checkpoint(), "cpu", "bfloat16").model, EngineOptions(3, 32))
-        kernels = fused(**FEW_PROGRAMS, few_rows=Tile(16, 512, 128), keys_per_part=16)
+        steps = runner.Runner(model, EngineOptions(3, 32, quantize=quantize))
+        tuning = Tuning(**FEW_PROGRAMS, few_rows=Tile(16, 512, 128), keys_per_part=16)
+        kernels = warmup.fused_kernels(steps, tuning)
+        kernels._launcher = Sanitizer(monkeypatch)
         steps.kernels = checked = CheckedKernels(kernels, steps.kernels)
         steps.admit(0, warmup.probe_request(5))
         steps.admit(2, warmup.probe_request(31))  # Its frame takes the cache's last place.
@@ -59,7 +74,8 @@ def test_a_batch_in_bfloat16_passes_the_check_and_touches_only_its_own_memory(ch
         steps.decode({0: 1, 2: 1})
     assert checked.mismatches() == []
     every_kernel = "matvec matmul attend_one merge_splits attend_many sample convolve update_conv_state"
-    assert set(kernels._launcher.launched) == set(every_kernel.split())
+    assert set(kernels._launcher.launched) == {*every_kernel.split(), *["add_outliers"] * kernels.quantizes}
+    assert kernels.quantizes == bool(quantize)
 
 
 @interpreted

@@ -1,6 +1,5 @@
 """Each Triton and Numba kernel against the plain one. Sizes are odd, and buffers lie in padding of NaN."""
 
-import numpy as np
 import pytest
 import torch
 
@@ -14,7 +13,7 @@ from fast_tts._patch.kernels.operands import (
 )
 from fast_tts._patch.kernels.tuning import Tile
 from fast_tts._patch.model.sampling import Sampling
-from tests.patch.kernels.conftest import DEVICE
+from tests.patch.kernels.conftest import DEVICE, padded
 from tests.support.sampling import sampler_with
 
 PLAIN = Kernels()
@@ -31,11 +30,6 @@ EPS = 1e-6
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-def padded(*shape, dtype=torch.float32, spread=1.0):
-    buffer = torch.full((np.prod(shape) + 128,), torch.nan, dtype=dtype, device=DEVICE)
-    return buffer[64:-64].view(shape).copy_(spread * torch.randn(shape))
 
 
 def assert_close(got, expected):
@@ -68,6 +62,39 @@ def test_matmuls(faster, dtype, rows, outlier):
     expected = residual + wide_x @ wide_weight.T
     kernels.add_linear_(residual, x, weight)
     assert_close(residual, expected)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 131])
+def test_bfloat16_weights_with_float32_inputs_lose_nothing(fused, rows):
+    kernels, x, scale, residual = fused(), padded(rows, 141), padded(141), padded(rows, 36)
+    weight, bias = padded(36, 141, dtype=torch.bfloat16, spread=0.1), padded(36, dtype=torch.bfloat16)
+    assert_close(kernels.linear(x, weight, bias), x @ weight.float().T + bias)
+    assert_close(
+        kernels.norm_gated(x, scale, EPS, [weight]), PLAIN.norm_gated(x, scale, EPS, [weight.float()])
+    )
+    expected = residual + x @ weight.float().T
+    kernels.add_linear_(residual, x, weight)
+    assert_close(residual, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("rows", "inputs", "per_processor", "parts"), [(3, 1100, 2, 3), (17, 2500, 2, 7), (3, 1100, 0, 1)]
+)
+def test_a_small_batch_divides_its_inputs_among_programs(fused, dtype, rows, inputs, per_processor, parts):
+    kernels, grids = fused(programs_per_processor=per_processor), []
+    launch = kernels._launcher
+    kernels._launcher = lambda kernel, grid, *rest, **how: (
+        grids.append(grid) or launch(kernel, grid, *rest, **how)
+    )
+    x, weight, residual = (
+        padded(*shape, dtype=dtype) for shape in ((rows, inputs), (19, inputs), (rows, 19))
+    )
+    residual *= 30
+    expected = residual + x.float() @ weight.float().T
+    kernels.add_linear_(residual, x, weight)
+    assert_close(residual, expected)
+    assert (grids[0][2], len(grids)) == (parts, 1 + (parts > 1))
 
 
 def test_an_idle_row_of_zeros_stays_finite_and_a_nan_stays_in_its_row(faster):
@@ -242,7 +269,7 @@ def test_the_sanitizer_notices(fused, fault, message):
     x, out = fault(padded(1, 8), padded(1, 8))
     sizes = {"GATED": False, "ADD": False, "BLOCK_OUT": 4, "BLOCK_IN": 8}
     with pytest.raises(Exception, match=message):
-        fused()._launch(matvec, (1, 2), x, None, padded(8, 8), None, out, 8, 8, 8, 0.0, **sizes)
+        fused()._launch(matvec, (1, 2), x, None, padded(8, 8), *[None] * 4, out, 8, 8, 8, 0.0, **sizes)
 
 
 def test_tf32_rounds_to_the_nearest_and_keeps_nan_and_infinity(fused):
@@ -256,6 +283,23 @@ def test_tf32_rounds_to_the_nearest_and_keeps_nan_and_infinity(fused):
     ).raw.flatten()
     assert got[:4].tolist() == [1, 1 + 1 / 1024, -1 - 1 / 1024, torch.inf]
     assert got[4].isnan()
+    weight = kernels.pack_convolution(Convolution(x.view(-1, 1, 1), 0 * x, 1, 0), 1).weight.flatten()
+    torch.testing.assert_close(weight, got, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("channels", "state_offset", "state_size", "is_aligned"),
+    [(8, 4, 40, True), (6, 4, 40, False), (8, 2, 40, False), (8, 4, 42, False)],
+)
+def test_a_convolution_claims_alignment_only_where_it_holds(
+    fused, channels, state_offset, state_size, is_aligned
+):
+    """On a card, a false claim is a fatal error. The interpreter ignores it."""
+    kernels, claims = fused(), []
+    kernels._launcher = lambda *_, ALIGNED, **__: claims.append(ALIGNED)
+    conv = Convolution(padded(4, 3, channels), padded(4), 1, state_offset)
+    kernels.convolve(padded(2, 5, channels), conv, ConvState(padded(2, state_size), torch.ones(2, 1), 1))
+    assert claims == [is_aligned] * 2
 
 
 @pytest.mark.parametrize("cublas", [False, True])
@@ -265,7 +309,7 @@ def test_a_batch_of_convolutions_in_tf32_leaves_torchs_setting_alone(fused, cubl
     conv, x = Convolution(padded(9, 7, 20, spread=0.2), padded(9), 3, 0), padded(4, 50, 20)
     memory = padded(4, conv.reach * 20)
     expected = PLAIN.convolve(x, conv, ConvState(memory.clone(), counts, 2)).raw
-    got = kernels.convolve(x, conv, ConvState(memory, counts, 2)).raw
+    got = kernels.convolve(x, kernels.pack_convolution(conv, 50), ConvState(memory, counts, 2)).raw
     assert (got - expected).norm() < 1e-3 * expected.norm()
     assert torch.backends.cuda.matmul.allow_tf32 == before
     assert DEVICE == "cuda" or bool(kernels._launcher.launched) != cublas

@@ -42,10 +42,14 @@ def _sample_at(
     time: tl.tensor,
     reach: tl.tensor,
     channels: tl.tensor,
+    ALIGNED: tl.constexpr,
 ) -> tl.tensor:
     """Where a sample is, counting from the start of its row's tail."""
     in_tail = tail + row * tail_stride + position * channels
-    return tl.where(position < reach, in_tail, x + (row * time + position - reach) * channels)
+    sources = tl.where(position < reach, in_tail, x + (row * time + position - reach) * channels)
+    if ALIGNED:  # Triton 3.8 loses this through `where`, and copies 4 bytes at a time. It must be said here.
+        sources = tl.multiple_of(sources, 16)
+    return sources
 
 
 # Options are flags at run time, since each compiled variant costs start-up time.
@@ -73,8 +77,10 @@ def convolve(
     BLOCK_OUT: tl.constexpr,
     BLOCK_IN: tl.constexpr,
     PRECISION: tl.constexpr,
+    ALIGNED: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
+    """With the precision "tf32", the weight must already be rounded to it."""
     wait_for_inputs(OVERLAP)
     here = tl.program_id(0) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
     outs = (tl.program_id(1) * BLOCK_OUT + tl.arange(0, BLOCK_OUT))[None, :]
@@ -83,14 +89,15 @@ def convolve(
     result = tl.zeros((BLOCK_ROWS, BLOCK_OUT), tl.float32)
     for step in range(taps * blocks):
         tap, ins = step // blocks, step % blocks * BLOCK_IN + tl.arange(0, BLOCK_IN)
-        sources = _sample_at(x, tail, row, time_index + tap * dilation, tail_stride, time, reach, channels)
+        position = time_index + tap * dilation
+        sources = _sample_at(x, tail, row, position, tail_stride, time, reach, channels, ALIGNED)
         values = tl.load(
             sources[:, None] + ins[None, :], (here[:, None] < samples) & (ins[None, :] < channels), 0.0
         )
         in_tile = (outs < outputs) & (ins[:, None] < channels)
         tile = tl.load(weight + (outs * taps + tap) * channels + ins[:, None], in_tile, 0.0)
         if PRECISION == "tf32":
-            values, tile = _round_to_tf32(values), _round_to_tf32(tile)
+            values = _round_to_tf32(values)
         result = tl.dot(values, tile, result, input_precision=PRECISION)
 
     targets, real = here[:, None] * outputs + outs, (here[:, None] < samples) & (outs < outputs)
@@ -115,6 +122,7 @@ def update_conv_state(
     samples_per_frame: tl.tensor,
     BLOCK_REACH: tl.constexpr,
     BLOCK_IN: tl.constexpr,
+    ALIGNED: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """Move a row's last real inputs to its tail. Some come from the old tail, so one program does all."""
@@ -123,7 +131,7 @@ def update_conv_state(
     ins = (tl.program_id(1) * BLOCK_IN + tl.arange(0, BLOCK_IN))[None, :]
     real = (positions[:, None] < reach) & (ins < channels)
     consumed = tl.load(counts + row).to(tl.int32) * samples_per_frame
-    sources = _sample_at(x, tail, row, consumed + positions, tail_stride, time, reach, channels)
+    sources = _sample_at(x, tail, row, consumed + positions, tail_stride, time, reach, channels, ALIGNED)
     values = tl.load(sources[:, None] + ins, real)
     tl.debug_barrier()  # No thread writes until all have read.
     tl.store(tail + row * tail_stride + positions[:, None] * channels + ins, values, real)

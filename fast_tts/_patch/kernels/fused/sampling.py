@@ -126,4 +126,5 @@ def sample(
     if table is not None:
         columns = tl.arange(0, BLOCK_WIDTH)
         embedding = tl.load(table + code * width + columns, columns < width)
+        embedding = embedding.to(embedding_out.dtype.element_ty)
         tl.store(embedding_out + row * width + columns, embedding, columns < width)
