@@ -21,18 +21,22 @@ _PIECE_STEPS, _CONTEXT_STEPS = 250, 10
 
 
 def automatic_dtype(device: torch.device) -> torch.dtype:
+    return cards.activation_dtype(device, torch.bfloat16)
+
+
+def preferred_dtype(device: torch.device) -> torch.dtype:
     """Return bfloat16 if the card computes in it, or if the fused kernels may read it there."""
     may_fuse = not selftest.why_it_cannot_run(device, torch.bfloat16)
     return torch.bfloat16 if cards.has_bfloat16(device) or may_fuse else torch.float32
 
 
 def dtype_to_load(shapes: Shapes, device: torch.device, options: EngineOptions) -> torch.dtype:
-    """Return `automatic_dtype`, corrected now that the self-test has ended.
+    """Return `preferred_dtype`, corrected now that the self-test has ended.
 
     On a card with no bfloat16 arithmetic, only the fused kernels read bfloat16 quickly. If they will not run,
     float32 weights are faster, provided that they fit.
     """
-    dtype = automatic_dtype(device)
+    dtype = preferred_dtype(device)
     if cards.activation_dtype(device, dtype) == dtype or selftest.will_fuse(shapes, device, dtype, options):
         return dtype
     slots = options.max_streams or 1

@@ -15,7 +15,7 @@ _STREAMS = 16  # The codec's largest batch.
 
 def run(arguments: argparse.Namespace) -> int:
     model = model_for(arguments.model, None)
-    quantize = getattr(arguments, "quantize", None)
+    quantize = "int8" if arguments.quantize == "int8" else None
     options = EngineOptions(arguments.max_streams, arguments.max_seq_len, quantize=quantize)
     device, dtype = choose_device_and_dtype(arguments.torch_device, arguments.dtype)
 

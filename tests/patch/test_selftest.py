@@ -1,6 +1,5 @@
 """The self-test, through its real child process, on recorded graphs."""
 
-import io
 import json
 import os
 import shutil
@@ -110,17 +109,16 @@ def test_a_pass_makes_auto_run_the_triton_kernels_and_speak(children, monkeypatc
 def test_the_first_start_tests_during_the_download_and_the_second_runs_no_child(
     children, monkeypatch, caplog
 ):
-    find, terminal = loading.find_checkpoint, io.StringIO()
-    terminal.isatty = lambda: True
-    monkeypatch.setattr(sys, "stderr", terminal)
+    find = loading.find_checkpoint
+    caplog.set_level("INFO", "fast_tts.progress")
     monkeypatch.setattr(loading, "find_checkpoint", lambda name: eventually(lambda: children) or find(name))
     for _ in range(2):
         runs._runs.clear()
         with load("demo") as tts:
             assert (tts.backend, tts.session.loop().runner.kernels._tuning.overlap) == ("fused", True)
             assert_says(tts.synthesize("Hello").audio, "hello")
-    assert (len(children), caplog.messages) == (1, [])
-    assert "Testing the GPU kernels, once for this card and model: starting [00:0" in terminal.getvalue()
+    assert (len(children), {record.name for record in caplog.records}) == (1, {"fast_tts.progress"})
+    assert caplog.messages.count("testing the GPU kernels, once for this card and model: starting") == 1
 
 
 @pytest.mark.parametrize(
@@ -233,7 +231,8 @@ def test_int8_that_will_not_run_gives_one_warning(tests_run, start, monkeypatch,
     assert "on unquantised weights" in message
 
 
-def test_a_child_that_cannot_start_is_tried_again_next_time(children, start, monkeypatch, caplog):
+def test_a_child_that_cannot_start_is_tried_again_next_time(children, checkpoint, start, monkeypatch, caplog):
+    checkpoint(size="tiny")  # Making it needs the import path.
     monkeypatch.setattr(sys, "path", [])
     assert start().backend == "graphs"
     assert "while starting: ModuleNotFoundError" in caplog.text
@@ -423,8 +422,6 @@ def test_timing_a_stage_runs_it_and_frees_the_slots(captured, monkeypatch, stage
     assert not runner.state.status.any()
 
 
-def test_tune_is_a_command_only_when_it_stands_alone(capsys):
+def test_tune_needs_a_gpu(capsys):
     assert main(["tune", "--model", "demo", "--torch-device", "cpu"]) == 2
     assert "cannot tune the fused kernels: they need a CUDA device" in capsys.readouterr().err
-    assert main(["tune", "the", "radio", "--dry-run"]) == 0
-    assert capsys.readouterr().out == "tune the radio\n"

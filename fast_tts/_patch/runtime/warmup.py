@@ -11,7 +11,7 @@ from torch import Tensor
 from fast_tts._patch import cards
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.kernels.checked import CheckedKernels
-from fast_tts._patch.kernels.quantiser import quantise
+from fast_tts._patch.kernels.quantiser import Int8Weight, quantise
 from fast_tts._patch.kernels.settings import without_cudnn_attention
 from fast_tts._patch.kernels.tuning import Card, Tuning
 from fast_tts._patch.model.codec import MAX_FRAMES, MAX_ROWS
@@ -129,7 +129,7 @@ def use_fused(runner: Runner, tuning: Tuning, is_tested: bool = False, replays: 
 def fused_kernels(runner: Runner, tuning: Tuning) -> Kernels:
     from fast_tts._patch.kernels.fused import FusedKernels  # Not every platform has Triton.
 
-    quantised = {}
+    quantised: dict[Tensor, Int8Weight] = {}
     if runner.options.quantize == "int8":
         for layer in (*runner.talker.transformer.layers, *runner.predictor.layers):
             weights = *layer.qkv, layer.output, *layer.gate_up, layer.down

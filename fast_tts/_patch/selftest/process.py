@@ -4,11 +4,9 @@ import json
 import math
 import signal
 import subprocess
-import sys
 import threading
 from contextlib import suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from time import monotonic, time
 
@@ -16,6 +14,7 @@ import psutil
 
 from fast_tts._patch.kernels.tuning import Tuning
 from fast_tts._patch.selftest.spec import Spec, Verdict
+from fast_tts._system.process import start_python
 from fast_tts.errors import first_line
 
 REPORT_MARK = "fast_tts self-test: "  # Starts each of the child's JSON lines. Libraries print lines too.
@@ -93,22 +92,8 @@ class ChildProcess:
 
 
 def _start(job: dict[str, object]) -> "subprocess.Popen[str]":
-    """Not with multiprocessing, which would run the user's script again if it has no `__main__` guard."""
-    if getattr(sys, "frozen", False) or "python" not in Path(sys.executable or "").name.lower():
-        raise OSError("this program has no Python command of its own")  # It would start the program again.
-    code = f"""import sys; sys.path[:] = sys.argv[2:]; import fast_tts; fast_tts.apply_patch()
-from {_CHILD} import main; main(sys.argv[1])"""
-    return subprocess.Popen(
-        [sys.executable, "-c", code, json.dumps(job), *map(str, sys.path)],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        # Ctrl-C goes to the parent alone, which then stops the child.
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-    )
+    code = f"import fast_tts; fast_tts.apply_patch(); from {_CHILD} import main; main(sys.argv[1])"
+    return start_python(code, json.dumps(job))
 
 
 def _kill(process: "subprocess.Popen[str]") -> None:

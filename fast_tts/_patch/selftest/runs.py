@@ -1,26 +1,23 @@
 """Gets a verdict in the background: from the cache, or else from a child process."""
 
 import logging
-import sys
 import threading
 from concurrent import futures
 from dataclasses import replace
 from typing import Literal
-
-from tqdm import tqdm
 
 from fast_tts._patch.selftest import cache
 from fast_tts._patch.selftest.process import ChildProcess
 from fast_tts._patch.selftest.spec import Spec, Verdict
 from fast_tts._threads import in_background
 
-logger = logging.getLogger(__name__)
+progress = logging.getLogger("fast_tts.progress")
 
 Task = Literal["test", "retest", "tune"]
 
 _REFRESH_SEC = 0.2
-_TITLES = {"tune": "Tuning the GPU kernels, for up to five minutes"}
-_FIRST_TEST = "Testing the GPU kernels, once for this card and model"
+_TITLES = {"tune": "tuning the GPU kernels, for up to five minutes"}
+_FIRST_TEST = "testing the GPU kernels, once for this card and model"
 _runs: dict[str, "Run"] = {}  # By the spec's name. With a read-only cache, this is the only record.
 _runs_lock = threading.Lock()
 
@@ -35,17 +32,12 @@ class Run:
         self._verdict = in_background("self-test", self._find_verdict, self._child.stop)
 
     def wait(self) -> Verdict:
-        """On a terminal, one line shows what is happening."""
-        title = _TITLES.get(self._task, _FIRST_TEST)
-        layout = f"{title}: {{desc}} [{{elapsed}}]"
-        if not futures.wait([self._verdict], _REFRESH_SEC).done:
-            logger.info(title)
-            is_terminal = sys.stderr is not None and sys.stderr.isatty()
-            with tqdm(
-                desc=self._child.status, bar_format=layout, disable=not is_terminal, leave=False
-            ) as line:
-                while not futures.wait([self._verdict], _REFRESH_SEC).done:
-                    line.set_description_str(self._child.status)
+        """Return the verdict. Meanwhile, log each stage as progress."""
+        shown = None
+        while not futures.wait([self._verdict], _REFRESH_SEC).done:
+            if shown != (status := self._child.status):
+                progress.info("%s: %s", _TITLES.get(self._task, _FIRST_TEST), status)
+                shown = status
         return self._verdict.result()
 
     def stop(self) -> None:
