@@ -2,6 +2,7 @@
 
 import io
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import soundfile
 import torch
 
 from fast_tts import checkpoint as checkpoints
+from fast_tts.audio.files import seconds_of
 from fast_tts.cli import main
 from fast_tts.demo import REFERENCE_CLIP
 from tests.support.demo import RECORDINGS
@@ -76,7 +78,8 @@ def test_audiobooks(monkeypatch):
     assert all(Path(name).stat().st_size for name in ("book.m4b", "story.m4b", "audio/bye.flac"))
 
 
-def test_migration(monkeypatch, no_speakers):
+@pytest.fixture
+def stock_loads_tiny_checkpoints(monkeypatch):
     from qwen_tts import Qwen3TTSModel
 
     load = Qwen3TTSModel.from_pretrained
@@ -85,6 +88,24 @@ def test_migration(monkeypatch, no_speakers):
         "from_pretrained",
         lambda name, **how: load(str(checkpoints._local_folder(name)), **how),
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "result"),
+    [
+        ("speak", "morgen.mp3"),
+        ("llm_reply", None),
+        ("clone", "clone.wav"),
+        ("book", "book.m4b"),
+        ("accelerate_qwen_tts", "line-2.wav"),
+    ],
+)
+def test_the_example_programs(speakers, stock_loads_tiny_checkpoints, name, result):
+    names = runpy.run_path(str(DOCS / "examples" / f"{name}.py"))
+    assert seconds_of(Path(result)) > 0 if result else names["playback"].wait(20)
+
+
+def test_migration(monkeypatch, no_speakers, stock_loads_tiny_checkpoints):
     names = run_examples("migration.md", monkeypatch)
     assert min(len(names["chunks"]), len(names["waveforms"][0]), soundfile.info("out.wav").frames) > 0
 
