@@ -6,21 +6,23 @@ import regex
 
 from fast_tts.text.items import REASONING, TOOL_CALLS, Item
 
-_THINKING = r"(?:\w{1,9}:)?(?:think|thinking|thoughts?|reasoning|scratchpad|inner[_-]monologue)"
+_THINKING = r"(?:\w{1,9}:)?(?:think|thinking|thoughts?|reasoning|reflection|scratchpad|inner[_-]monologue)"
 _TOOL = (
     r"(?:\w{1,9}:)?(?:(?:tool|function)[_-]?(?:calls?|use|responses?|results?|outputs?|code)|function(?==))"
+    r"|(?:tool|invoke)(?= name=)"
 )
 _NAME = rf"(?P<name>(?P<thinks>{_THINKING})|{_TOOL})"
 _SUMMARY = (
     r"(?:(?:show |model )?(?:thinking|thoughts?|reasoning)(?: process| for [\w. ]{1,30})?|思考(?:过程|過程)?)"
 )
+_ORNAMENT = r"(?:</?(?:b|i|em|strong)>|\W){0,9}"
 # A tag in a sentence, with a space or punctuation after it, is only mentioned.
 _MENTION = r"(?<=\p{L} ?)<\w{1,20}>(?: \p{Ll}|[.,;:)])"
 START = regex.compile(
     rf"(?!{_MENTION})(?i:<{_NAME}(?:[ =][^<>\n]{{0,500}})?(?<!/)>)|(?=\[[A-Z_]{{5,20}}\])(?i:\[{_NAME}\])"
     r"|<(?P<name>details) [^<>]{0,100}?type=.(?:(?P<thinks>reasoning)|tool_calls|code_interpreter)"
-    rf"|(?i:<(?P<name>details)(?: open)?>\s{{0,20}}"
-    rf"<summary>\W{{0,9}}(?P<thinks>{_SUMMARY})\W{{0,9}}</summary>)"
+    rf"|(?i:<(?P<name>details)(?: [^<>]{{0,100}})?>\s{{0,20}}"
+    rf"<summary>{_ORNAMENT}(?P<thinks>{_SUMMARY}){_ORNAMENT}</summary>)"
     r"|<[|｜](?P<token>tool[_▁](?:calls?|outputs)(?:_section)?[_▁]begin|(?P<thinks>begin_of_thought))[|｜]>"
     r"|<\|(?P<turn>channel\|>(?:(?P<thinks>analysis)|commentary to=)|python_tag\|>)"
 )

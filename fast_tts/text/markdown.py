@@ -64,8 +64,8 @@ BLOCK_TAGS = frozenset(
     "html li main ol p pre section summary table tbody tfoot thead tr ul".split()
 ).union(_HEADINGS)
 _INLINE_TAGS = frozenset(
-    "a abbr b big br cite code del em font i img ins kbd mark q ruby s samp small span strike strong sub sup "  # noqa: SIM905
-    "td th tt u var wbr".split()
+    "a abbr b big br cite code del em emphasis font i img ins kbd mark q ruby s samp small span strike "  # noqa: SIM905
+    "strong sub sup td th tt u var wbr".split()
 )
 _WRAPPERS = ("answer", "final", "output", "response", "result", "speak")  # Models put these around a reply.
 _WITHOUT_END = ("br", "hr", "li", "p", "td", "th", "tr", "wbr")  # These often have spaces around them.
@@ -227,6 +227,8 @@ def _is_word(tag: regex.Match[str], is_known: bool, before: str, after: str) -> 
     if not is_known:  # Models wrap text in tags of their own.
         is_alone = after[0] == " " or (after in ("\n", "\n\n") and "_" not in name)
         return not (starts_line and name.islower()) or is_alone or bool(tag["more"].strip())
+    if len(name) == 1 and name != "p" and after[0] == " " and after[1:].islower():  # As in "<P> pauses".
+        return True
     if name.istitle() and not (starts_line and name.lower() in (*_WRAPPERS, *_WITHOUT_END)):
         return name.lower() not in ("br", "hr", *_HEADINGS) and not _OPENS_TEXT.match(after)
     return name.lower() not in _WITHOUT_END and _IN_SENTENCE.match(f"{before}\0{after}") is not None

@@ -53,7 +53,7 @@ _HEAD = regex.compile(r"[^\p{L}\p{N}\n]{0,400}+[^\p{L}\n]{0,12}+")
 SCENE_BREAK = regex.compile(r"(?:[-*_=~#•·⁂+]\s*){3,}|⁂")
 _TABLE_RULE = regex.compile(r"(?=.*\|)(?=.*-)[\s|:+-]+")
 _CHECKBOX = regex.compile(r"\[[ xX]\] |\[\^[\w-]{1,40}\]:|\[!(?=[A-Z]{3})[A-Z]{3,9}\]")
-_PROSE = r"[^\S\n]{0,9}(?:\n|[\p{Pi}\p{Pd}\"'*_¿¡„「『 ]{0,4}(?:\p{Lu}[\p{Ll} '’]|\p{Lo}))"
+_PROSE = r"[^\S\n]{0,9}(?:\n|[\p{Pi}\p{Pd}\"'*_¿¡„「『 ]{0,4}[\p{Lu}\p{Lo}\d])"
 # Stories separate their scenes with tildes, so those are a fence only before what may be code.
 _FENCE = regex.compile(
     r"(?P<fence>`{3,20})[^`\n]{0,100}\n|(?P<fence>~{3,4})(?P<language>[a-z][\w+-]{0,20}) {0,9}\n(?=.)"
@@ -66,14 +66,14 @@ _DEFINITION = regex.compile(  # Of a link's label. "[Time]: 12:30" and "[HP]: 5/
 )
 _COMMENTS = r"(?:(?:#[^\n]{0,200})?\n){1,30}+"
 _FRONT_MATTER = regex.compile(
-    rf"---[^\S\n]*\n(?=[\w-]+:|{_COMMENTS}[a-z_][\w-]*:)"
-    r"(?:(?:[\w-]+:|[ \t#]|- )[^\n]{0,2000}\n|\n){1,300}?(?:---|\.\.\.)[^\S\n]*\n"
+    rf"---[^\S\n]*\n(?=[\w-]+:|(?:#[^\n]{{0,200}}\n){{1,30}}[\w-]+:|{_COMMENTS}[a-z_][\w-]*:)"
+    r"(?:(?:[\w.-]+:|[\"'][^\n]{1,80}[\"']:|[ \t#]|- )[^\n]{0,2000}\n|\n){1,300}?(?:---|\.\.\.)[^\S\n]*\n"
     rf"|\+\+\+[^\S\n]*\n(?=(?:{_COMMENTS})?(?:[\w.]+ *=|\[))(?:[^\n]{{0,2000}}\n){{1,300}}?\+\+\+[^\S\n]*\n"
 )
 # Japanese novels give readings as 漢字《かんじ》. A bar may mark the word's start. Notes are in brackets.
 _READING = regex.compile(
     r"(?:｜|\|(?=\p{Han}))(?P<base>[^\s|｜《》]{1,30})《(?P<text>[^\n《》]{1,60})》"
-    r"|(?<=[\p{Han}々〆ヶ])《(?P<text>[\p{Hira}ー]{1,30})》|※?［＃(?P<text>[^\n［］]{1,200})］"
+    r"|(?<=[\p{Han}々〆ヶ０-９Ａ-Ｚａ-ｚ])《(?P<text>[\p{Hira}ー]{1,30})》|※?［＃(?P<text>[^\n［］]{1,200})］"
 )
 # Katakana in those brackets is as often a name, unless the text has other readings.
 _KATAKANA_READING = regex.compile(r"(?<=[\p{Han}々〆ヶ])《(?P<text>[\p{Hira}\p{Kana}ー・]{1,30})》")

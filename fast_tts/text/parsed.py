@@ -35,7 +35,7 @@ class ParsedText:
         self._normalizer, self._lock = TextNormalizer(self.raw, cast), threading.Lock()
         self._items: list[Item] = []
         self._error: InputError | None = None
-        self._unread = text.items(cast) if isinstance(text, DocumentText) else self._parse()
+        self._unread = text.spoken_items(cast) if isinstance(text, DocumentText) else self._parse()
 
     @classmethod
     def plain(cls, text: str) -> "ParsedText":

@@ -44,11 +44,12 @@ _BEFORE_A_VALUE = regex.compile(
     r"(?ir)(?:\A(?:\d+\.)?|[\n=∈→:：+×按为為是到至第]|\b(?:is|are|was|were|be|becomes|equals|returns?|gives?|gets?|prints?"
     r"|in|of|to|from|by|at|and|or|with|like|as|than|now|has|have|had|got|then|list|array|vector|range|interval"
     r"|shape|set|input|output|result|press|dial|type|enter|choose|select|pick|options?|key|button|number|level"
-    r"|step|room|reached|gained|scored|rolled|costs?|sie|taste|pulse|marque|sur|tapez|premi|нажмите|уровень))"
+    r"|step|room|reached|gained|scored|rolled|costs?|sie|taste|pulse|marque|sur|tapez|premi|нажмите|уровень"
+    r"|an?|the|say|only|just|still|exactly|about|over|under|first|last|for|on|plus|minus))"
     r"\s*\Z"
 )
 _AFTER_PUNCTUATION = regex.compile(r"(?r)[.!?,;。！？，\"”]\Z")
-_AFTER_SENTENCE = regex.compile(r"(?r)(?:(?P<authors>\bet al)\.|[.!][\"”]?) \Z")
+_AFTER_SENTENCE = regex.compile(r"(?r)(?:(?P<authors>\bet al)\.|(?<!options?|choice|menu|one)[.!][\"”]?) \Z")
 _LABEL = regex.compile(r"\W*\w{1,20} ")
 _FURTHEST_CITATION = 9  # Sources are numbered in the order of their first use, or nearly so.
 _ONE_LETTER = regex.compile(

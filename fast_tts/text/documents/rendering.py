@@ -56,7 +56,7 @@ class DocumentText(str):
             return self
         return render(self.document, self.source, self.is_raw, range(1, self.chapter_count + 1))
 
-    def items(self, cast: Cast | None) -> Iterator[Item]:
+    def spoken_items(self, cast: Cast | None) -> Iterator[Item]:
         """Yield what is spoken. A name of the cast at the start of a block becomes its voice."""
         previous: Item = Boundary()
         for item in self._items:
