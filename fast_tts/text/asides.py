@@ -11,6 +11,7 @@ _TOOL = (
     r"(?:\w{1,9}:)?(?:(?:tool|function)[_-]?(?:calls?|use|responses?|results?|outputs?|code)|function(?==))"
     r"|(?:tool|invoke)(?= name=)"
 )
+_USUAL_NAMES = ("think", "thinking", "thought", "reasoning")
 _NAME = rf"(?P<name>(?P<thinks>{_THINKING})|{_TOOL})"
 _SUMMARY = (
     r"(?:(?:show |model )?(?:thinking|thoughts?|reasoning)(?: process| for [\w. ]{1,30})?|思考(?:过程|過程)?)"
@@ -57,7 +58,7 @@ def skip_after(start: regex.Match[str]) -> Skip:
     if name == "tool_calls" and start[0][0] == "[":  # It has no end but that of its line.
         end += r"|(?=\n)"
     # "<Thinking>" may be a line of a story, and "<think> tags" the start of a sentence.
-    in_prose = start["name"].istitle() or (start["thinks"] and start["name"].isupper())
+    in_prose = start["name"] not in _USUAL_NAMES if start["thinks"] else start["name"].istitle()
     if name == "details" or not (in_prose or _IN_SENTENCE.match(start.string, start.start())):
         return Skip(regex.compile(end, regex.I), reason)
     again = rf"[<\[]{_THINKING if start['thinks'] else _TOOL}[ =>\]]"

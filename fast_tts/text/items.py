@@ -1,7 +1,7 @@
 """The items that every text is parsed into: strings to speak, and the types below."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 import regex
@@ -26,7 +26,7 @@ BREAK = regex.compile(  # SSML's pause.
 )
 # Not a screenplay's "[voice over]", and not the label of a link.
 VOICE = regex.compile(r"(?i:\[voice(?: {1,9}| ?[:=] {0,9})(?!(?:over|off)\])(\w[\w -]{0,49})\](?!\())")
-TAG = regex.compile(f"(?:{PAUSE.pattern}|{VOICE.pattern})")
+_TAG = regex.compile(f"(?:{PAUSE.pattern}|{VOICE.pattern})")
 
 
 class Pause(NamedTuple):
@@ -63,17 +63,13 @@ class Skipped(NamedTuple):
 
 
 Item = str | Pause | VoiceChange | ChapterStart | Boundary | Skipped
+IsVoice = Callable[[str], bool]  # Whether a `[voice]` tag with this name counts. If not, it is text.
 
 
 def describe_left_out(counts: Counter[str]) -> str:
     """Say how many words were left out for each reason. With none, the result is empty."""
     parts = [f"{reason} ({count:,} word{'s' * (count > 1)})" for reason, count in (+counts).most_common()]
     return f"left out: {', '.join(parts)}" if parts else ""
-
-
-def check_pauses(text: str) -> None:
-    for tag in PAUSE.finditer(text):
-        pause_of(tag)
 
 
 def pause_of(tag: regex.Match[str]) -> Pause:
@@ -88,10 +84,12 @@ def pause_of(tag: regex.Match[str]) -> Pause:
     return Pause(seconds)
 
 
-def split_tags(text: str) -> Iterator[str | Pause | VoiceChange]:
+def split_tags(text: str, is_voice: IsVoice | None = None) -> Iterator[str | Pause | VoiceChange]:
     """Yield the tags of a text that has no other markup, and the strings between them."""
     done = 0
-    for tag in TAG.finditer(text) if "[" in text else ():
+    for tag in _TAG.finditer(text) if "[" in text else ():
+        if tag[3] and is_voice and not is_voice(tag[3].strip()):
+            continue
         yield text[done : tag.start()]
         yield voice_of(tag[3]) if tag[3] else pause_of(tag)
         done = tag.end()

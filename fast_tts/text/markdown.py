@@ -28,11 +28,9 @@ REFERENCE = regex.compile(
 CODE = regex.compile(rf"(?P<ticks>`++){_IN_PARAGRAPH}{{1,200}}?(?<!`)(?P=ticks)(?!`)")
 _VALUE = r"""(?:"[^"<]{0,2000}"|'[^'<]{0,2000}'|[^\s"'<>]{1,2000})"""
 _ATTRIBUTE = rf"\s+(?:[\w:-]{{1,40}}\s*=\s*{_VALUE}|hidden|open|controls)"
-_RICH_TEXT = (
-    rf"(?<=<(?:color|size|font|align|alpha|link|mark|sprite|style|voffset))={_VALUE}"  # As games write.
-)
+_GAME_VALUE = rf"(?<=<(?:color|size|font|align|alpha|link|mark|sprite|style|voffset))={_VALUE}"
 TAG = regex.compile(
-    rf"<(?P<end>/)?(?P<name>[A-Za-z][\w:-]{{0,30}})(?P<more>(?:{_RICH_TEXT})?(?:{_ATTRIBUTE}){{0,20}}\s?/?)>"
+    rf"<(?P<end>/)?(?P<name>[A-Za-z][\w:-]{{0,30}})(?P<more>(?:{_GAME_VALUE})?(?:{_ATTRIBUTE}){{0,20}}\s?/?)>"
 )
 _OWN = r"(?!</?(?P=name)\b)."
 _NESTED = rf"<(?P=name)\b(?:{_OWN}|<(?P=name)\b(?:{_OWN}){{0,2000}}+</(?P=name)>){{0,4000}}+</(?P=name)>"
@@ -77,8 +75,6 @@ _BARE_URL, _REFERENCE_OUTSIDE_CODE, _LINK_OUTSIDE_CODE = (
 )
 _ENDS_IN_DIGIT = regex.compile(r"(?r)\d \Z")
 _OPERAND = regex.compile(rf"[[\p{{L}}\p{{N}}()]--[{UNSPACED}\p{{Hangul}}]]", regex.V1)
-
-Matcher = Callable[..., regex.Match[str] | None]  # Such as a pattern's `match`.
 
 
 class LineStart(NamedTuple):
@@ -250,7 +246,7 @@ def _unless_call(link: regex.Match[str]) -> str:
     return f"{link['label']}\\{link['target']}" if is_call else link[0]
 
 
-def _rule(kind: str, matcher: Matcher) -> Callable[[StateInline, bool], bool]:
+def _rule(kind: str, matcher: Callable[..., regex.Match[str] | None]) -> Callable[[StateInline, bool], bool]:
     def rule(state: StateInline, silent: bool) -> bool:
         if not (match := matcher(state.src, state.pos, state.posMax)):
             return False

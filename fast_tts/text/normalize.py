@@ -6,8 +6,6 @@ only when no later text can change where it ends. So the words are the same howe
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import suppress
 from typing import Literal
 
 import regex
@@ -23,12 +21,13 @@ from fast_tts.text.items import (
     READINGS,
     VOICE,
     Boundary,
+    IsVoice,
     Item,
     Skipped,
     pause_of,
     voice_of,
 )
-from fast_tts.text.spoken import CITATION, CSI, WRAP_WITHOUT_SPACE, SpokenText, cleaned, joined
+from fast_tts.text.spoken import CITATION, CSI, WRAP_WITHOUT_SPACE, SpokenText, cleaned
 from fast_tts.text.words import UNSPACED, written_words
 
 logger = logging.getLogger(__name__)
@@ -47,6 +46,8 @@ _PLAIN_WORD = regex.compile(f"{_PLAIN}+", regex.V1)
 _UNIT_END = regex.compile(rf"[\s|{_WIDE}]")
 _OPENER_OR_END = regex.compile(rf"[\s|{_WIDE}\\$`\[<【《｜［※]")
 _OPEN_WORD = regex.compile(r"(?r)\S{0,100}\Z")
+_OPENER = regex.compile(r"[\[<$`\\【《｜［]")
+_UNFINISHED = regex.compile(r"\d[.,:]?\Z|(?:https?:|ftp:|www\.)[^\s)]*\Z|\A\W*?[*_]+[^*_.!?…]*\Z(?<![*_])")
 _ENDS_SENTENCE = regex.compile(r"(?r)[.!?…,;:][\p{P}*_]*\Z")
 
 _HEAD = regex.compile(r"[^\p{L}\p{N}\n]{0,400}+[^\p{L}\n]{0,12}+")
@@ -100,23 +101,19 @@ class _Incomplete(Exception):
     """More text is needed to decide."""
 
 
-def spoken_text(text: Iterable[Item], raw: bool = False, cast: Cast | None = None) -> str:
-    """A whole text on one line, without its tags."""
-    parts = TextNormalizer(raw, cast).close(text) if isinstance(text, str) else text
-    return joined(
-        "".join(part if isinstance(part, str) else " " * (type(part) is not Skipped) for part in parts)
-    )
+class _InMarkup(_Incomplete):
+    """The text ends inside what may be a link, a tag or the like."""
 
 
 class TextNormalizer:
     """Reads Markdown, with the HTML and TeX in it. If `raw`, it only joins wrapped lines and finds tags."""
 
-    def __init__(self, raw: bool = False, cast: Cast | None = None) -> None:
-        self._raw, self._cast, self._spoken = raw, cast, SpokenText()
+    def __init__(self, raw: bool = False, cast: Cast | None = None, is_voice: IsVoice | None = None) -> None:
+        self._raw, self._cast, self._spoken = raw, cast, SpokenText(is_voice)
         self._inline = markdown.InlineReader(self._spoken)
         # `_text[_at:]` has not been read. The characters before it are there for patterns that look back.
         self._text, self._at, self._incomplete = "\n", 1, ""
-        self._is_final = self._is_closed = self._has_started = False
+        self._is_final = self._is_closed = self._in_markup = self._has_started = False
         self._at_line_start = True
         self._line: Literal["none", "text", "quote", "heading", "row"] = "none"
         self._in_table = self._has_readings = False
@@ -144,13 +141,18 @@ class TextNormalizer:
         self._incomplete = ""
         return self._read(is_final=True)
 
-    def flush_on_stall(self) -> list[Item]:
-        """Also read a last word that ends in punctuation, unless it is inside a link or the like."""
-        items = self._read(is_final=False)
-        held = "" if self._skip else self._text[self._at :]
-        if _ENDS_SENTENCE.search(held) and not regex.search(r"[\[<$`\\]|://|https?:", held):
-            items += self.flush()
-        return items
+    @property
+    def last_word(self) -> str | None:
+        """What is held back. It is None if that is unfinished: a number, an address or open markup."""
+        held = self._text[self._at :]
+        is_open = self._in_markup and _OPENER.search(held)
+        return None if self._skip or is_open or _UNFINISHED.search(held) else held
+
+    def flush_on_stall(self, given_up: bool = False) -> list[Item]:
+        """Also read a last word that ends in punctuation. If `given_up`, it needs none."""
+        items, word = self._read(is_final=False), self.last_word
+        is_whole = word and _ENDS_SENTENCE.search(word)
+        return items + self.flush() if is_whole or (given_up and word is not None) else items
 
     def close(self, piece: str = "") -> list[Item]:
         """Read the last piece, and all that was held back."""
@@ -166,8 +168,8 @@ class TextNormalizer:
         self._at -= kept
 
     def _read(self, is_final: bool) -> list[Item]:
-        self._is_final = is_final
-        with suppress(_Incomplete):
+        self._is_final, self._in_markup = is_final, False
+        try:
             while self._at < len(self._text):
                 if self._skip:
                     self._read_skipped(self._skip)
@@ -176,6 +178,8 @@ class TextNormalizer:
                 else:
                     self._read_unit()
                 self._scanned = 0
+        except _Incomplete as reason:
+            self._in_markup = isinstance(reason, _InMarkup)
         if is_final:
             self._spoken.settle()
         items = self._spoken.take()
@@ -188,10 +192,12 @@ class TextNormalizer:
         for pattern in patterns:
             if match := pattern.match(self._text, at, partial=not self._is_final):
                 if match.partial:
-                    raise _Incomplete
+                    raise _InMarkup
                 if pattern is VOICE or pattern is asides.START:  # What follows may change its meaning.
                     self._need(match.end() + (pattern is not VOICE))
-                return match
+                is_voice = self._spoken.is_voice
+                if pattern is not VOICE or not is_voice or is_voice(match[1].strip()):
+                    return match
         return None
 
     def _need(self, position: int) -> None:
@@ -342,7 +348,7 @@ class TextNormalizer:
             markdown.match_element(self._text, at, partial=not self._is_final) if character == "<" else None
         )
         if span and span.partial:
-            raise _Incomplete
+            raise _InMarkup
         span = span or self._match(at, *_SPANS.get(character, ()))
         return span.end() if span else at + 1
 

@@ -7,20 +7,23 @@ from itertools import count
 from fast_tts.errors import InputError
 from fast_tts.text.cast import Cast
 from fast_tts.text.documents import DocumentText
-from fast_tts.text.documents.markdown import read_markdown
 from fast_tts.text.documents.model import Document
+from fast_tts.text.documents.plain import read_markdown
 from fast_tts.text.items import (
     BREAK,
     PAUSE,
     VOICE,
+    IsVoice,
     Item,
     Pause,
+    Skipped,
     VoiceChange,
     describe_left_out,
     pause_of,
     voice_of,
 )
-from fast_tts.text.normalize import TextNormalizer, spoken_text
+from fast_tts.text.normalize import TextNormalizer
+from fast_tts.text.spoken import joined
 from fast_tts.text.words import NothingToSay, check_string, is_speakable
 
 PIECE = 1000  # The characters that are parsed at a time.
@@ -29,13 +32,15 @@ PIECE = 1000  # The characters that are parsed at a time.
 class ParsedText:
     """Parses only as far as someone has read, so that a long text starts as soon as a short one."""
 
-    def __init__(self, text: str, raw: bool = False, cast: Cast | None = None) -> None:
-        self.text, self._cast = check_string("text", text), cast
+    def __init__(
+        self, text: str, raw: bool = False, cast: Cast | None = None, is_voice: IsVoice | None = None
+    ) -> None:
+        self.text, self._cast, self._is_voice = check_string("text", text), cast, is_voice
         self.raw = text.is_raw if isinstance(text, DocumentText) else raw
-        self._normalizer, self._lock = TextNormalizer(self.raw, cast), threading.Lock()
+        self._normalizer, self._lock = TextNormalizer(self.raw, cast, is_voice), threading.Lock()
         self._items: list[Item] = []
         self._error: InputError | None = None
-        self._unread = text.spoken_items(cast) if isinstance(text, DocumentText) else self._parse()
+        self._unread = text.spoken_items(cast, is_voice) if isinstance(text, DocumentText) else self._parse()
 
     @classmethod
     def plain(cls, text: str) -> "ParsedText":
@@ -79,7 +84,8 @@ class ParsedText:
     @property
     def spoken_text(self) -> str:
         """All that is spoken, on one line."""
-        return spoken_text(self)
+        spoken = (item for item in self if not isinstance(item, Skipped))
+        return joined("".join(item if isinstance(item, str) else " " for item in spoken))
 
     @property
     def left_out(self) -> str:
@@ -112,7 +118,8 @@ class ParsedText:
         return True
 
     def _names_as_written(self) -> set[str]:
-        return {name for tag in VOICE.findall(self.text) if (name := voice_of(tag).name)}
+        names = {name for tag in VOICE.findall(self.text) if (name := voice_of(tag).name)}
+        return set(filter(self._is_voice, names))
 
     def _names_in_cast(self) -> set[str]:
         return {voice.name for voice in self._cast.voices.values() if voice.name} if self._cast else set()

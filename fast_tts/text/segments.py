@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
+from enum import Enum
 from itertools import chain
 from typing import Literal, NamedTuple
 
@@ -11,7 +12,16 @@ import regex
 from fast_tts.options import DEFAULT_MAX_CHARS, check_number
 from fast_tts.text.cast import Cast
 from fast_tts.text.documents import DocumentText
-from fast_tts.text.items import Boundary, ChapterStart, Item, Pause, Skipped, VoiceChange, describe_left_out
+from fast_tts.text.items import (
+    Boundary,
+    ChapterStart,
+    IsVoice,
+    Item,
+    Pause,
+    Skipped,
+    VoiceChange,
+    describe_left_out,
+)
 from fast_tts.text.languages import language_name
 from fast_tts.text.lexicon import NO_LEXICON, Lexicon
 from fast_tts.text.normalize import TextNormalizer
@@ -36,6 +46,7 @@ _MOST_WAITING_PIECES = 1000
 _CLAUSE_END = regex.compile(rf"(?r)[.!?…,;:—–][{CLOSERS}]*(?= )|[。！？，、；：][\p{{Pe}}\p{{Pf}}]*")
 _WORD_END = regex.compile(r"(?r)\S(?= )")
 _AFTER_ABBREVIATION = regex.compile(r"(?<=(?<!\p{L})\p{L}{1,6}\.) [\p{Lu}\d№+]")
+_CLEAR_END = regex.compile(rf"(?r)(?:[!?。！？]|(?<![\d.]|(?<!\p{{L}})\p{{L}})\.)[{CLOSERS}]*\Z")
 _GRAPHEME = regex.compile(r"\X")
 _OPEN_WORD = regex.compile(
     rf"(?r)(?<=\A|[ {UNSPACED}])[^ {UNSPACED}]*(?:\d[.,:]|[\p{{L}}\p{{N}}\p{{M}}'’$-])(?<![{UNSPACED}])\Z"
@@ -43,6 +54,12 @@ _OPEN_WORD = regex.compile(
 # No token of the model's spans these points, whatever comes after.
 _TOKEN_END = regex.compile(rf"(?r)\S(?= )|[{UNSPACED}](?=\p{{P}})")
 _SPACES = regex.compile(rf"[\s{NO_SPACE}]{{2,}}|{NO_SPACE}")
+
+
+class Flush(Enum):
+    """Stands between pieces of text, and says that all before it is complete."""
+
+    FLUSH = "flush"
 
 
 class Segment(NamedTuple):
@@ -91,13 +108,15 @@ class Segmenter:
         raw: bool = False,
         lexicon: Lexicon = NO_LEXICON,
         cast: Cast | None = None,
+        is_voice: IsVoice | None = None,
     ) -> None:
         check_number("max_chars", max_chars, int, 1)
         self.max_chars, self._language = max_chars, language_name(language)
         self._rules = rules or TextRules()
-        self._normalizer, self._lexicon, self._cast = TextNormalizer(raw, cast), lexicon, cast
-        self._raw: deque[str | Iterator[Item]] = deque()
-        self._normalized: deque[str | Pause | VoiceChange | ChapterStart] = deque()
+        self._normalizer, self._lexicon = TextNormalizer(raw, cast, is_voice), lexicon
+        self._cast, self._is_voice = cast, is_voice
+        self._raw: deque[str | Flush | Iterator[Item]] = deque()
+        self._normalized: deque[str | Pause | VoiceChange | ChapterStart | Flush] = deque()
         self._before = self._text = ""  # The end of what was taken, and what is next, up to any pause.
         self._gap = ""  # The space between those two.
         self._stable_chars = 0
@@ -120,8 +139,14 @@ class Segmenter:
         """A warning about what was not spoken of the pieces so far, or an empty string."""
         return describe_left_out(self._normalizer.left_out)
 
-    def add(self, piece: str) -> None:
-        self._raw += (piece[start : start + PIECE] for start in range(0, len(piece), PIECE))
+    @property
+    def ends_sentence(self) -> bool:
+        """Whether the pieces so far end with a mark that would end a sentence before a capital letter."""
+        word = None if self._raw or self._normalized else self._normalizer.last_word
+        return word is not None and self._is_whole_sentence(self._text + word.rstrip("*_"))
+
+    def add(self, piece: str | Flush) -> None:
+        self._raw += [piece] if isinstance(piece, Flush) else _in_pieces(piece)
 
     def close(self) -> None:
         self.closed = True
@@ -130,7 +155,7 @@ class Segmenter:
     def of(self, text: ParsedText | str) -> Iterator[Segment | Pause]:
         """Take a whole text in place of pieces, and return its segments and pauses."""
         if isinstance(text, DocumentText):
-            text = ParsedText(text, cast=self._cast)
+            text = ParsedText(text, cast=self._cast, is_voice=self._is_voice)
         if isinstance(text, ParsedText):
             self._raw.append(iter(text))
             self.closed = True
@@ -145,15 +170,15 @@ class Segmenter:
         """The next item, or None until more text comes.
 
         If `buffer_low`, one whole sentence is enough. If `stalled` too, one whole word is enough.
-        If `given_up` too, all that has arrived is taken.
+        If `given_up` too, the last word is taken, unless it is a number or open markup.
         """
         if given_up and not self._raw:
-            self._queue(self._normalizer.flush())
+            self._queue(self._normalizer.flush_on_stall(given_up=True))
         while True:
             ended = self._fill(stalled)
             if not self._text:
                 item = self._normalized.popleft() if self._normalized else None
-                if not isinstance(item, VoiceChange | ChapterStart):
+                if not isinstance(item, VoiceChange | ChapterStart | Flush):
                     return item if isinstance(item, Pause) else None
                 self.voice = item.name if isinstance(item, VoiceChange) else self.voice
                 self.chapter = item.number if isinstance(item, ChapterStart) else self.chapter
@@ -213,14 +238,8 @@ class Segmenter:
                 self._normalized.popleft()
                 joined = _SPACES.sub(_one_space, self._text[-1:] + part)
                 self._text = (self._text[:-1] + joined).lstrip()
-            elif self._raw and not isinstance(self._raw[0], str):
-                if (item := next(self._raw[0], None)) is None:
-                    self._raw.popleft()
-                else:
-                    self._queue([item])
             elif self._raw:
-                piece = str(self._raw.popleft())
-                self._queue(self._normalizer.add(piece) if piece else self._normalizer.close())
+                self._normalize(self._raw.popleft())
             elif stalled:
                 self._queue(self._normalizer.flush_on_stall())
                 stalled = False
@@ -233,10 +252,26 @@ class Segmenter:
             self._text = self._text.rstrip()
         return ended and len(self._text) <= self.max_chars + LOOKAHEAD
 
+    def _normalize(self, source: str | Flush | Iterator[Item]) -> None:
+        if isinstance(source, str):
+            self._queue(self._normalizer.add(source) if source else self._normalizer.close())
+        elif isinstance(source, Flush):
+            self._queue(self._normalizer.flush())
+            self._normalized.append(source)
+        elif (item := next(source, None)) is not None:
+            self._queue([item])
+            self._raw.appendleft(source)
+
+    def _is_whole_sentence(self, text: str) -> bool:
+        text = text.rstrip()
+        if not _CLEAR_END.search(text):
+            return False
+        return len(text) == next(sentence_ends(self._before, f"{text} Smith\n", len(text), self._language), 0)
+
     def _queue(self, parts: list[Item]) -> None:
         for part in parts:
             if isinstance(part, str) and len(part) > PIECE:
-                self._normalized += (part[at : at + PIECE] for at in range(0, len(part), PIECE))
+                self._normalized += _in_pieces(part)
             elif not isinstance(part, Skipped):
                 self._normalized.append("\n" if isinstance(part, Boundary) else part)
             if isinstance(part, VoiceChange):
@@ -289,7 +324,7 @@ class Segmenter:
             end = max(
                 self._outside_entries(open_word.start() if open_word else len(text)), self._stable_chars
             )
-            return (end, False) if is_speakable(text[:end]) else None
+            return (end, self._is_whole_sentence(text[:end])) if is_speakable(text[:end]) else None
         if not (is_full or (buffer_low and not self._stable_chars) or self._stable_chars > limit // 2):
             return None
 
@@ -305,6 +340,10 @@ class Segmenter:
                     return end, ends_sentence
                 fallback = fallback or (end, ends_sentence)
         return (fallback or (limit, False)) if is_full else None
+
+
+def _in_pieces(text: str) -> Iterator[str]:
+    return (text[start : start + PIECE] for start in range(0, len(text), PIECE))
 
 
 def _one_space(run: regex.Match[str]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import regex
 
-from fast_tts.text.items import CITATIONS, PICTURES, Boundary, Item, Skipped
+from fast_tts.text.items import CITATIONS, PICTURES, Boundary, IsVoice, Item, Skipped
 from fast_tts.text.tex import tex_to_text
 from fast_tts.text.words import UNSPACED, is_speakable, with_closing_mark
 
@@ -40,13 +40,14 @@ _IN_A_WORD = regex.compile(rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]", regex.V1)
 _CLOSING = regex.compile(r"[.,;:!?)。，、；：！？]")
 _STARTS_SENTENCE = regex.compile(r"(?r)(?:\A|[\n.!?:。！？：])\s*\Z")
 _NAME_BEFORE_INDEX = regex.compile(rf"(?r)(?:\p{{L}}\d*|[_\])])(?<![{UNSPACED}\p{{Hangul}}])\Z")
+# A clause does not end with one of these words, so a number in brackets after it is no citation.
+_LEADS_TO_A_VALUE = """a an the is are was were be has have had got becomes equals returns? gives? gets?
+    in of to from by at for on about over under and or with like as than plus minus now then only just still
+    exactly first last list array vector range interval shape set input output result options? key button
+    number level step room press dial type enter choose select pick say reached gained scored rolled costs?
+    prints? sie taste pulse marque sur tapez premi нажмите уровень"""
 _BEFORE_A_VALUE = regex.compile(
-    r"(?ir)(?:\A(?:\d+\.)?|[\n=∈→:：+×按为為是到至第]|\b(?:is|are|was|were|be|becomes|equals|returns?|gives?|gets?|prints?"
-    r"|in|of|to|from|by|at|and|or|with|like|as|than|now|has|have|had|got|then|list|array|vector|range|interval"
-    r"|shape|set|input|output|result|press|dial|type|enter|choose|select|pick|options?|key|button|number|level"
-    r"|step|room|reached|gained|scored|rolled|costs?|sie|taste|pulse|marque|sur|tapez|premi|нажмите|уровень"
-    r"|an?|the|say|only|just|still|exactly|about|over|under|first|last|for|on|plus|minus))"
-    r"\s*\Z"
+    rf"(?ir)(?:\A(?:\d+\.)?|[\n=∈→:：+×按为為是到至第]|\b(?:{'|'.join(_LEADS_TO_A_VALUE.split())}))\s*\Z"
 )
 _AFTER_PUNCTUATION = regex.compile(r"(?r)[.!?,;。！？，\"”]\Z")
 _AFTER_SENTENCE = regex.compile(r"(?r)(?:(?P<authors>\bet al)\.|(?<!options?|choice|menu|one)[.!][\"”]?) \Z")
@@ -100,8 +101,8 @@ def joined(text: str) -> str:
 class SpokenText:
     """`take` returns what was added since the last call. Only the last few characters are remembered."""
 
-    def __init__(self) -> None:
-        self.tail = ""
+    def __init__(self, is_voice: IsVoice | None = None) -> None:
+        self.tail, self.is_voice = "", is_voice
         self.label = ""  # Of a list's item. It goes before the next text.
         self._items: list[Item] = []
         self._gap = ""  # What was dropped last: nothing, "markup", "content" or "cell".
@@ -198,6 +199,7 @@ class SpokenText:
         numbers, tail = CITATION.fullmatch(mark)["numbers"], self.tail
         number = int(regex.match(r"\d+", numbers)[0]) if numbers else 0
         is_far = numbers and numbers.isdecimal() and number > self._last_citation + _FURTHEST_CITATION
+        continues_list = self._has_values and tail.endswith((". ", ", ", "; ", "… ", "，", "、"))
 
         def is_value(following: str) -> bool:
             if sentence := _AFTER_SENTENCE.search(tail):
@@ -214,9 +216,7 @@ class SpokenText:
             self.skip(CITATIONS, mark)
         elif _NAME_BEFORE_INDEX.search(tail) and self._gap != "content" and mark[0] == "[":
             self.add_exactly(mark)
-        elif (
-            self._gap == "cell" or _BEFORE_A_VALUE.search(tail) or (self._has_values and tail[-1] in " ，、")
-        ):
+        elif self._gap == "cell" or _BEFORE_A_VALUE.search(tail) or continues_list:
             self.add_exactly(mark)
             self._has_values = True
         else:
@@ -225,9 +225,8 @@ class SpokenText:
     def add_picture(self, alt: str) -> None:
         """Its description is spoken if it is a character of the text, or all that a heading says."""
         self.settle("[")
-        if letter := letter_in_picture(alt) or alt * (
-            len(alt) == 1 and is_speakable(self.tail) and alt.isalnum()
-        ):
+        is_in_text = len(alt) == 1 and alt.isalnum() and is_speakable(self.tail)
+        if letter := alt if is_in_text else letter_in_picture(alt):
             self.add_exactly(letter)
         elif self._in_heading and not regex.search(r"\p{L}", self.tail) and not _NO_TITLE.fullmatch(alt):
             self.drop()

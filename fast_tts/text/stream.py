@@ -8,12 +8,17 @@ from time import monotonic
 from fast_tts._threads.channel import Channel, Signal
 from fast_tts.audio import PlaybackClock
 from fast_tts.text.items import Pause
-from fast_tts.text.segments import Segment, Segmenter
+from fast_tts.text.segments import Flush, Segment, Segmenter
 from fast_tts.text.words import check_string
+
+FLUSH = Flush.FLUSH  # A source may yield it in place of a string.
+Piece = str | Flush | None
 
 _QUEUED_PIECES = 1000
 _LOW_BUFFER_SEC = 1.0  # With less audio than this left to play, a short segment is better than a gap.
+_AFTER_SENTENCE_SEC = 0.15  # After the clear end of a sentence, a wait this long counts as a stall.
 _STALLS_TO_GIVE_UP = 3  # By then the last word is assumed to be complete.
+_LONGEST_HOLD_SEC = 10  # This much later, so is a number or open markup.
 
 
 class TextStream:
@@ -24,17 +29,18 @@ class TextStream:
 
     def __init__(self, segmenter: Segmenter, stall_sec: float, clock: PlaybackClock | None) -> None:
         self.error: Exception | None = None  # The source's. It is set before the text ends.
-        self._segmenter, self._stall_sec, self._clock = segmenter, stall_sec, clock
-        self._pieces: Channel[str | None] = Channel(_QUEUED_PIECES)  # None ends the text.
+        self._segmenter, self._clock = segmenter, clock
+        self._waits = min(_AFTER_SENTENCE_SEC, stall_sec), stall_sec, _STALLS_TO_GIVE_UP * stall_sec
+        self._pieces: Channel[Piece] = Channel(_QUEUED_PIECES)  # None ends the text.
         self._emptied = Signal()
         self._arrived_at = monotonic()
         self._cancelled = False
 
-    def read_in_background(self, source: Iterable[str | None]) -> None:
+    def read_in_background(self, source: Iterable[Piece]) -> None:
         # Not a Worker: a source may block for ever, and must not keep the program from ending.
         threading.Thread(target=self._read, args=[source], name="fast-tts-text", daemon=True).start()
 
-    async def read_async(self, source: AsyncIterable[str | None]) -> None:
+    async def read_async(self, source: AsyncIterable[Piece]) -> None:
         try:
             async for piece in source:
                 await self._emptied.until(self._has_room)
@@ -57,16 +63,20 @@ class TextStream:
             self._move_pieces()
             now = monotonic()
             low_at = self._clock.ends_at - _LOW_BUFFER_SEC if self._clock else math.inf
-            stalled_at, given_up_at = (
-                math.inf if self._pieces else max(low_at, self._arrived_at + stalls * self._stall_sec)
-                for stalls in (1, _STALLS_TO_GIVE_UP)
+            after_sentence_at, stalled_at, given_up_at = (
+                math.inf if self._pieces else max(low_at, self._arrived_at + wait) for wait in self._waits
             )
+            if now >= (flush_at := given_up_at + _LONGEST_HOLD_SEC) and not segmenter.closed:
+                segmenter.add(FLUSH)
             item = segmenter.take(now >= low_at and not on_prefix, now >= stalled_at, now >= given_up_at)
+            if item is None and now >= after_sentence_at and segmenter.ends_sentence:
+                item = segmenter.take(not on_prefix, stalled=True)
             if item is not None or segmenter.exhausted:
                 return item
             if on_prefix and (prefix := segmenter.stable_prefix()) and not on_prefix(prefix):
                 break
-            deadline = min((at for at in (low_at, stalled_at, given_up_at) if at > now), default=math.inf)
+            times = (low_at, after_sentence_at, stalled_at, given_up_at, flush_at)
+            deadline = min((at for at in times if at > now), default=math.inf)
             self._pieces.filled.wait_for(lambda: self._pieces, deadline)
         return None
 
@@ -79,7 +89,7 @@ class TextStream:
         self._emptied.notify()
         self.wake()
 
-    def _read(self, source: Iterable[str | None]) -> None:
+    def _read(self, source: Iterable[Piece]) -> None:
         try:
             for piece in source:
                 self._emptied.wait_for(self._has_room)
@@ -96,9 +106,9 @@ class TextStream:
     def _has_room(self) -> bool:
         return self._cancelled or not self._pieces.is_full()
 
-    def _add(self, piece: str | None) -> None:
+    def _add(self, piece: Piece) -> None:
         # The first and last deltas of a chat completion are None.
-        if piece is not None and check_string("each piece of text", piece):
+        if piece is FLUSH or (piece is not None and check_string("each piece of text", piece)):
             self._arrived_at = monotonic()
             self._pieces.put(piece)
 

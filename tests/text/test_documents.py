@@ -3,7 +3,7 @@ import zipfile
 import pytest
 
 from fast_tts import InputError, read_document
-from fast_tts.text.checks import words_of
+from fast_tts.text.words import written_words
 from tests.support.documents import spoken, words
 
 PROSE = "Café society\n\nIt was a well-\nknown place,\nopen late.\n\n\n[pause 2s]\n\nWe left.\n"
@@ -241,7 +241,7 @@ def test_front_and_back_matter_is_counted_and_can_be_kept(tmp_path, caplog, entr
     )
     document = read_document(file).document
     assert (document.title, document.author, len(document.chapters)) == ("Rain", "A. Writer", 2)
-    assert words_of(words(file, read_all=True)) == words_of(file.read_text())
+    assert written_words(words(file, read_all=True)) == written_words(file.read_text())
 
 
 def test_a_list_under_the_title_contents_is_not_always_a_table_of_contents(tmp_path):

@@ -90,3 +90,19 @@ def test_a_document_knows_its_file_and_all_its_chapters(tmp_path, monkeypatch):
     assert (part, part.chapter_count) == ("Two [pause 0.7s]\n\nIt went.", 2)
     assert part.whole() == read_document("a.md")
     assert [chapter.title for chapter in part.whole().chapters] == ["One", "Two"]
+
+
+@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize("layout", ["{}", "<ol><li>{}</li></ol>"])
+def test_a_tag_whose_name_is_no_voice_is_text(raw, layout):
+    text = layout.format("Leave a [voice message] now. [voice Ryan] Beep.")
+    parsed = ParsedText(text, raw, is_voice="Ryan".__eq__)
+    parsed.check(only_ryan)
+    assert parsed.voice_names == ["Ryan"]
+    for source in (parsed, text):
+        first, second = Segmenter(300, None, raw=raw, is_voice="Ryan".__eq__).of(source)
+        assert (first.text.endswith("a [voice message] now."), first.voice, second.voice) == (
+            True,
+            None,
+            "Ryan",
+        )

@@ -151,13 +151,31 @@ def test_what_is_spoken_of_marked_up_text_however_it_is_cut(text, items):
         assert arriving(text, buffer_low=False) == items
 
 
-@pytest.mark.parametrize("text", ["Yes", "It is 42.", "He left [and never came back. It was sad."])
-def test_a_source_that_is_given_up_on_is_spoken_to_its_last_character(text):
+@pytest.mark.parametrize(
+    "text", ["Yes", "It is 42%", "It is **done**", "See [it](https://a.org).", "He left [1]."]
+)
+def test_a_source_that_is_given_up_on_is_spoken_to_its_last_word(text):
     segmenter = Segmenter(300, None)
     segmenter.add(text)
     early = segmenter.take(True, True)
-    assert " ".join(item.text for item in (early, segmenter.take(True, True, True)) if item) == text
+    spoken = " ".join(item.text for item in (early, segmenter.take(True, True, True)) if item)
+    assert [spoken] == split_segments(text)
     assert [item.text for item in segmenter.of(" And more.")] == ["And more."]
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        *(("$1,2", "50.75"), ("$1,250.", "75"), ("12:", "30"), ("[label](https://exa", "mple.org)")),
+        *(("https://exa", "mple.org/a"), ("<b", ">bold</b>"), ("[pause 2", "s] go"), ("**bo", "ld**")),
+    ],
+)
+def test_what_is_unfinished_is_held_through_any_stall(start, end):
+    segmenter = Segmenter(300, None)
+    segmenter.add(f"Look at this {start}")
+    assert segmenter.take(True, True).text == "Look at this"
+    assert segmenter.take(True, True, True) is None
+    assert list(segmenter.of(end)) == list(Segmenter(300, None).of(start + end))
 
 
 def test_a_tiny_sentence_joins_a_neighbour():

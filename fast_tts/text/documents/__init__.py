@@ -10,10 +10,9 @@ from pathlib import Path
 from fast_tts.errors import CompatibilityError, InputError
 from fast_tts.text.decoding import decode_markup, read_bytes, read_text_file
 from fast_tts.text.documents.chapters import choose_chapters, select_chapters
-from fast_tts.text.documents.markdown import read_markdown
 from fast_tts.text.documents.matter import leave_out_matter
 from fast_tts.text.documents.model import NEVER_SPOKEN, Document
-from fast_tts.text.documents.plain import read_plain
+from fast_tts.text.documents.plain import read_markdown, read_plain
 from fast_tts.text.documents.rendering import DocumentText, render
 from fast_tts.text.documents.subtitles import read_subtitles
 from fast_tts.text.items import NOT_PROSE, describe_left_out

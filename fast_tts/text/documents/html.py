@@ -256,7 +256,9 @@ class HtmlReader:
             letters = sum(map(str.isalnum, part))
             self._letters += letters
             self._linked += letters * context.in_link
-            for item in [part] if context.in_code or context.left_out else split_tags(part):
+            for item in (
+                [part] if context.in_code or context.left_out else split_tags(part, self._spoken.is_voice)
+            ):
                 if isinstance(item, str):
                     self._read_text(item)
                 else:

@@ -1,11 +1,12 @@
-"""Plain text: its paragraphs and its headings."""
+"""Markdown and plain text files. They go through the normaliser, and so give the words of a string."""
 
 import regex
 
 from fast_tts.text.documents.chapters import mark_numbered_headings, separate_chapter_lines
 from fast_tts.text.documents.hyphens import join_hyphenated
-from fast_tts.text.documents.markdown import read_markdown
-from fast_tts.text.documents.model import Document
+from fast_tts.text.documents.model import NEW_SPEAKER, Block, Document, add_paragraph
+from fast_tts.text.items import FRONT_MATTER, Boundary, Item, Skipped
+from fast_tts.text.normalize import TextNormalizer
 from fast_tts.text.words import usual_seconds
 
 _BLANK_LINE = regex.compile(r"\n[^\S\n]*\n")
@@ -13,6 +14,20 @@ _WRAPPED_SEC = 10  # No wrapped line takes longer to say.
 _WIDE_INDENT = regex.compile(r"\n(?=\u3000)")  # It starts a paragraph in Chinese and Japanese.
 _TILDES = regex.compile(r"(?m)^[^\S\n]*+~{3,}[^\S\n]*$")  # A scene break here, but a code fence in Markdown.
 _GUTENBERG_MARK = regex.compile(r"(?m)^\*\*\* ?(?:START|END) OF [^*]{1,300}\*\*\*")
+
+
+def read_markdown(text: str, raw: bool = False) -> Document:
+    blocks, inside, level = list[Block](), list[Item](), 0
+    items = [*TextNormalizer(raw).close(NEW_SPEAKER.sub("\n\n", text)), Boundary()]
+    for item in items:
+        if isinstance(item, Boundary):
+            add_paragraph(blocks, inside, item.level if item.kind == "underline" else level)
+            blocks += [Block("", "break")] * (item.kind == "break")
+            inside, level = [], item.level * (item.kind == "heading")
+        else:
+            inside.append(item)
+    fields = items[0].text if isinstance(items[0], Skipped) and items[0].reason == FRONT_MATTER else ""
+    return Document(blocks, text, title=_field(fields, "title"), author=_field(fields, "author"))
 
 
 def read_plain(text: str, raw: bool = False) -> Document:
@@ -27,3 +42,8 @@ def read_plain(text: str, raw: bool = False) -> Document:
     mark_numbered_headings(document.blocks)
     document.source = text
     return document
+
+
+def _field(front_matter: str, name: str) -> str:
+    line = regex.search(rf"(?m)^{name} *[:=] *(\S.*)", front_matter)
+    return line[1].strip().strip("\"'") if line else ""

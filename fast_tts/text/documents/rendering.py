@@ -8,7 +8,7 @@ import regex
 
 from fast_tts.text.cast import Cast
 from fast_tts.text.documents.model import Block, Document, count_spoken
-from fast_tts.text.items import NOT_PROSE, Boundary, ChapterStart, Item, Pause, VoiceChange
+from fast_tts.text.items import NOT_PROSE, Boundary, ChapterStart, IsVoice, Item, Pause, VoiceChange
 from fast_tts.text.markdown import FORMULA
 from fast_tts.text.words import is_speakable, is_tiny, usual_seconds
 
@@ -56,21 +56,18 @@ class DocumentText(str):
             return self
         return render(self.document, self.source, self.is_raw, range(1, self.chapter_count + 1))
 
-    def spoken_items(self, cast: Cast | None) -> Iterator[Item]:
+    def spoken_items(self, cast: Cast | None, is_voice: IsVoice | None = None) -> Iterator[Item]:
         """Yield what is spoken. A name of the cast at the start of a block becomes its voice."""
         previous: Item = Boundary()
         for item in self._items:
-            if cast and isinstance(item, str) and isinstance(previous, Boundary | ChapterStart):
+            if isinstance(item, VoiceChange) and is_voice and not is_voice(item.name or "default"):
+                item = f" {_written(item, raw=True)} "
+            elif cast and isinstance(item, str) and isinstance(previous, Boundary | ChapterStart):
                 number = _ITEM_MARK.match(item)
                 if speaker := cast.pattern.match(item + "\n", number.end() if number else 0):
                     yield cast.voice_of(speaker)
                     item = item[speaker.end() :]
             yield (previous := item)
-
-    def parts(self) -> Iterator[tuple[int, str]]:
-        starts = [at for at, item in enumerate(self._items) if isinstance(item, ChapterStart)]
-        for chapter, start, end in zip(self.chapters, starts, [*starts[1:], None], strict=True):
-            yield chapter.number, " ".join(item for item in self._items[start:end] if isinstance(item, str))
 
 
 def render(document: Document, source: Path, raw: bool, selected: Container[int]) -> DocumentText:
