@@ -26,7 +26,7 @@ BREAK = regex.compile(  # SSML's pause.
 )
 # Not a screenplay's "[voice over]", and not the label of a link.
 VOICE = regex.compile(r"(?i:\[voice(?: {1,9}| ?[:=] {0,9})(?!(?:over|off)\])(\w[\w -]{0,49})\](?!\())")
-_TAG = regex.compile(f"(?:{PAUSE.pattern}|{VOICE.pattern})")
+TAG = regex.compile(f"(?:{PAUSE.pattern}|{VOICE.pattern})")
 
 
 class Pause(NamedTuple):
@@ -87,7 +87,7 @@ def pause_of(tag: regex.Match[str]) -> Pause:
 def split_tags(text: str, is_voice: IsVoice | None = None) -> Iterator[str | Pause | VoiceChange]:
     """Yield the tags of a text that has no other markup, and the strings between them."""
     done = 0
-    for tag in _TAG.finditer(text) if "[" in text else ():
+    for tag in TAG.finditer(text) if "[" in text else ():
         if tag[3] and is_voice and not is_voice(tag[3].strip()):
             continue
         yield text[done : tag.start()]

@@ -118,7 +118,6 @@ class HtmlReader:
     ) -> None:
         self.blocks: list[Block] = []
         self.anchors: dict[str, int] = {}  # For each id, the index of its block.
-        self.articles: list[tuple[int, int]] = []  # The blocks of each element that may be the main text.
         self._raw, self._is_web_page, self._spoken = raw, is_web_page, spoken or SpokenText()
         self._context, self._letters, self._linked = _Context(), 0, 0  # Of the block that is being read.
         self._lists: list[_Numbering | None] = []
@@ -130,18 +129,17 @@ class HtmlReader:
             self._walk(tree.body)
 
     def _walk(self, body: LexborNode) -> None:
-        # An entry with a start index is the end of its element.
-        stack: list[tuple[LexborNode, _Context, int | None]] = [(body, _Context(), None)]
+        stack = [(body, _Context(), False)]
         while stack:
-            node, context, start = stack.pop()
+            node, context, is_end = stack.pop()
             tag = node.tag or "-"
-            if start is not None:
-                self._leave(node, tag, context, start)
+            if is_end:
+                self._leave(node, tag, context)
             elif tag == "-text":
                 self._add_text(node.text_content or "", context)
             elif tag[0].isalpha() and tag not in NOT_TEXT and (inner := self._enter(node, tag, context)):
-                stack.append((node, context, len(self.blocks)))
-                stack += ((child, inner, None) for child in reversed(list(node.iter(include_text=True))))
+                stack.append((node, context, True))
+                stack += ((child, inner, False) for child in reversed(list(node.iter(include_text=True))))
 
     def _enter(self, node: LexborNode, tag: str, context: _Context) -> _Context | None:
         """The context of the element's children, or None if they have been dealt with."""
@@ -226,19 +224,12 @@ class HtmlReader:
         text = node.text().strip()
         return bool(_NOTE_LINK.fullmatch(text) and (text[0] in "[¶↩↑" or self._spoken.tail[-1:].strip()))
 
-    def _leave(self, node: LexborNode, tag: str, outer: _Context, start: int) -> None:
+    def _leave(self, node: LexborNode, tag: str, outer: _Context) -> None:
         if tag == "body":
             self._spoken.add_exactly(self._initial)
         self._spoken.drop("markup")
         if self._is_block(node, tag):
             self._end_block(outer)
-            attributes = node.attributes
-            if (
-                tag in ("article", "main")
-                or attributes.get("role") == "main"
-                or attributes.get("itemprop") == "articleBody"
-            ):
-                self.articles.append((start, len(self.blocks)))
         if tag in ("ol", "ul"):
             self._lists.pop()
         elif tag == "li":
