@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,17 +31,19 @@ def preferred_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if cards.has_bfloat16(device) or may_fuse else torch.float32
 
 
-def dtype_to_load(shapes: Shapes, device: torch.device, options: EngineOptions) -> torch.dtype:
+def dtype_to_load(models: Sequence[Shapes], device: torch.device, options: EngineOptions) -> torch.dtype:
     """Return `preferred_dtype`, corrected now that the self-test has ended.
 
     On a card with no bfloat16 arithmetic, only the fused kernels read bfloat16 quickly. If they will not run,
     float32 weights are faster, provided that they fit.
     """
     dtype = preferred_dtype(device)
-    if cards.activation_dtype(device, dtype) == dtype or selftest.will_fuse(shapes, device, dtype, options):
+    if cards.activation_dtype(device, dtype) == dtype:
+        return dtype
+    if all(selftest.will_fuse(shapes, device, dtype, options) for shapes in models):
         return dtype
     slots = options.max_streams or 1
-    fits = memory.fit([shapes], device, torch.float32, options.max_seq_len, slots, is_loaded=False)
+    fits = memory.fit(models, device, torch.float32, options.max_seq_len, slots, is_loaded=False)
     return torch.float32 if fits else dtype
 
 

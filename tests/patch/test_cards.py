@@ -124,7 +124,9 @@ def test_weights_are_widened_only_where_that_is_faster(
     monkeypatch.setattr(selftest.runs, "start", lambda spec: Mock(wait=lambda: verdict))
     monkeypatch.setattr(cards, "has_triton", lambda: has_triton)
     monkeypatch.setattr(memory, "free_memory", lambda device: free_gb * 1e9)
-    assert gpu_weights.dtype_to_load(read_shapes(checkpoint()), GPU, EngineOptions(backend=backend)) == dtype
+    assert (
+        gpu_weights.dtype_to_load([read_shapes(checkpoint())], GPU, EngineOptions(backend=backend)) == dtype
+    )
 
 
 @pytest.mark.parametrize("size", ["tiny", "tiny-wide"])
