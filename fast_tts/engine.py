@@ -36,7 +36,7 @@ from fast_tts.options import (
 from fast_tts.output.playback import Playback
 from fast_tts.pipeline.collecting import OnChunk, collect, tasks_or_error, with_audio
 from fast_tts.pipeline.dispatcher import Dispatcher, LocalModels
-from fast_tts.pipeline.request import Script, SynthesisRequest, Text
+from fast_tts.pipeline.request import AnyText, Script, SynthesisRequest, Text
 from fast_tts.results import Backend, Chunk, Result
 from fast_tts.text.languages import AUTO
 from fast_tts.text.words import check_string
@@ -207,7 +207,7 @@ class FastTTS:
             >>> for chunk in tts.stream("Hello!"):
             ...     send(chunk.audio)
         """
-        return self.dispatcher.for_listener(self._request(text, options)).chunks()
+        return self.dispatcher.for_listener(self._reply(_not_async(text), options)).chunks()
 
     def astream(
         self, text: Text | AsyncIterable[str | None], **options: Unpack[SpeechOptions]
@@ -222,7 +222,7 @@ class FastTTS:
             >>> async for chunk in tts.astream(llm_tokens()):
             ...     await send(chunk.audio)
         """
-        return self.dispatcher.for_listener(self.dispatcher.request(text, options)).async_chunks()
+        return self.dispatcher.for_listener(self._reply(text, options)).async_chunks()
 
     def speak(self, text: Text, *, min_start_sec: float = 0.0, **options: Unpack[SpeechOptions]) -> Playback:
         """Start playing, and return at once.
@@ -240,7 +240,9 @@ class FastTTS:
             >>> playback = tts.speak("A long answer.")
             >>> playback.cancel()
         """
-        playback = Playback(self.dispatcher, self._request(text, options), self._device_id, min_start_sec)
+        playback = Playback(
+            self.dispatcher, self._reply(_not_async(text), options), self._device_id, min_start_sec
+        )
         playback._start()
         return playback
 
@@ -486,6 +488,9 @@ class FastTTS:
 
     def _use(self, models: Models, speaker: str, device_id: int | str | None) -> None:
         self.dispatcher, self._device_id = Dispatcher(models, speaker), device_id
+
+    def _reply(self, text: AnyText, options: Mapping[str, Any]) -> SynthesisRequest:
+        return replace(self.dispatcher.request(text, options), may_be_empty=True)
 
     def _request(self, text: Text, options: Mapping[str, Any]) -> SynthesisRequest:
         return self.dispatcher.request(_not_async(text), options)

@@ -17,7 +17,7 @@ from fast_tts.text.parsed import ParsedText
 from fast_tts.text.rules import TextRules
 from fast_tts.text.segments import Segment, Segmenter
 from fast_tts.text.words import check_string
-from fast_tts.voices.choice import FindVoice, TextVoices, choose_voice
+from fast_tts.voices.choice import FindVoice, TextVoices, can_speak, choose_voice
 from fast_tts.voices.voice import Voice
 
 logger = logging.getLogger(__name__)
@@ -81,6 +81,7 @@ class SynthesisRequest(Script):
     voice: Voice | str
     text_voices: TextVoices
     guards: frozenset[str]
+    may_be_empty: bool = False  # Pieces with nothing to say are no error, as when an LLM only calls a tool.
 
     @classmethod
     def check(
@@ -89,17 +90,19 @@ class SynthesisRequest(Script):
         """`find_voice` looks up the name in a `[voice]` tag. A server has its own names."""
         text, options = script.text, script.options
         infos = models.choose(options, script.voice_names)
-        rules, language = infos[0].text_rules, infos[0].language(options["language"])
         text_voices = TextVoices(infos, find_voice)
         if isinstance(text, ParsedText):
             text.check(text_voices.get)
-            rules.check(lambda: script.lexicon.apply(text.spoken_text))
         else:
             for name in script.voice_names() if script.cast else ():
                 text_voices.get(name)
         if options["instruct"] is not None:
             check_string("instruct", options["instruct"])
         voice = choose_voice(infos, default_speaker, options)
+        info = next((info for info in infos if can_speak(info, voice)), infos[0])
+        rules, language = info.text_rules, info.language(options["language"])
+        if isinstance(text, ParsedText):
+            rules.check(lambda: script.lexicon.apply(text.spoken_text))
         if options["word_by_word"] and isinstance(voice, Voice) and voice.transcript is not None:
             raise InputError(
                 "word_by_word cannot speak as a clone with a transcript; leave out one of the two"

@@ -55,7 +55,9 @@ def tasks_from(
         else:
             opening.append(Task(pause_sec=item.seconds))
     if index == 0:
-        check_speakable("")
+        if not request.may_be_empty:
+            check_speakable("")
+        yield from opening
     if left_out := (request.text if isinstance(request.text, ParsedText) else segmenter).left_out:
         logger.warning("%s", left_out)
     if not task.is_last:

@@ -19,6 +19,11 @@ _SOURCES = {"voice": "a voice", "speaker": "a speaker", "ref_audio": "a referenc
 WHO_SPEAKS = (*_SOURCES, "ref_text", "ref_start", "ref_end")  # The options that choose one voice together.
 
 
+def no_voice(name: str) -> Voice | str:
+    """Find no voice. With this as its `find`, a text that comes in pieces has no `[voice]` tags."""
+    raise InputError("voice tags are off")
+
+
 class TextVoices:
     """The voices that a text asks for by name. A name is never a path, because anyone may write the text."""
 
@@ -33,6 +38,18 @@ class TextVoices:
             except InputError as error:
                 raise InputError(f"[voice {name}]: {error}") from error
         return self.found[name]
+
+    def has(self, name: str) -> bool:
+        """Return whether a tag with this name changes the voice."""
+        if self._find is no_voice:
+            return False
+        try:
+            if name.strip().lower() != "default":
+                self.get(name)
+        except InputError as error:
+            logger.warning("a tag is spoken as text: %s", error)
+            return False
+        return True
 
 
 def overlaid(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -92,6 +92,15 @@ def test_bad_pieces(tts, pieces, message):
         tts.synthesize(pieces)
 
 
+def test_a_listeners_pieces_may_have_nothing_to_say(tts, speakers):
+    assert list(tts.stream(iter([None, " ", "🎉"]))) == []
+    assert [chunk.duration for chunk in tts.stream(iter(["[pause 2s]"]))] == [2]
+    result = tts.speak(iter([])).wait(20)
+    assert (result.duration, result.complete) == (0, True)
+    with pytest.raises(InputError, match="nothing to say"):
+        tts.generate_and_play(iter(["🎉"]))
+
+
 def test_closing_the_stream_stops_reading_the_source(tts):
     closed = threading.Event()
 
