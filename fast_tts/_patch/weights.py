@@ -1,5 +1,6 @@
 """Reads a checkpoint's weights. Those on the CPU stay in the mapped file, and take memory only when used."""
 
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -7,9 +8,11 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from qwen_tts import Qwen3TTSModel
+from qwen_tts.core.models import Qwen3TTSProcessor
 
 from fast_tts._patch.kernels.cpu import compiled_kernels_work
 from fast_tts._patch.kernels.cpu.stored import StoredArrays, StoredWeights
@@ -21,6 +24,9 @@ from fast_tts._system.process import release_mapped_pages
 from fast_tts._threads import in_background
 from fast_tts.options import EngineOptions
 
+# Loading changes classes and torch's default dtype for a moment, so two threads must not overlap.
+_loading = threading.Lock()
+
 
 class LoadedModel(NamedTuple):
     """A model, and how to prepare it."""
@@ -31,9 +37,11 @@ class LoadedModel(NamedTuple):
 
 
 def qwen_tts_model(folder: Path, device: torch.device, dtype: torch.dtype | str) -> Any:
-    return Qwen3TTSModel.from_pretrained(
-        str(folder), device_map=device, dtype=dtype, attn_implementation="sdpa"
-    )
+    # transformers describes the processor for a line of its log, and copies the whole vocabulary to do so.
+    with _loading, patch.object(Qwen3TTSProcessor, "__repr__", object.__repr__):
+        return Qwen3TTSModel.from_pretrained(
+            str(folder), device_map=device, dtype=dtype, attn_implementation="sdpa"
+        )
 
 
 def load_on_cpu(
