@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fast_tts import FastTTS, FastTTSError, accelerate, apply_patch
+from fast_tts._patch.cards import activation_dtype
 from fast_tts._patch.loading import choose_device, choose_dtype, describe_device, load_sessions
 from fast_tts._patch.session import Session
 from fast_tts.audio import SAMPLE_RATE
@@ -78,12 +79,18 @@ def load_ours(
     return Engine(session.backend, speak, time.perf_counter() - started, session.runs_on)
 
 
+def dtype_of_others(name: str, device: torch.device) -> torch.dtype:
+    """Other engines get float32 on a card that only emulates bfloat16, because that is faster for them."""
+    dtype = choose_dtype(name, device)
+    return activation_dtype(device, dtype) if name == "auto" and device.type == "cuda" else dtype
+
+
 def load_qwen_tts(folder: Path, arguments: argparse.Namespace) -> Any:
     apply_patch()
     from fast_tts._patch.weights import qwen_tts_model
 
     device = choose_device(arguments.torch_device)
-    return qwen_tts_model(folder, device, choose_dtype(arguments.dtype, device))
+    return qwen_tts_model(folder, device, dtype_of_others(arguments.dtype, device))
 
 
 def load_baseline(folder: Path, arguments: argparse.Namespace) -> Engine:
@@ -117,7 +124,7 @@ def load_peer(folder: Path, arguments: argparse.Namespace) -> Engine:
     from faster_qwen3_tts import FasterQwen3TTS
 
     device = choose_device(arguments.torch_device)
-    model = FasterQwen3TTS.from_pretrained(str(folder), str(device), choose_dtype(arguments.dtype, device))
+    model = FasterQwen3TTS.from_pretrained(str(folder), str(device), dtype_of_others(arguments.dtype, device))
     return Engine(
         "graphs",
         lambda frames: model.generate_custom_voice_streaming(

@@ -21,10 +21,6 @@ from fast_tts.options import EngineOptions
 _PIECE_STEPS, _CONTEXT_STEPS = 250, 10
 
 
-def automatic_dtype(device: torch.device) -> torch.dtype:
-    return cards.activation_dtype(device, torch.bfloat16)
-
-
 def preferred_dtype(device: torch.device) -> torch.dtype:
     """Return bfloat16 if the card computes in it, or if the fused kernels may read it there."""
     may_fuse = not selftest.why_it_cannot_run(device, torch.bfloat16)

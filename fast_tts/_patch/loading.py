@@ -90,7 +90,7 @@ def _download_and_place(
     if fill or len(paths) > 1:
         options = _with_slots_that_fit(shapes, torch_device, torch_dtype, options, fill)
 
-    from fast_tts._patch import selftest
+    from fast_tts._patch import gpu_weights, selftest
     from fast_tts._patch.kernels.cpu import compiling_meanwhile
 
     if torch_device.type == "cpu":
@@ -102,6 +102,8 @@ def _download_and_place(
             with selftest.running(partial(shapes.__getitem__, index), torch_device, torch_dtype, options):
                 # Always from a folder: by name, transformers asks the hub even when everything is cached.
                 folders.append(find_checkpoint(source))
+    if torch_device.type == "cuda" and dtype == "auto":
+        torch_dtype = gpu_weights.dtype_to_load(shapes, torch_device, options)  # It needs the test's verdict.
 
     torch_device = _cpu_or_mps(
         shapes, device, torch_device, torch_dtype if dtype != "auto" else None, options
@@ -151,7 +153,9 @@ def _with_slots_that_fit(
         memory.check_models_fit(shapes, device, dtype)
     most = MOST_GPU_STREAMS if device.type == "cuda" else _MOST_CPU_STREAMS
     most = most if fill else options.slots
-    fitting = memory.streams_that_fit(shapes, device, dtype, options.max_seq_len, most, is_loaded=False)
+    fitting = memory.streams_that_fit(
+        shapes, device, dtype, options.max_seq_len, most, is_loaded=False, quantize=options.quantize
+    )
     return replace(options, max_streams=options.max_streams or fitting)
 
 
@@ -230,9 +234,9 @@ def choose_dtype(name: object, device: "torch.device") -> "torch.dtype":
             f"dtype must be one of {', '.join(DTYPES)}, not {name!r}; float16 overflows in this model"
         )
     if name == "auto":
-        from fast_tts._patch.gpu_weights import automatic_dtype
+        from fast_tts._patch.gpu_weights import preferred_dtype
 
-        return automatic_dtype(device) if device.type == "cuda" else torch.float32
+        return preferred_dtype(device) if device.type == "cuda" else torch.float32
     return getattr(torch, name)
 
 
@@ -247,10 +251,12 @@ def _restore_qwen_pattern(tokenizer: Any) -> None:
 def describe_device(device: "torch.device") -> str:
     import torch
 
+    from fast_tts._patch.cards import architecture
+
     if device.type != "cuda":
         return f"{device} ({platform.machine()}, {torch.get_num_threads()} threads)"
     card = torch.cuda.get_device_properties(device)
-    return f"{device} ({card.name}, {card.total_memory / 1e9:.0f} GB, capability {card.major}.{card.minor})"
+    return f"{device} ({card.name}, {card.total_memory / 1e9:.0f} GB, {architecture(device)})"
 
 
 def local_gpus() -> int:

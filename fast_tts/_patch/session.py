@@ -207,6 +207,12 @@ def _with_slots_that_fit(qwen_model: Any, options: EngineOptions, most: int) -> 
     if weight.is_cuda and options.max_streams is None:
         shapes = Shapes.of_model(qwen_model)
         most = streams_that_fit(
-            [shapes], weight.device, weight.dtype, options.max_seq_len, most, is_loaded=True
+            [shapes],
+            weight.device,
+            weight.dtype,
+            options.max_seq_len,
+            most,
+            is_loaded=True,
+            quantize=options.quantize,
         )
     return replace(options, max_streams=options.max_streams or most)

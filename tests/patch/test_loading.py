@@ -5,6 +5,7 @@ import torch
 from transformers import Qwen2Tokenizer
 
 from fast_tts import CompatibilityError, InputError, ModelError
+from fast_tts._patch import cards
 from fast_tts._patch.loading import choose_device, choose_dtype, load_model
 from fast_tts._patch.session import Session
 from fast_tts.doctor.setup import check_device
@@ -13,7 +14,8 @@ from fast_tts.testing.tokenizer import PUBLISHED_VOCABULARY, write_tokenizer
 
 @pytest.fixture
 def machine(monkeypatch):
-    def pretend(gpus=0, mps=False, capability=(9, 0), builds="sm_75 sm_80 sm_90"):
+    def pretend(gpus=0, mps=False, capability=(9, 0), builds="sm_75 sm_80 sm_90", triton=True):
+        monkeypatch.setattr(cards, "has_triton", lambda: triton)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
@@ -29,7 +31,9 @@ def machine(monkeypatch):
     ("hardware", "device", "dtype"),
     [
         ({"gpus": 2, "mps": True, "capability": (8, 0)}, "cuda:0", torch.bfloat16),
-        ({"gpus": 1, "capability": (7, 5)}, "cuda:0", torch.float32),
+        ({"gpus": 1, "capability": (7, 5)}, "cuda:0", torch.bfloat16),  # The fused kernels read it.
+        ({"gpus": 1, "capability": (7, 5), "triton": False}, "cuda:0", torch.float32),
+        ({"gpus": 1, "capability": (6, 1), "builds": "sm_60"}, "cuda:0", torch.float32),
         ({"mps": True}, "cpu", torch.float32),
         ({}, "cpu", torch.float32),
     ],
