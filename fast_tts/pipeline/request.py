@@ -1,7 +1,7 @@
 """What to say and how, checked against a checkpoint's config before any model work."""
 
 import logging
-from collections.abc import AsyncIterable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -54,11 +54,11 @@ class Script:
             self.text if isinstance(self.text, ParsedText) else ParsedText("", cast=self.cast)
         ).voice_names
 
-    def segmenter(self, rules: TextRules | None) -> Segmenter:
+    def segmenter(self, rules: TextRules | None, is_voice: Callable[[str], bool] | None = None) -> Segmenter:
         """Return a new segmenter. It already holds a text that came as one string."""
         options = self.options
         max_chars, raw = options["max_chars"] or DEFAULT_MAX_CHARS, bool(options["raw_text"])
-        segmenter = Segmenter(max_chars, options["language"], rules, raw, self.lexicon, self.cast)
+        segmenter = Segmenter(max_chars, options["language"], rules, raw, self.lexicon, self.cast, is_voice)
         if isinstance(self.text, ParsedText):
             segmenter.of(self.text)
         return segmenter

@@ -140,7 +140,7 @@ class SegmentRunner:
     def _tasks_of(self, request: SynthesisRequest) -> Iterator[Task]:
         if isinstance(request.text, ParsedText):
             return tasks_of(request)
-        segmenter, options = request.segmenter(request.rules), request.options
+        segmenter, options = request.segmenter(request.rules, request.text_voices.has), request.options
         self._text = TextStream(segmenter, options["stall_sec"] or 0, self.clock if self.by_chunk else None)
         if self.by_chunk and options["word_by_word"]:
             self._most_width = 1

@@ -69,3 +69,9 @@ def test_every_name_is_checked_before_any_speech(tts):
         tts.stream("Hello. " * 100 + "[voice Nobody] Bye.")
     with pytest.raises(InputError, match="Nobody"):
         tts.stream("Hello.", cast={"Anna": "Nobody"})
+
+
+def test_in_pieces_a_tag_that_names_no_voice_is_text(tts, caplog):
+    chunks = tts.stream(iter("Leave a [voice message] now."), max_new_tokens=2)
+    assert [(chunk.voice, "voice message" in chunk.segment) for chunk in chunks] == [(None, True)]
+    assert "spoken as text: [voice message]" in caplog.text
