@@ -145,6 +145,13 @@ class Book(ExitStack):
                     f"there is nothing to resume: {self._destination} has no {store.path.name}; "
                     f"leave out {flag} to replace it"
                 )
+        if self._subtitles is None and (last := store.settings.get("subtitles")):
+            path = Path(os.path.normpath(home / last))
+            is_edited = path.is_file() and path.stat().st_mtime_ns > store.path.stat().st_mtime_ns
+            if is_edited and store.settings.get("is_finished"):
+                logger.warning("%s has been edited, so it stays; --subtitles would write it again", path)
+            elif "subtitles" not in memory.as_list(keywords.get("forget")):
+                self._subtitles = path
         return memory.recall(self._dispatcher, store.settings.get("options", of_folder), keywords, home)
 
     def _open_outputs(self, text: object) -> OutputFiles | ChapterFolder:
@@ -193,8 +200,6 @@ class Book(ExitStack):
             )
         if changed and needed:
             logger.warning("generating %d of %d segments; changed: %s", needed, len(segments), changed)
-        if store.settings.get("has_subtitles") and self._subtitles is None and needed:
-            logger.warning("the subtitles of the last run will not match the audio; give --subtitles again")
 
     def _plan_chapters(self, plan: Plan, folder: ChapterFolder, may_skip: bool) -> list[str]:
         """Leave out the chapters whose files are current. Return what has changed in the others."""
@@ -216,8 +221,10 @@ class Book(ExitStack):
             return
         options = memory.remember(self._dispatcher, self._options, self._settings, self._store.path.parent)
         keeps = self._store.settings.get("keeps") or self._options["keep_resume"] or self._redo
-        has_subtitles = self._subtitles is not None
-        self._plan.start({"options": options, "keeps": bool(keeps), "has_subtitles": has_subtitles})
+        subtitles = self._subtitles and memory.relative(self._subtitles, self._store.path.parent)
+        self._plan.start(
+            {"options": options, "keeps": bool(keeps), "subtitles": subtitles, "is_finished": False}
+        )
         if self._folder:
             memory.write_folder(self._folder, options)
 
@@ -288,12 +295,13 @@ class Book(ExitStack):
             self._outputs.remove_stale()
         if not (self._plan and self._store):
             return
-        if self._store.settings["keeps"]:
-            self._store.start({"is_kept": True}, {})
-        elif self._doubts:
-            logger.warning("%s is kept, so that --redo can make those segments again", self._store.path)
-        elif not self._plan.has_other_audio():
+        keeps = self._store.settings["keeps"]
+        if not (keeps or self._doubts or self._plan.has_other_audio()):
             self._store.close(remove=True)
+            return
+        self._store.start({"is_kept": keeps, "is_finished": True}, {})
+        if self._doubts and not keeps:
+            logger.warning("%s is kept, so that --redo can make those segments again", self._store.path)
 
 
 def _is_audio(path: Path) -> bool:

@@ -51,8 +51,8 @@ def recall(
     """Return the keywords, with the remembered settings for those that were not given."""
     given = {name: value for name, value in keywords.items() if value is not None}
     forgotten = {str(name).lstrip("-").replace("-", "_") for name in as_list(given.get("forget"))}
-    if unknown := forgotten - {*_OPTIONS, *_OF_THE_MODEL}:
-        known = ", ".join(sorted((*_OPTIONS, *_OF_THE_MODEL)))
+    if unknown := forgotten - {*_OPTIONS, *_OF_THE_MODEL, "subtitles"}:
+        known = ", ".join(sorted((*_OPTIONS, *_OF_THE_MODEL, "subtitles")))
         raise InputError(f"cannot forget {min(unknown)!r}; choose from {known}")
     if _has_own_speaker(dispatcher) or forgotten & {"speaker", "voice", "ref_audio"}:
         forgotten |= set(WHO_SPEAKS)

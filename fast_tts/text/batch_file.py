@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 _OPTIONS = ("speaker", "language", "instruct", "speed", "seed")
 _COLUMNS = {name: name for name in ("text", "name", *_OPTIONS)} | {"voice": "speaker"}
 _MOST_TITLE_LINES = 20  # Above a table's header.
+_FENCE = re.compile(r"(?m)^```\w* *$")  # Around a table that was copied from a chat.
 
 Record = tuple[int, Mapping[Any, object] | str]  # A line's number, with its cells or else its problem.
 
@@ -52,6 +54,7 @@ def read_batch_file(path: str | os.PathLike[str], encoding: str | None) -> list[
         raise InputError(f"cannot read {file}: save it as CSV, or as JSON Lines in a .jsonl file")
     stated = read_bom(data := read_bytes(file))[0]
     text = decode(data, encoding or stated, str(file))
+    text = _FENCE.sub("", text) if _FENCE.match(text) else text
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     is_table = kind in (".csv", ".tsv") or (stated or "").startswith("utf-16")  # Excel's "Unicode Text".
     if kind in (".jsonl", ".ndjson"):

@@ -24,6 +24,7 @@ def manifest():
         ("a.csv", "\ufeffsep=;\nname;text;voice\n\nx;Hi, é;Ryan\n;;\n"),
         ("a.tsv", "text\tname\tspeaker\tnotes\nHi, é\tx\tRyan\tany"),
         ("a.csv", 'Text,,\nName,Text,Speaker\nx,"Hi, é",Ryan'),
+        ("a.csv", '```csv\nname,text,speaker\nx,"Hi, é",Ryan\n```\n'),
         ("a.txt", "Lines of act 1\nname\ttext\tspeaker\nx\tHi, é\tRyan"),
         ("a.jsonl", '\n{"text": "Hi, é", "name": "x", "speaker": "Ryan", "language": null}\n'),
     ],

@@ -1,6 +1,7 @@
 """What was finished survives, and what is called done is current."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -88,6 +89,16 @@ def test_redo_alone_keeps_the_voice_the_cover_and_the_loudness(run, generated, m
     assert (generated, Path("a.mp3").read_bytes()) == ([("The one train left.", "ryan")], before)
     assert run("-fbook.md", "-oa.mp3", "--resume", "--forget=cover")[0] == 0
     assert (len(generated), b"PNG" in before, b"PNG" in Path("a.mp3").read_bytes()) == (1, True, False)
+
+
+def test_a_resumed_run_writes_its_subtitles_again_unless_they_were_edited(tts, caplog):
+    tts.save("One came.", "a.wav", subtitles="a.srt", keep_resume=True, **SHORT)
+    tts.save("Two came.", "a.wav", resume=True)
+    assert "Two came." in Path("a.srt").read_text()
+    Path("a.srt").write_text("Edited")
+    os.utime("a.srt", (4e9, 4e9))
+    tts.save("Ten came.", "a.wav", resume=True)
+    assert (Path("a.srt").read_text(), "a.srt has been edited" in caplog.text) == ("Edited", True)
 
 
 def test_a_cut_off_segment_is_listed_and_can_be_redone(tts, generated, caplog):
