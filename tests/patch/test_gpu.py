@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from fast_tts import FastTTS
+from fast_tts._patch import cards
 from fast_tts._patch.diagnostics.inspection import Inspector
 from fast_tts._patch.loading import load_model
 from fast_tts._patch.runtime import graphs
@@ -79,7 +80,7 @@ def test_queueing_work_never_waits_for_the_card(on_gpu, checkpoint, monkeypatch)
 
         return call
 
-    for name in ("admit", "advance", "read_status", "start_decode"):
+    for name in ("admit", "advance", "predict", "talk", "read_status", "start_decode"):
         monkeypatch.setattr(Runner, name, forbidding_syncs(getattr(Runner, name)))
     assert len(list(speak(model, frames=31, non_streaming_mode=False))) == 6
 
@@ -118,11 +119,26 @@ def test_full_size_in_the_default_dtype(on_gpu, checkpoint, made_codes):
     folder = checkpoint(size="0.6B")
     model = on_gpu(folder, "auto")
     audio = joined(speak(model, frames=300, seed=1))
-    least_db = 45 if Session(model).loop().runner.kernels.uses_tf32 else 80
+    least_db = 45 if Session(model).loop().runner.plain_kernels.uses_tf32 else 80
     assert snr_db(one_pass(load_model(folder, "cpu", "float32"), made_codes[-1]), audio) > least_db
     assert snr_db(audio, joined(speak(model, frames=300, seed=1))) > 80  # A race would show here.
     agreement = Inspector(Session(model), "sohee", None, "auto").agreement(TEXT, 12)
     assert agreement.shortfall < 0.1
+
+
+def test_int8_passes_the_self_test_and_stays_close_to_qwen_tts(checkpoint, caplog):
+    options = EngineOptions(quantize="int8")
+    session = Session(load_model(checkpoint(size="0.6B"), "cuda", "auto", options))
+    assert (session.prepare(options), caplog.messages) == ("fused", [])
+    assert session.loop().runner.kernels.quantizes
+    assert Inspector(session, "sohee", None, "auto").agreement(TEXT, 12).shortfall < 0.1
+
+
+def test_the_path_of_a_card_with_no_bfloat16_arithmetic(on_gpu, checkpoint, model, monkeypatch):
+    for feature in ("has_bfloat16", "has_tf32"):
+        monkeypatch.setattr(cards, feature, lambda device: False)
+    audio = joined(speak(on_gpu(checkpoint(), "bfloat16"), **GREEDY))
+    assert snr_db(joined(speak(model, **GREEDY)), audio) > 80
 
 
 def test_by_default_the_self_test_passes_and_the_fused_kernels_run(checkpoint, caplog):

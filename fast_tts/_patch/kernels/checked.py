@@ -15,7 +15,9 @@ from fast_tts._patch.kernels.plain import Kernels
 
 # Relative to a row's norm. They leave room for bfloat16's rounding, and for a user's TF32.
 _TOLERANCES = {torch.bfloat16: 0.1, torch.float32: 0.005, torch.long: 0.0}
-_TF32_TOLERANCE, _INT8_TOLERANCE = 0.02, 0.05
+_TF32_TOLERANCE = 0.02
+# On a trained model, int8 changed the worst row of a matmul by 1.2%, and by 4.9% after the gate.
+_INT8_TOLERANCE, _GATED_INT8_TOLERANCE = 0.05, 0.15
 _CACHE_TOLERANCES = {torch.bfloat16: 0.03, torch.float32: 0.001}  # No sums, and so no cancellation.
 _ATTENTION_MARGIN = 2  # Times the trusted attention's own error.
 _PLANTED_OUTLIER = 1000  # Times a row's largest input.
@@ -59,7 +61,7 @@ class CheckedKernels(Kernels):
             expected = got.clone()
             self._trusted.add_linear_(expected, inputs, weight)
             self._tried.add_linear_(got, inputs, weight)
-            self._note("add_linear_", got, expected, self._int8_tolerance(weight))
+            self._note("add_linear_", got, expected, self._int8_tolerance("add_linear_", weight))
 
     def attend(
         self, qkv: Tensor, qk_scale: Tensor | None, eps: float, cache: Tensor, metadata: AttentionMetadata
@@ -105,12 +107,14 @@ class CheckedKernels(Kernels):
 
     def _both(self, name: str, weight: Tensor, *arguments: Any) -> Tensor:
         got = getattr(self._tried, name)(*arguments)
-        self._note(name, got, getattr(self._trusted, name)(*arguments), self._int8_tolerance(weight))
+        self._note(name, got, getattr(self._trusted, name)(*arguments), self._int8_tolerance(name, weight))
         return got
 
-    def _int8_tolerance(self, weight: Tensor) -> float | None:
+    def _int8_tolerance(self, name: str, weight: Tensor) -> float | None:
         """The trusted kernels read the unquantised weight, so this also checks what quantising has lost."""
-        return _INT8_TOLERANCE if self._tried.reads_as_int8(weight) else None
+        if not self._tried.reads_as_int8(weight):
+            return None
+        return _GATED_INT8_TOLERANCE if name == "norm_gated" else _INT8_TOLERANCE
 
     def _note(self, name: str, got: Tensor, expected: Tensor, tolerance: float | None = None) -> None:
         key = name, tolerance or _TOLERANCES[got.dtype]
