@@ -39,8 +39,8 @@ def dtype_to_load(models: Sequence[Shapes], device: torch.device, options: Engin
     if all(selftest.will_fuse(shapes, device, dtype, options) for shapes in models):
         return dtype
     slots = options.max_streams or 1
-    fits = memory.fit(models, device, torch.float32, options.max_seq_len, slots, is_loaded=False)
-    return torch.float32 if fits else dtype
+    needed = memory.bytes_needed(models, device, torch.float32, options.max_seq_len, slots, is_loaded=False)
+    return torch.float32 if needed <= memory.free_memory(device) else dtype
 
 
 def load_on_gpu(folder: Path, device: torch.device, dtype: torch.dtype) -> Any:

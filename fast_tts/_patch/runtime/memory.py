@@ -39,31 +39,19 @@ def streams_that_fit(
     """
     free = free_memory(device)
     for streams in range(most, 1, -1):
-        if _bytes_needed(models, device, dtype, max_seq_len, streams, is_loaded, quantize) <= free:
+        if bytes_needed(models, device, dtype, max_seq_len, streams, is_loaded, quantize) <= free:
             return streams
     return 1
 
 
-def fit(
+def bytes_needed(
     models: Sequence[Shapes],
     device: torch.device,
     dtype: torch.dtype,
     max_seq_len: int,
     streams: int,
     is_loaded: bool,
-) -> bool:
-    """Whether so many slots for each model fit the free memory."""
-    return _bytes_needed(models, device, dtype, max_seq_len, streams, is_loaded, None) <= free_memory(device)
-
-
-def _bytes_needed(
-    models: Sequence[Shapes],
-    device: torch.device,
-    dtype: torch.dtype,
-    max_seq_len: int,
-    streams: int,
-    is_loaded: bool,
-    quantize: str | None,
+    quantize: str | None = None,
 ) -> float:
     """Return the free memory that is needed. If `is_loaded`, the model's own weights already have theirs."""
     if device.type == "cpu":

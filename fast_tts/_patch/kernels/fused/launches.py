@@ -280,7 +280,7 @@ class FusedKernels(Kernels):
             self._launch(matmul.add_parts, grid, out, job.out, parts, size, **sizes)
 
     def _span(self, inputs: int, programs: int, tile: Tile) -> int:
-        """How many inputs a program sums. They are divided until there are enough programs to fill the card.
+        """Return how many inputs a program sums. They are divided until the programs fill the card.
 
         It does not depend on the rows, so that a stream's sums do not change with the size of a small batch.
         """
@@ -290,7 +290,7 @@ class FusedKernels(Kernels):
         return cdiv(inputs, parts * whole) * whole
 
     def _add_outliers(self, job: _Matmul, column_scales: Tensor) -> Tensor:
-        """Returns the other inputs, for the int8 weight."""
+        """Add the outliers' part of the result, and return the other inputs for the int8 weight."""
         assert job.adds, "only the projections that add to the residual have an input with no norm"
         (rows, inputs), outputs, rest = job.x.shape, job.out.shape[1], job.x.new_empty(job.x.shape)
         self._launch(
