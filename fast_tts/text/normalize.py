@@ -60,7 +60,7 @@ _FENCE = regex.compile(
     r"(?P<fence>`{3,20})[^`\n]{0,100}\n|(?P<fence>~{3,4})(?P<language>[a-z][\w+-]{0,20}) {0,9}\n(?=.)"
     rf"|(?P<fence>~{{3,4}}) ?(?P<language>[A-Za-z][\w+-]{{0,20}})? {{0,9}}\n(?=.{{16}}|.*\n)(?!{_PROSE})"
 )
-_TILDES = regex.compile(r"~{3,80} ")
+_TILDES = regex.compile(r"~{3,80}[^\S\n]")
 _DEFINITION = regex.compile(  # Of a link's label. "[Time]: 12:30" and "[HP]: 5/10" are text.
     r"\[(?!\^)[^\[\]\n]{1,200}\]: +(?=<?(?:[a-z]{1,20}:\S|\.{0,2}/|#\D|[\w./-]{1,200}\.[a-z]{2}))"
     r"\S{1,2000}(?: +[\"'(][^\n]{0,200})? *\n"

@@ -15,7 +15,6 @@ from fast_tts.text.items import (
     VOICE,
     IsVoice,
     Item,
-    Pause,
     Skipped,
     VoiceChange,
     describe_left_out,
@@ -39,7 +38,7 @@ class ParsedText:
         self.raw = text.is_raw if isinstance(text, DocumentText) else raw
         self._normalizer, self._lock = TextNormalizer(self.raw, cast, is_voice), threading.Lock()
         self._items: list[Item] = []
-        self._error: InputError | None = None
+        self._error: BaseException | None = None
         self._unread = text.spoken_items(cast, is_voice) if isinstance(text, DocumentText) else self._parse()
 
     @classmethod
@@ -64,10 +63,10 @@ class ParsedText:
         try:  # If all that looks like a tag is right, the rest need not be parsed yet.
             for tag in (*PAUSE.finditer(self.text), *BREAK.finditer(self.text)):
                 pause_of(tag)
-            for name in self._names_in_cast() | self._names_as_written():
+            for name in sorted(self._names_in_cast() | self._names_as_written()):
                 find_voice(name)
         except InputError:
-            sum(item.seconds for item in self if isinstance(item, Pause))
+            self._read_all()  # It raises for a real pause that is too long.
             for name in self.voice_names:
                 find_voice(name)
 
@@ -90,8 +89,7 @@ class ParsedText:
     @property
     def left_out(self) -> str:
         """A warning about what is not spoken, or an empty string. `read_document` gives a file's warning."""
-        for _ in self:
-            pass
+        self._read_all()
         return describe_left_out(self._normalizer.left_out)
 
     def as_document(self) -> Document:
@@ -105,6 +103,10 @@ class ParsedText:
             yield from self._normalizer.add(self.text[start : start + PIECE])
         yield from self._normalizer.close(self.text[last:])
 
+    def _read_all(self) -> None:
+        for _ in self:
+            pass
+
     def _read_next(self) -> bool:
         if self._error:
             raise self._error
@@ -112,7 +114,7 @@ class ParsedText:
             self._items.append(next(self._unread))
         except StopIteration:
             return False
-        except InputError as error:
+        except BaseException as error:  # The next reader must not take this for the end of the text.
             self._error = error
             raise
         return True

@@ -183,7 +183,7 @@ class SpokenText:
             self.label = ""
         self._items.append(text)
         tail = self.tail.rstrip() + text[1:] if text[0] == NO_SPACE else self.tail + text
-        self.tail = tail[-_REMEMBERED:]
+        self.tail = tail[-_REMEMBERED:].replace("\xa0", " ")
 
     def drop(self, kind: str = "content") -> None:
         """Something was left out here. After "markup", such as a tag, a word may continue."""
