@@ -1,10 +1,12 @@
 import zipfile
 
+import docx
 import pytest
+from reportlab.pdfgen.canvas import Canvas
 
 from fast_tts import InputError, read_document
 from fast_tts.text.words import written_words
-from tests.support.documents import spoken, words
+from tests.support.documents import spoken, words, write_book
 
 PROSE = "Café society\n\nIt was a well-\nknown place,\nopen late.\n\n\n[pause 2s]\n\nWe left.\n"
 SPOKEN = ["Café society", 0.4, "It was a well-known place, open late.", 2, "We left."]
@@ -261,3 +263,19 @@ def test_a_list_under_the_title_contents_is_not_always_a_table_of_contents(tmp_p
 def test_subtitles(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert spoken(tmp_path / name) == ["It was 1984 & cold.", 0.4, "Yes. Go."]
+
+
+def test_the_language_that_a_file_states(tmp_path):
+    (tmp_path / "a.html").write_text('<html lang="fr-CA"><p>Allo.</p>')
+    (tmp_path / "a.txt").write_text("Hello.")
+    write_book(tmp_path / "a.epub", {"a.xhtml": "Hallo."}, metadata="<dc:language>de</dc:language>")
+    canvas = Canvas(str(tmp_path / "a.pdf"), lang="it-IT")
+    canvas.drawString(72, 700, "Ciao.")
+    canvas.save()
+    document = docx.Document()
+    document.add_paragraph("Hello.")
+    document.save(tmp_path / "a.docx")
+    stated = [
+        read_document(tmp_path / f"a.{kind}").language for kind in ("html", "txt", "epub", "pdf", "docx")
+    ]
+    assert stated == ["fr-CA", "", "de", "it-IT", "en-US"]

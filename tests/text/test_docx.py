@@ -188,3 +188,10 @@ def test_no_word_of_a_generated_document_is_lost_silently(tmp_path, seed):
     file = write(tmp_path, *(block() for _ in range(25)))
     assert [word for word in written_words(words(file)) if len(word) >= 7 and word.islower()] == shown
     assert read_document(file).document.left_out() == {"hidden text": len(hidden)}
+
+
+def test_too_many_paragraphs_are_refused_before_they_are_parsed(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.docx", "w", zipfile.ZIP_DEFLATED) as zipped:
+        zipped.writestr("word/document.xml", "<w:p></w:p>" * 100_001)
+    with pytest.raises(InputError, match="over 100,000 paragraphs"):
+        read_document(tmp_path / "a.docx")

@@ -8,6 +8,7 @@ import io
 import logging
 import zipfile
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import anydoc
@@ -24,6 +25,7 @@ from fast_tts.text.documents.model import Document
 logger = logging.getLogger(__name__)
 
 _LARGEST_XML = 2 * LARGEST_TEXT  # Most of it is formatting.
+_MOST_PARAGRAPHS, _MOST_TAGS = 100_000, 2_000_000  # Time and memory grow with these.
 # Unicode keeps these characters for a program's own use. They carry our marks through anydoc.
 _HIDDEN, _RAISED, _CONTENTS, _KEPT = "\ufdd0\ufdd1", "\ufdd2\ufdd3", "\ufdd4", "\ufdd5"
 _TAGS = dict(zip(map(ord, _HIDDEN + _RAISED), ("<span hidden>", "</span>", "<sup>", "</sup>"), strict=True))
@@ -55,6 +57,11 @@ def read_docx(file: Path, raw: bool = False, skip_unreadable: bool = False) -> D
             _TAGS
         )
         document = Document(HtmlReader(parse_html(source, str(file)), raw).blocks, source)
+        if archive.find("word/styles.xml"):  # The language of its default style.
+            stated = regex.search(
+                rb'<w:lang [^<>]{0,99}?w:val="([\w-]{2,35})"', archive.read("word/styles.xml")
+            )
+            document.language = stated[1].decode() if stated else ""
         if archive.find("docProps/core.xml"):
             properties = archive.xml("docProps/core.xml")
             document.title, document.author = (text_of(properties, f"{{*}}{n}") for n in ("title", "creator"))
@@ -77,6 +84,9 @@ def _prepared(archive: Archive, parts: list[str], skip_unreadable: bool) -> byte
         for name in parts:
             data = archive.read(name, _LARGEST_XML)
             if regex.search(r"(?i)(?:^|/)document\d*\.xml$", name) and "glossary" not in name:
+                if data.count(b"</w:p>") > _MOST_PARAGRAPHS or data.count(b"<") > _MOST_TAGS:
+                    limits = f"{_MOST_PARAGRAPHS:,} paragraphs or {_MOST_TAGS:,} XML tags"
+                    raise InputError(f"{archive.file} has over {limits}; split it")
                 root = etree.fromstring(data, parser)
                 inserted = [f"number {n}" for n, _ in enumerate(root.iter("{*}altChunk"), 1)]
                 check_unreadable(
@@ -110,39 +120,48 @@ class _Preparer:
             )
         for sign in list(root.iter(f"{w}noBreakHyphen", f"{w}sym")):
             sign.tag, sign.text = f"{w}t", self._symbol(sign) if sign.tag == f"{w}sym" else "-"
-        for paragraph in list(root.iter(f"{w}p")):
-            self._prepare_paragraph(paragraph)
-
-    def _prepare_paragraph(self, paragraph: etree._Element) -> None:
-        w, style = self._w, self._value(paragraph, "pPr", "pStyle")
-        is_hidden, texts = self._inherited(style, "vanish"), []
-        for run in paragraph.xpath("*[local-name()='r'] | *[local-name()!='r']//*[local-name()='r']"):
-            own, marks = run.findall(f"{w}t"), ""
-            if run.find(f"{w}rPr") is not None or is_hidden:
-                run_style = self._value(run, "rPr", "rStyle")
-                hidden, align = (
-                    self._value(run, "rPr", n) or self._inherited(run_style, n)
-                    for n in ("vanish", "vertAlign")
-                )
-                marks = (
-                    _HIDDEN
-                    if (hidden or is_hidden) in ("1", "true", "on")
-                    else _RAISED * (align == "superscript")
-                )
-            for text in own if marks else ():
-                text.text = f"{marks[0]}{text.text or ''}{marks[1]}"
-            texts += own
-            if not own and run.find(f".//{w}txbxContent") is not None:  # A text box follows its paragraph.
+        for box in list(root.iter(f"{w}txbxContent")):  # A text box follows its paragraph.
+            run, paragraph = (next(box.iterancestors(w + name), None) for name in "rp")
+            if run is not None and paragraph is not None and run.find(f"{w}t") is None:
                 paragraph.append(run)
-        name = self._value(self._styles.get(style), "name").lower()
-        if name.startswith("toc ") and texts:
-            texts[0].text = _CONTENTS + (texts[0].text or "")
-        elif name.startswith("heading") and not texts:  # Its number may be all that it says.
-            etree.SubElement(etree.SubElement(paragraph, f"{w}r"), f"{w}t").text = _KEPT
-        frame, following = paragraph.find(f"{w}pPr/{w}framePr"), paragraph.getnext()
-        if frame is not None and frame.get(f"{w}dropCap") in ("drop", "margin") and following is not None:
-            at = int(following.find(f"{w}pPr") is not None)
-            following[at:at] = paragraph.findall(f"{w}r") if following.tag == f"{w}p" else []
+        # Few runs have these properties, so it is quickest to start from the properties.
+        runs = {
+            run: None
+            for each in root.iter(f"{w}vanish", f"{w}vertAlign", f"{w}rStyle")
+            for run in islice(each.iterancestors(), 1, 2)
+        }
+        for paragraph in [
+            p for style in root.iter(f"{w}pStyle") for p in islice(style.iterancestors(), 1, 2)
+        ]:
+            style = self._value(paragraph, "pPr", "pStyle")
+            runs |= dict.fromkeys(paragraph.iter(f"{w}r") if self._inherited(style, "vanish") else ())
+            name, first = (
+                self._value(self._styles.get(style), "name").lower(),
+                next(paragraph.iter(f"{w}t"), None),
+            )
+            if name.startswith("toc ") and first is not None:
+                first.text = _CONTENTS + (first.text or "")
+            elif name.startswith("heading") and first is None:  # Its number may be all that it says.
+                etree.SubElement(etree.SubElement(paragraph, f"{w}r"), f"{w}t").text = _KEPT
+        for run in runs:
+            self._mark(run)
+        for frame in root.findall(f".//{w}p/{w}pPr/{w}framePr[@{w}dropCap]"):
+            following = (paragraph := frame.getparent().getparent()).getnext()
+            if frame.get(f"{w}dropCap") != "none" and following is not None and following.tag == f"{w}p":
+                at = int(following.find(f"{w}pPr") is not None)
+                following[at:at] = paragraph.findall(f"{w}r") if paragraph.find(f"{w}r[9]") is None else []
+
+    def _mark(self, run: etree._Element) -> None:
+        """Put our marks around the text of a run that is hidden or raised."""
+        paragraph = next(run.iterancestors(f"{self._w}p"), None)
+        own, outer = self._value(run, "rPr", "rStyle"), self._value(paragraph, "pPr", "pStyle")
+        hidden, align = (
+            self._value(run, "rPr", name) or self._inherited(own, name) or self._inherited(outer, name)
+            for name in ("vanish", "vertAlign")
+        )
+        marks = _HIDDEN if hidden in ("1", "true", "on") else _RAISED * (align == "superscript")
+        for text in run.findall(f"{self._w}t") if marks else ():
+            text.text = f"{marks[0]}{text.text or ''}{marks[1]}"
 
     def _symbol(self, sign: etree._Element) -> str:
         code = regex.fullmatch(r"(?i)(?:f0|00)?([2-9a-f][\da-f])", sign.get(f"{self._w}char", ""))

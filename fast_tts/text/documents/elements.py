@@ -50,6 +50,7 @@ _MARK = regex.compile(
 )
 _NOTE_ID = regex.compile(r"(?:footnote|endnote)-\d+")
 _HIDING_STYLE = regex.compile(r"(?i)(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden)")
+_NOTE_TAGS = ("p", "li", "dd", "div", "aside")
 _NOTE_MARK = regex.compile(r"[\[(]?(?:\d{1,4}|[a-z]|[ivx]{1,5}|[*†‡§↩↑]{1,3})\W{0,2}")
 _ASKS_FOR_SCRIPTS = regex.compile(r"(?i)script|browser|cookie|\bjs\b|navigateur|navegador|браузер")
 
@@ -175,19 +176,26 @@ def mark_notes(tree: LexborHTMLParser, name: str, references: set[tuple[str, str
 
     `references` holds the file and the id of each such mark, and grows from one page of a book to the next.
     """
+    notes = {}
     for link in tree.css("a[href*='#']"):
         if not _NOTE_MARK.fullmatch(mark := link.text().strip()):
             continue
         outer, is_first = link, True
-        while outer.parent and outer.tag not in ("p", "li", "dd", "div", "aside", "td", "body"):
-            before = [each for each in (outer.prev, outer.prev and outer.prev.prev) if each]
-            is_first &= not any(each.text()[-9:].strip(" \n\t[(") for each in before)
-            outer = outer.parent
+        for _level in range(3):  # The link may be in a `<sup>` or a `<span>`.
+            if outer.parent and outer.tag not in _NOTE_TAGS:
+                before = [each for each in (outer.prev, outer.prev and outer.prev.prev) if each]
+                is_first &= not any(
+                    each.text(deep=False)[-9:].strip(" \n\t[(") or (each.child and each.child.child)
+                    for each in before
+                )
+                outer = outer.parent
         path, _, fragment = unquote(link.attributes["href"] or "").partition("#")
         if (basename(path or name), fragment) in references and (is_first or mark[0] in "↩↑"):
-            if outer.tag not in ("td", "body") and (outer.tag != "div" or not outer.css_first("p")):
-                outer.attrs["role"] = "doc-footnote"
+            notes[outer.mem_id] = outer
         elif not is_first:
             for near in (link, link.parent, link.prev, link.first_child):
                 attributes = near.attributes if near and near.tag in ("a", "sup", "span") else {}
                 references.add((basename(name), attributes.get("id") or attributes.get("name") or "#"))
+    for note in notes.values():
+        if note.tag in _NOTE_TAGS and (note.tag != "div" or not note.css_first("p")):
+            note.attrs["role"] = "doc-footnote"

@@ -54,6 +54,7 @@ class _Book:
         check_unreadable(self._archive.file, "lacks pages", names, skip_unreadable)
         authors = [" ".join((creator.text or "").split()) for creator in package.iterfind(".//{*}creator")]
         document = Document([], title=text_of(package, ".//{*}title"), author=", ".join(authors))
+        document.language = text_of(package, ".//{*}language")
         guide = {
             self._resolve(reference.get("href", ""))[0]: _BY_GUIDE_TYPE.get(reference.get("type", ""), "")
             for reference in package.iterfind(".//{*}reference")

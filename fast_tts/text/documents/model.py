@@ -80,6 +80,7 @@ class Document:
     chapters: list[Chapter] = field(default_factory=list)
     title: str = ""
     author: str = ""
+    language: str = ""  # The tag that the file states, such as "en-GB".
     cover: bytes | None = None
 
     def left_out(self) -> Counter[str]:

@@ -46,6 +46,7 @@ class DocumentText(str):
     source: Path
     title: str  # type: ignore[assignment]
     author: str
+    language: str
     cover: bytes | None
     chapter_count: int
     _items: list[Item]
@@ -97,6 +98,7 @@ def render(document: Document, source: Path, raw: bool, selected: Container[int]
     text.chapters, text.document, text.is_raw, text._items = tuple(chapters), document, raw, items
     text.source, text.chapter_count = source, len(document.chapters)
     text.title, text.author, text.cover = document.title, document.author, document.cover
+    text.language = document.language
     return text
 
 

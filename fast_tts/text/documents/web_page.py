@@ -49,7 +49,11 @@ def read_web_page(text: str, name: str, raw: bool = False) -> Document:
             block.left_out = "" if block.left_out == CAPTIONS else block.left_out
     elif len(blocks) <= _MOST_BLOCKS and len(page := tree.html or "") <= _LARGEST_PAGE:
         _keep_article(blocks, _found_by_trafilatura(page, blocks))
-    return Document(blocks, text, title=" ".join(title.split()), author=_meta(tree, "author"))
+    stated = tree.root.attributes if tree.root else {}
+    language = (stated.get("lang") or stated.get("xml:lang") or "").strip()
+    return Document(
+        blocks, text, title=" ".join(title.split()), author=_meta(tree, "author"), language=language
+    )
 
 
 def _meta(tree: LexborHTMLParser, name: str) -> str:

@@ -1,5 +1,6 @@
 """Reads a PDF's text in the order of its layout, with its outline and its metadata."""
 
+import ctypes
 import logging
 import threading
 from contextlib import closing, suppress
@@ -27,7 +28,7 @@ def read_pdf(file: Path, raw: bool = False, skip_unreadable: bool = False) -> Do
         try:
             with closing(pdfium.PdfDocument(opened)) as pdf:
                 pages, unreadable = _read_pages(pdf, file)
-                outline, title, author = [], "", ""
+                outline, title, author, language = [], "", "", _language(pdf)
                 with suppress(pdfium.PdfiumError, UnicodeError):  # The text can be read without these.
                     title, author = map(pdf.get_metadata_value, ("Title", "Author"))
                 with suppress(pdfium.PdfiumError, UnicodeError):
@@ -49,7 +50,7 @@ def read_pdf(file: Path, raw: bool = False, skip_unreadable: bool = False) -> Do
         logger.warning("%s has no text on these pages, which may be scans: %.200s", file, ", ".join(blank))
     source = pages_to_html(pages)
     reader = HtmlReader(parse_html(source, str(file)), raw)
-    document = Document(reader.blocks, source, title=title, author=author)
+    document = Document(reader.blocks, source, title=title, author=author, language=language)
     mark_numbered_headings(document.blocks)
     for name, page, level in outline:
         if (start := reader.anchors.get(f"page-{page}")) is not None:
@@ -59,6 +60,13 @@ def read_pdf(file: Path, raw: bool = False, skip_unreadable: bool = False) -> Do
             found = (at for at, text in enumerate(texts) if len(text) < 200 and name.casefold() in text)
             document.chapters.append(Chapter(name, start + next(found, 0), level + 1))
     return document
+
+
+def _language(pdf: pdfium.PdfDocument) -> str:
+    tag = (ctypes.c_ushort * 64)()
+    if get := getattr(pdfium.raw, "FPDFCatalog_GetLanguage", None):  # Older builds of PDFium lack it.
+        get(pdf, tag, ctypes.sizeof(tag))
+    return bytes(tag).decode("utf-16-le", "ignore").strip("\0 ")
 
 
 def _read_pages(pdf: pdfium.PdfDocument, file: Path) -> tuple[list[list[Span]], list[str]]:
