@@ -20,9 +20,9 @@ NOT_PROSE = (CITATIONS, PICTURES, READINGS, FRONT_MATTER, UNKNOWN_TAGS)
 
 PAUSE = regex.compile(r"(?i:\[pause(?::?\s{0,9}(\d{0,9}[.,]?\d{1,9})\s{0,9}(ms|s|sec|seconds?)?)?\])")
 BREAK = regex.compile(  # SSML's pause.
-    r"<(?i:break)(?:\s{1,9}(?:time=[\"']? ?(\d{0,9}[.,]?\d{1,9}) ?(ms|s|sec|seconds?)?[\"']?"
+    r"(?i)<break(?:\s{1,9}(?:time=[\"']? ?(\d{0,9}[.,]?\d{1,9}) ?(ms|s|sec|seconds?)?[\"']?"
     r"|strength=.(?P<strength>[a-z-]{1,9}).)){0,2}"
-    r"\s{0,9}(?:/>|>(?<!(?i:break)>)|(?<=break)>(?=[^ ]| \P{Ll}))"
+    r"\s{0,9}(?:/>|>(?<!break>)|(?-i:(?<=break)>(?=[^ ]| \P{Ll})))"
 )
 # Not a screenplay's "[voice over]", and not the label of a link.
 VOICE = regex.compile(r"(?i:\[voice(?: {1,9}| ?[:=] {0,9})(?!(?:over|off)\])(\w[\w -]{0,49})\](?!\())")

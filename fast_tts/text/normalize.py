@@ -54,7 +54,7 @@ _HEAD = regex.compile(r"[^\p{L}\p{N}\n]{0,400}+[^\p{L}\n]{0,12}+")
 SCENE_BREAK = regex.compile(r"(?:[-*_=~#•·⁂+]\s*){3,}|⁂")
 _TABLE_RULE = regex.compile(r"(?=.*\|)(?=.*-)[\s|:+-]+")
 _CHECKBOX = regex.compile(r"\[[ xX]\] |\[\^[\w-]{1,40}\]:|\[!(?=[A-Z]{3})[A-Z]{3,9}\]")
-_PROSE = r"[^\S\n]{0,9}(?:\n|[\p{Pi}\p{Pd}\"'*_¿¡„「『 ]{0,4}[\p{Lu}\p{Lo}\d])"
+_PROSE = r"[^\S\n]{0,9}(?:\n|…|\.{3}|[\p{Pi}\p{Pd}\"'*_¿¡„「『( ]{0,4}[\p{Lu}\p{Lo}\d])"
 # Stories separate their scenes with tildes, so those are a fence only before what may be code.
 _FENCE = regex.compile(
     r"(?P<fence>`{3,20})[^`\n]{0,100}\n|(?P<fence>~{3,4})(?P<language>[a-z][\w+-]{0,20}) {0,9}\n(?=.)"
@@ -263,7 +263,7 @@ class TextNormalizer:
             self._end_block(Boundary("break"))
         elif start.is_item or (whole and whole.re is not _CHECKBOX) or kind not in ("text", self._line):
             self._end_block()
-        elif self._spoken.tail and not WRAP_WITHOUT_SPACE.search(
+        elif (self._spoken.tail or self._spoken.is_waiting) and not WRAP_WITHOUT_SPACE.search(
             f"{self._spoken.tail[-2:]}\n{text[at : at + 1]}"
         ):
             self._spoken.add_exactly(" ")

@@ -37,6 +37,7 @@ _URL = regex.compile(
     rf"([\w-]+(?:\.[\w-]+)*)(?::\d+)?(?:[/?#](?:[^\s()<>\"“”«»{UNSPACED}，。]|\([^\s()]*\))*(?<![.,;:!?'’*_\]]))?"
 )
 _IN_A_WORD = regex.compile(rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]", regex.V1)
+_TWO_SENTENCES = regex.compile(r"\p{Ll}[.!?]\p{Lu}")
 _CLOSING = regex.compile(r"[.,;:!?)。，、；：！？]")
 _STARTS_SENTENCE = regex.compile(r"(?r)(?:\A|[\n.!?:。！？：])\s*\Z")
 _NAME_BEFORE_INDEX = regex.compile(rf"(?r)(?:\p{{L}}\d*|[_\])])(?<![{UNSPACED}\p{{Hangul}}])\Z")
@@ -51,8 +52,13 @@ _BEFORE_A_VALUE = regex.compile(
 )
 _AFTER_PUNCTUATION = regex.compile(r"(?r)[.!?,;。！？，\"”]\Z")
 _AFTER_SENTENCE = regex.compile(r"(?r)(?:(?P<authors>\bet al)\.|(?<!options?|choice|menu|one)[.!][\"”]?) \Z")
-_LABEL = regex.compile(r"\W*\w{1,20} ")
-_FURTHEST_CITATION = 9  # Sources are numbered in the order of their first use, or nearly so.
+# One or two words are a label, as in "Mana left [7]", and too few for a claim that needs a source.
+_LABEL = rf"(?:(?:[^\s.!?,;。！？，、{UNSPACED}]+ ){{1,2}}|[{UNSPACED}]{{1,4}} ?)\Z"
+_LABEL_STARTS_SENTENCE, _LABEL_STARTS_CLAUSE = (
+    regex.compile(f"(?<={start}){_LABEL}") for start in (r"\A|[.!?] |[。！？\n]", r"[,;.\]】] |[，、\]】]")
+)
+# Sources are numbered in the order of their first use, or nearly so.
+_HIGHEST_FIRST_CITATION, _FURTHEST_CITATION = 4, 9
 _ONE_LETTER = regex.compile(
     r"(?i:(?:\w+ )?(?:letter|initial|capital|drop[ -]?cap):? [\"“‘']?(?-i:(?P<letter>\p{Lu}))[\"”’']?)"
     r"|(?P<letter>[\p{Pi}\"'¿¡„]?[\p{Lu}\p{Lo}]\p{M}*)"
@@ -61,6 +67,7 @@ _NO_TITLE = regex.compile(
     r"(?i).*\.(?:png|jpe?g|gif|svg|webp)|\S*_\S*|(?:\w+ )?(?:image|img|picture|photo|illustration|logo|icon"
     r"|banner|ornament|decoration|decorative|divider|badge)\W*\d*"
 )
+_BEFORE_A_TITLE = regex.compile(r"\P{L}*|\W*\w+ (?:\d+|[IVXLC]+)\W*")  # Nothing, or such as "Chapter 3".
 # PDF files and some fonts have these in place of the characters that they look like.
 _RADICAL = regex.compile(r"[\u2e80-\u2fd5]")
 _NOT_IN_NFKC = (
@@ -174,8 +181,10 @@ class SpokenText:
             text = f"{NO_SPACE}{with_closing_mark(row, ends_sentence=False)[len(row) :]} {text}"
         elif gap == "content" and last == " " and _CLOSING.match(text):
             text = NO_SPACE + text
-        elif (gap and last.isdecimal() and text[0].isdecimal()) or (
-            gap == "content" and _IN_A_WORD.match(last) and _IN_A_WORD.match(text)
+        elif (
+            (gap and last.isdecimal() and text[0].isdecimal())
+            or (gap == "content" and _IN_A_WORD.match(last) and _IN_A_WORD.match(text))
+            or (gap and _TWO_SENTENCES.fullmatch(self.tail[-2:] + text[0]))
         ):
             text = " " + text
         if self.label and text.strip():
@@ -198,7 +207,10 @@ class SpokenText:
         self.settle("[")
         numbers, tail = CITATION.fullmatch(mark)["numbers"], self.tail
         number = int(regex.match(r"\d+", numbers)[0]) if numbers else 0
-        is_far = numbers and numbers.isdecimal() and number > self._last_citation + _FURTHEST_CITATION
+        highest = self._last_citation + _FURTHEST_CITATION if self._last_citation else _HIGHEST_FIRST_CITATION
+        is_far = numbers and numbers.isdecimal() and number > highest
+        label = _LABEL_STARTS_SENTENCE.search(tail, int(len(tail) == _REMEMBERED))
+        is_label = label or (self._has_values and _LABEL_STARTS_CLAUSE.search(tail))
         continues_list = self._has_values and tail.endswith((". ", ", ", "; ", "… ", "，", "、"))
 
         def is_value(following: str) -> bool:
@@ -207,8 +219,10 @@ class SpokenText:
             elif _AFTER_PUNCTUATION.search(tail):
                 is_spoken = False
             else:
-                is_label = not following and len(tail) < _REMEMBERED and _LABEL.fullmatch(tail) is not None
-                is_spoken = following.isalnum() or is_label or bool(is_far and following != "[")
+                is_doubtful = is_far or (is_label and not self._last_citation)
+                is_spoken = following.isalnum() or bool(is_doubtful and following != "[")
+                is_spoken |= bool(label and not following)
+            self._has_values |= is_spoken and bool(is_label or not following.isalnum())
             self._last_citation = self._last_citation if is_spoken else max(self._last_citation, number)
             return is_spoken
 
@@ -222,15 +236,19 @@ class SpokenText:
         else:
             self._held = mark, CITATIONS, is_value
 
-    def add_picture(self, alt: str) -> None:
-        """Its description is spoken if it is a character of the text, or all that a heading says."""
+    def add_picture(self, alt: str, is_title: bool = False) -> None:
+        """Speak a picture's description if it is a character, a sentence's first word or a heading."""
         self.settle("[")
-        is_in_text = len(alt) == 1 and alt.isalnum() and is_speakable(self.tail)
+        is_in_text = len(alt) == 1 and (alt.isalnum() or alt == "&") and is_speakable(self.tail)
         if letter := alt if is_in_text else letter_in_picture(alt):
             self.add_exactly(letter)
-        elif self._in_heading and not regex.search(r"\p{L}", self.tail) and not _NO_TITLE.fullmatch(alt):
+        elif _NO_TITLE.fullmatch(alt):
+            self.skip(PICTURES, alt)
+        elif (is_title or self._in_heading) and _BEFORE_A_TITLE.fullmatch(self.tail):
             self.drop()
-            self._held = alt, PICTURES, lambda following: not following
+            self._held = alt, PICTURES, lambda following: following in ("", "[")
+        elif not is_speakable(self.tail) and regex.fullmatch(r"\p{L}{1,12}['’]?", alt):
+            self._held = alt + " " * (len(alt) > 2), PICTURES, str.islower
         else:
             self.skip(PICTURES, alt)
 

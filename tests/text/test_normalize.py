@@ -51,7 +51,7 @@ def test_text_that_is_often_misread_is_right_as_a_string_in_pieces_and_as_a_file
         (r"So $\foo{3}{4}$ and $\log_2 x$ hold.", "So foo 3 4 and log_2 x hold."),
         (r"It is $\frac{a+1}{2}$ or $$\sqrt{2}$$.", "It is (a+1)/2 or √(2)."),
         (r"Take $\underset{n}{\max} x$ or $\oiint f$.", "Take max_n x or ∯ f."),
-        ("Bees dance\xa0[2]. Press\xa0[1].", "Bees dance. Press [1]."),
+        ("Bees dance well\xa0[2]. Press\xa0[1].", "Bees dance well. Press [1]."),
         ("Buy 3 *5 kg* bags.", "Buy 3 5 kg bags."),
         ("Well. <answer>Twelve</answer>", "Well. Twelve"),
         ("See https://a.org/wiki/A_(b) now.", "See a.org now."),

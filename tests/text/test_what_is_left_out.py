@@ -23,9 +23,10 @@ def of_file(tmp_path, name, content, **options):
     [
         '<div id="respond"><h3>Have your say</h3><p>We never show your address.</p></div>',
         '<div><h3>More for you</h3><p><a href="/b">The bakery</a></p><p>A baker tells us about her day.</p></div>',
+        '<section id="comments"><h2>Comments</h2><p>Bo says that it is good.</p><form></form></section>',
         "<figure><img src=a.png><figcaption>The wheel in 1920.</figcaption></figure>",
     ],
-    ids=["comment form", "teaser", "caption"],
+    ids=["comment form", "teaser", "comments", "caption"],
 )
 def test_what_follows_an_article_is_left_out_and_counted(tmp_path, rest):
     html = f"{NAV}<article><h1>The mill</h1>{BODY}</article>{rest}"
@@ -40,12 +41,13 @@ def test_what_follows_an_article_is_left_out_and_counted(tmp_path, rest):
     ("html", "text"),
     [
         (f'{BODY}<div id="share-the-work"><h2>Share the work</h2><p>All take turns.</p></div>', f"{TEXT} Share the work All take turns."),
+        (f'{BODY}<div id="sharing-water"><h2>3. Sharing it</h2><p id="related-work">All take turns.</p></div>', f"{TEXT} 3. Sharing it All take turns."),
         (f"<h1>Mill</h1><noscript>{BODY}</noscript><noscript>Please turn on JavaScript to see all of this page.</noscript>", f"Mill {TEXT}"),
         (f"{BODY}<noscript><p>{ONE}</p></noscript>", TEXT),
         (f"{BODY}<figure><figcaption>The wheel.</figcaption></figure>", f"{TEXT} The wheel."),
         (f"{NAV}<h1>Mill</h1><div>It runs again.</div><article>{BODY}<p>Go!</p></article>", f"Mill It runs again. {TEXT} Go!"),
     ],
-    ids=["section's name", "noscript", "copy in noscript", "caption of a plain document", "short lines"],
+    ids=["section's name", "section's subject", "noscript", "copy in noscript", "caption of a plain document", "short lines"],
 )  # fmt: skip
 def test_prose_that_looks_like_something_else_is_spoken(tmp_path, html, text):
     assert of_file(tmp_path, "a.html", html) == text

@@ -10,6 +10,7 @@ from fast_tts.text.documents.model import Block, Chapter, Document
 
 _TITLE_PAGE_WORDS = 40  # Less text than this before a first chapter is only a title page.
 _PART_WORDS = 3000  # A part is split into its chapters if it is longer than this.
+_TITLE_PAGE = regex.compile(r"(?i)(?:half[ -]?)?title ?page|cover|by(?-i: \p{Lu}\S+){2,4}")
 _DEEPEST = 6
 
 _NUMBER = (
@@ -22,7 +23,8 @@ _PART = "part|book|volume|act|teil|buch|partie|livre|parte|libro|livro|част�
 _COUNT = r" ?[\d一二三四五六七八九十百千零〇两兩壹贰貳叁參叄肆伍陆陸柒捌玖拾佰仟廿卅]{1,9} ?"
 # Its title has no full stop. A sentence such as "第三章讲的是…。" or "1화를 봤다." is no heading.
 _EAST_ASIAN = (
-    rf"[【\[<〈]?(?:第{_COUNT}(?:[章回話话节節幕]|(?P<part>[部卷巻篇](?![分队隊])))(?![^ 　：:\n]*[，。、])"
+    rf"[【\[<〈#]?(?:正文 )?(?:(?P<part>卷){_COUNT}(?<![^ ](?=\p{{L}}))"
+    rf"|第{_COUNT}(?:[章回話话节節幕]|(?P<part>[部卷巻篇](?![分队隊])))(?![^ 　：:\n]*[，。、])"
     r"|(?:제 ?\d{1,4} ?(?:[장화회편]|(?P<part>[부권]))|\d{1,4}화|\d{1,4}장(?=[.:]|$))(?!\w)"
     r"|(?:序章|楔子|尾声|尾聲|終章|终章|番外|プロローグ|エピローグ|프롤로그|에필로그)(?![\p{L}，。、]))"
     r"(?!.*(?:。|[다요]\.)[\p{Pe}\p{Pf}\" ]*$)"
@@ -74,12 +76,13 @@ def choose_chapters(document: Document) -> list[Chapter]:
     for entry, following in pairwise([*chosen, Chapter("", len(blocks))]):
         own, words = blocks[entry.start : following.start], before[following.start] - before[entry.start]
         is_parent = following.level > entry.level
+        is_byline = not any(block.ends_sentence for block in own if block.kind == "paragraph")
+        has_books_title = entry.title.casefold() == document.title.casefold()
         is_title_page = (
             not chapters
-            and entry.title.casefold() == document.title.casefold()
             and before[following.start] <= _TITLE_PAGE_WORDS < before[-1]
             and not NUMBERED_HEADING.match(entry.title)
-            and (is_parent or not any(block.ends_sentence for block in own if block.kind == "paragraph"))
+            and (_TITLE_PAGE.fullmatch(entry.title) or (has_books_title and (is_parent or is_byline)))
         )
         title = entry.title
         if _ONLY_A_NUMBER.fullmatch(title):  # The parts of a story are named after it.

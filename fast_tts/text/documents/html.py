@@ -28,9 +28,10 @@ _SELF_CLOSING = regex.compile(rf"(?i)<(?!(?:{_VOID})\b)([a-z][\w:-]*+)((?:\s[^<>
 _CDATA = regex.compile(r"(?s)<!\[CDATA\[((?:(?!<!\[CDATA\[).)*?)\]\]>")
 _BLANK_LINE = regex.compile(r"\n[^\S\n]*\n")
 _IN_TEXT = regex.compile(rf"(?P<citation>{CITATION.pattern})|(?=\\|\$\$)(?:{FORMULA.pattern})")
-_NOTE_LINK = regex.compile(r"\[\w{1,4}\]|\(?\d{1,3}\)?|[*†‡§¶↩↑]\W?")
+_NOTE_LINK = regex.compile(r"[\[〔【]\w{1,4}[\]〕】]|[(（]?[※＊*注]?\d{1,3}[)）]?|[*†‡§¶※↩↑①-⑳]\W?")
 _DITTO = regex.compile(r"\s*(?:[\"”„〃]\s*)+")
-_INITIAL_BOX = regex.compile(r"(?i)drop[-_]?cap|initial|lettrine|versal|first[-_]?letter|float\s*:\s*left")
+_INITIAL_BOX = regex.compile(r"(?i)drop|\bcap\b|initial|lettrine|versal|first[-_]?letter|float\s*:\s*left")
+_TITLE_BOX = regex.compile(r"(?i)chap|title|heading")
 _LIST_STYLE = regex.compile(r"list-style(?:-type)?\s*:\s*(?:(none)|(lower|upper)-(alpha|latin|roman))")
 _ROMAN = {"M": 1000, "CM": 900, "D": 500, "CD": 400, "C": 100, "XC": 90, "L": 50, "XL": 40, "X": 10, "IX": 9}
 _ROMAN |= {"V": 5, "IV": 4, "I": 1}
@@ -53,9 +54,9 @@ class _Context(NamedTuple):
 class _Numbering:
     """Gives the items of an `<ol>` the labels that a browser shows."""
 
-    def __init__(self, node: LexborNode, attributes: Attributes) -> None:
+    def __init__(self, node: LexborNode, attributes: Attributes, css: str) -> None:
         self._type, self._step = attributes.get("type") or "1", -1 if "reversed" in attributes else 1
-        if style := _LIST_STYLE.search(attributes.get("style") or ""):
+        if style := _LIST_STYLE.search(css):
             letter = "i" if style[3] == "roman" else "a"
             self._type = style[1] or (letter.upper() if style[2] == "upper" else letter)
         first = sum(child.tag == "li" for child in node.iter()) if self._step < 0 else 1
@@ -181,14 +182,17 @@ class HtmlReader:
         elif tag == "hr":
             self.blocks.append(Block("", "break", left_out=context.left_out))
         elif tag in ("ol", "ul"):
-            self._lists.append(_Numbering(node, attributes) if tag == "ol" else None)
+            self._lists.append(
+                _Numbering(node, attributes, self._rules.style(node, attributes)) if tag == "ol" else None
+            )
         elif tag == "li" and self._lists and (numbering := self._lists[-1]):
             spoken.label = numbering.label(attributes.get("value"))
         elif tag == "break" and (pause := BREAK.match(node.html or "")):
             spoken.emit(pause_of(pause))
-        elif tag == "img":
-            self._read_picture(attributes, context)
-        elif tag in ("div", "p") and not context.left_out and (letter := _initial_in(node, attributes)):
+        elif tag in ("img", "svg"):
+            self._read_picture(node, attributes, context)
+            return True
+        elif tag in ("div", "p") and not context.left_out and (letter := self._initial_in(node, attributes)):
             self._initial = letter
             return True
         elif tag in ("math", "m:math", "mml:math"):
@@ -203,8 +207,9 @@ class HtmlReader:
             return True
         return False
 
-    def _read_picture(self, attributes: Attributes, context: _Context) -> None:
-        spoken, alt = self._spoken, join_lines(attributes.get("alt") or "").strip()
+    def _read_picture(self, node: LexborNode, attributes: Attributes, context: _Context) -> None:
+        texts = (text.text() for text in node.css("text") or node.css("title")) if node.child else ()
+        spoken, alt = self._spoken, join_lines(attributes.get("alt") or " ".join(texts)).strip()
         starts_block, letter = not spoken.tail.strip(), letter_in_picture(alt)
         if regex.search(r"\b(?:math|(?:la)?tex)\b", attributes.get("class") or ""):
             spoken.drop()
@@ -216,7 +221,13 @@ class HtmlReader:
         elif starts_block and not letter and NUMBERED_HEADING.match(alt):
             spoken.add_exactly(f"{alt} ")
         else:
-            spoken.add_picture(alt)
+            classes = " ".join(each.attributes.get("class") or "" for each in (node, node.parent) if each)
+            spoken.add_picture(alt, not self._is_web_page and _TITLE_BOX.search(classes) is not None)
+
+    def _initial_in(self, box: LexborNode, attributes: Attributes) -> str:
+        is_marked = _INITIAL_BOX.search(self._rules.style(box, attributes))
+        letter = letter_in_picture(box.text()) if is_marked else ""
+        return letter if letter.isupper() else ""
 
     def _is_note_link(self, node: LexborNode, tag: str, attributes: Attributes) -> bool:
         if tag != "a" or "#" not in (attributes.get("href") or ""):
@@ -309,12 +320,6 @@ class _ElementReader(HtmlReader):
 
 def _integer(text: str | None, default: int) -> int:
     return int(match[0]) if (match := regex.match(r" *-?\d{1,9}", text or "")) else default
-
-
-def _initial_in(box: LexborNode, attributes: Attributes) -> str:
-    is_marked = _INITIAL_BOX.search(f"{attributes.get('class')} {attributes.get('style')}")
-    letter = letter_in_picture(box.text()) if is_marked else ""
-    return letter if letter.isupper() else ""
 
 
 def _with_initial(initial: str, text: str) -> str:

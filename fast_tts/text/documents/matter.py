@@ -32,7 +32,7 @@ _PAGE_AFTER_DOTS = regex.compile(r"(?r)(?:\.{3}|\. \. \.|…) ?\d+\Z")
 _DOTS_TO_A_PAGE = regex.compile(r"(?r)(?:\. ){8}\d{1,4}\Z")
 _LONGEST_ENTRY = 25  # Words.
 _IMPRINT = regex.compile(
-    r"(?i)\A(?:copyright (?:©|\(c\)|\d{4})|© ?\S|e?ISBN[\s:-]*\d"
+    r"(?i)\A(?:copyright (?:©|\(c\)|\d{4}(?! (?!by |von |par )(?-i:\p{Ll})))|© ?\S|e?ISBN[\s:-]*\d"
     r"|printed (?:and bound )?in (?:the )?(?-i:\p{Lu})[^.]{0,40}\.?\Z"
     r"|library of congress catalog|no part of this (?:book|publication|work) may)"
     r"|(?:\A|\. )(?:all rights reserved|alle rechte vorbehalten|tous droits réservés"
@@ -41,7 +41,7 @@ _IMPRINT = regex.compile(
 _SENTENCE_GAP = regex.compile(r"(?<=[.!?][\"”’]?) ")
 _LEGAL = regex.compile(
     r"(?i)©|copyright|publi[sc]|permission|reproduc|licen[cs]|trademark|edition|print|author|fiction|resemblance"
-    r"|verlag|genehmigung|éditeur|reproduction|издат|разрешени"
+    r"|isbn|congress|verlag|genehmigung|éditeur|reproduction|издат|разрешени"
 )
 _IMPRINT_TITLE = regex.compile(r"(?i)colophon|imprint|impressum|copyright(?: page)?|uncopyright")
 _LONGEST_MARK = 12  # Characters. The mark of a note in a heading is no section under it.
@@ -54,9 +54,12 @@ def leave_out_matter(document: Document, has_imprint: bool) -> None:
     _leave_out_contents(blocks)
     leave_out([block for block in blocks if _DOTS_TO_A_PAGE.search(block.text)], CONTENTS)
     leave_out([block for block in blocks if _ILLUSTRATION.fullmatch(block.text)], CAPTIONS)
-    for block in blocks[:_OUTER_BLOCKS] + blocks[-_OUTER_BLOCKS:] if has_imprint else ():
-        if len(block.text) < 10 * _LONGEST_IMPRINT and _is_imprint(block):
-            leave_out([block], IMPRINT)
+    for at, block in enumerate(blocks if has_imprint else ()):
+        is_outer = not _OUTER_BLOCKS <= at < len(blocks) - _OUTER_BLOCKS
+        if is_outer and len(block.text) < 10 * _LONGEST_IMPRINT and _is_imprint(block):
+            # "All rights reserved" alone may be a sign in a story.
+            is_legal = any(_LEGAL.search(near.text) for near in blocks[max(0, at - 1) : at + 2])
+            leave_out([block] * is_legal, IMPRINT)
     _leave_out_empty_sections(document.blocks)
 
 

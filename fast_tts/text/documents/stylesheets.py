@@ -1,4 +1,4 @@
-"""Finds the elements that a stylesheet hides."""
+"""Finds what a stylesheet says about the speech: hidden elements, floats and the labels of lists."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +9,7 @@ import regex
 from selectolax.lexbor import LexborNode, SelectolaxError
 
 _MOST_SELECTORS = 300  # Each is a pass over the page.
+_HIDING, _LAYOUT = ("display", "visibility"), ("float", "list-style", "list-style-type")
 _NAME = regex.compile(r"[.#][\w-]+")
 _OTHER_MEDIUM = regex.compile(r"(?i)\s*(?:only )?(?:print|amzn-\w+)\b[^,]*")
 
@@ -19,24 +20,30 @@ class _Rule(NamedTuple):
     rank: tuple[int, ...]
     selector: str
     property: str
-    hides: bool
+    value: str
 
 
-def hidden_elements(body: LexborNode, css: str, is_web_page: bool) -> set[int]:
-    """Return the `mem_id` of each element that is hidden on every screen."""
-    if not regex.search(r"(?i):\s*(?:none|hidden)", css):
-        return set()
+def styles_of(body: LexborNode, css: str, is_web_page: bool) -> dict[int, str]:
+    """Return the declarations for each element's `mem_id`, as in a `style` attribute."""
+    if not regex.search(r"(?i):\s*(?:none|hidden)|float|list-style", css):
+        return {}
     names = set()
     for node in (body.parent or body).css("[class], [id]"):
         names |= {f"#{node.id}", *(f".{name}" for name in (node.attributes.get("class") or "").split())}
     rules = [rule for rule in _rules(css) if names.issuperset(_NAME.findall(rule.selector))]
     if is_web_page:  # Its scripts open tabs and folded sections, which longer selectors hide.
-        rules = [rule for rule in rules if not rule.hides or regex.fullmatch(r"\w*[.#][\w-]+", rule.selector)]
-    decided: dict[tuple[int, str], bool] = {}
+        rules = [
+            rule
+            for rule in rules
+            if rule.property in _HIDING
+            and (rule.value not in ("none", "hidden") or regex.fullmatch(r"\w*[.#][\w-]+", rule.selector))
+        ]
+    decided: dict[int, dict[str, str]] = {}
     for rule in rules[-_MOST_SELECTORS:]:
         with suppress(SelectolaxError):
-            decided |= {(node.mem_id, rule.property): rule.hides for node in body.css(rule.selector)}
-    return {element for (element, _), hides in decided.items() if hides} - {body.mem_id}
+            for node in body.css(rule.selector):
+                decided.setdefault(node.mem_id, {})[rule.property] = f"{rule.property}:{rule.value};"
+    return {element: "".join(own.values()) for element, own in decided.items() if element != body.mem_id}
 
 
 @lru_cache(4)  # The pages of a book share their stylesheets.
@@ -50,16 +57,16 @@ def _rules(css: str) -> list[_Rule]:
                 inner = [] if _OTHER_MEDIUM.fullmatch(condition) else tinycss2.parse_rule_list(node.content)
                 yield from read(inner, is_conditional or condition not in ("all", "screen"))
             for each in tinycss2.parse_blocks_contents(node.content) if node.type == "qualified-rule" else ():
-                if each.type == "declaration" and each.lower_name in ("display", "visibility"):
-                    hides = tinycss2.serialize(each.value).strip().lower() in ("none", "hidden")
-                    selectors = (
-                        () if hides and is_conditional else tinycss2.serialize(node.prelude).split(",")
+                if each.type != "declaration" or each.lower_name not in _HIDING + _LAYOUT:
+                    continue
+                value = tinycss2.serialize(each.value).strip().lower()
+                if is_conditional and value in ("none", "hidden"):  # Some screens show it.
+                    continue
+                for selector in map(str.strip, tinycss2.serialize(node.prelude).split(",")):
+                    counts = (len(regex.findall(kind, selector)) for kind in ("#", r"[.\[:]", r"(?<!\S)\w"))
+                    yield _Rule(
+                        (each.important, *counts), selector, each.lower_name.removesuffix("-type"), value
                     )
-                    for selector in map(str.strip, selectors):
-                        counts = (
-                            len(regex.findall(kind, selector)) for kind in ("#", r"[.\[:]", r"(?<!\S)\w")
-                        )
-                        yield _Rule((each.important, *counts), selector, each.lower_name, hides)
 
     with suppress(RecursionError, ValueError):
         return sorted(read(tinycss2.parse_stylesheet(css), False), key=lambda rule: rule.rank)

@@ -15,11 +15,13 @@ _BLANK_LINE = regex.compile(r"\n\n")
 _STYLE = regex.compile(
     r"(?i)<rt>[^<]*|</?(?:[biuvc]|font|lang|ruby|rt)(?:[ .][^<>]{0,200})?>|<[\d:.]+>|\{\\[^{}]{0,200}\}"
 )
-_SPEAKER_MARK = regex.compile(r"\A[-–] ?(?!\d)|(?<!\S)>{2,3}")
-# A sound is in brackets. Parentheses may hold speech, so they must fill a line or have capitals.
+_MARKS = regex.compile(r"\A[♪♫ ]*[-–] ?(?!\d)|(?<![\w>])>{2,3}|[♪♫]|\[[♪♫ ]*\]")
+# A sound is in brackets. Parentheses may hold speech, so they must fill a line, or come before its sentence.
 _SOUND = regex.compile(
-    rf"(?m){TAG.pattern}(*SKIP)(*FAIL)|[\[［](?=[^\[\]]{{0,9}}\p{{L}}{{2}})[^\[\]［］]{{1,100}}[\]］]"
-    r"|(?<=^[-–> ]{0,4})[(（](?:[^()（）.,!?。！？]{1,40}[)）](?= *$)|\p{Lu}[\p{Lu} ,'-]{2,60}\))"
+    rf"(?m){TAG.pattern}(*SKIP)(*FAIL)"
+    r"|[\[［【](?=[^\[\]]{0,9}\p{L}{2})[^\[\]［］【】]{1,100}[\]］】]"
+    r"|(?<=^[-–> ]{0,4})(?:(?:[(（][^()（）.,!?。！？]{1,40}[)）] *){1,3}(?=$|\p{Lu})"
+    r"|\(\p{Lu}[\p{Lu} ,'-]{2,60}\))"
 )
 _PARAGRAPH_GAP_SEC = 2
 
@@ -44,7 +46,7 @@ def read_subtitles(text: str, raw: bool = False) -> Document:
         body = html.unescape(_STYLE.sub("", body))
         sounds += [sound[0] for sound in _SOUND.finditer(body)]
         for written in _SOUND.sub("", body).split("\n"):
-            line = _SPEAKER_MARK.sub("", written.replace("♪", "").replace("♫", "").strip()).strip()
+            line = _MARKS.sub(" ", written.strip()).strip()
             if line and not (repeats_lines and line == last_line):
                 lines.append(last_line := line)
     left_out = [Block(" ".join(" ".join(sounds).split()), left_out=SOUNDS)] * bool(sounds)
