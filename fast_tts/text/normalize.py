@@ -27,7 +27,7 @@ from fast_tts.text.items import (
     pause_of,
     voice_of,
 )
-from fast_tts.text.spoken import CITATION, CSI, WRAP_WITHOUT_SPACE, SpokenText, cleaned
+from fast_tts.text.spoken import CITATION, CSI, SPACES, WRAP_WITHOUT_SPACE, SpokenText, cleaned
 from fast_tts.text.words import UNSPACED, written_words
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,6 @@ _RESCANS = 16  # How often a character that is held back is scanned again, on av
 
 _INCOMPLETE = regex.compile(rf"(?r)(?:{CSI}|\x1b)\Z")
 _LINE_END = regex.compile(r"\r\n?|[\x85\u2028]|(\u2029)")
-_SPACE = regex.compile(r"\s{2,}|[^\S ]")  # All but a single plain space.
 
 _WIDE = rf"{UNSPACED}，。、！？；：「」『』（）"  # A unit may end before any of these, as before a space.
 _PLAIN = rf"[[\p{{L}}\p{{N}}\p{{M}}.,:;!?'\"‘’“”«»()%¿¡…–—-]--[{_WIDE}\ufe0f\u20e3]]"
@@ -186,7 +185,7 @@ class TextNormalizer:
         for item in items:
             if isinstance(item, Skipped):
                 self.left_out[item.reason] += len(written_words(item.text))
-        return [_SPACE.sub(" ", item) if isinstance(item, str) else item for item in items]
+        return [SPACES.sub(" ", item) if isinstance(item, str) else item for item in items]
 
     def _match(self, at: int, *patterns: regex.Pattern[str]) -> regex.Match[str] | None:
         for pattern in patterns:

@@ -23,6 +23,7 @@ _INVISIBLE = regex.compile(rf"{CSI}[@-~]|[\ufeff\u200b\u2060\u00ad\x01-\x08\x0e-
 WRAP_WITHOUT_SPACE = regex.compile(
     rf"(?<=[{UNSPACED}，。、！？])\n[ \t]*+(?=[{UNSPACED}])|(?<=\p{{L}}-)\n[ \t]*+(?=\p{{L}})"
 )
+SPACES = regex.compile(r"\s{2,}|[^\S ]")  # All but a single plain space.
 
 _BEFORE_NO_SPACE = regex.compile(rf"(?r)\s*{NO_SPACE}")
 _REMEMBERED = 24  # Characters of earlier text that a decision may depend on.
@@ -97,7 +98,7 @@ def letter_in_picture(alt: str) -> str:
 
 def join_lines(text: str) -> str:
     """Wrapped lines as one, with single spaces and no invisible characters."""
-    return regex.sub(r"\s{2,}|[^\S ]", " ", WRAP_WITHOUT_SPACE.sub("", cleaned(text)))
+    return SPACES.sub(" ", WRAP_WITHOUT_SPACE.sub("", cleaned(text)))
 
 
 def joined(text: str) -> str:

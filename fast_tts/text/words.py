@@ -23,6 +23,7 @@ _LAST_LETTER = regex.compile(r"(?r)\p{L}")
 _IS_UNSPACED = regex.compile(f"[{UNSPACED}]")
 _SYLLABLE = regex.compile(rf"[{UNSPACED}\p{{Hangul}}]")
 _SPOKEN = regex.compile(r"[\p{L}\p{N}]")
+_NOT_TINY = regex.compile(r"\p{L}{3}")  # It spares counting the letters of a long text.
 _DIGIT = regex.compile(r"\p{N}")
 _SECONDS_PER_LETTER, _SECONDS_PER_SYLLABLE = 0.06, 0.2
 
@@ -75,7 +76,7 @@ def with_closing_mark(text: str, ends_sentence: bool = True) -> str:
 
 def is_tiny(text: str) -> bool:
     """At most two letters or digits, or one syllable. On such an input the model tends not to stop."""
-    return len(_SPOKEN.findall(text)) + len(_SYLLABLE.findall(text)) <= 2
+    return _NOT_TINY.search(text) is None and len(_SPOKEN.findall(text)) + len(_SYLLABLE.findall(text)) <= 2
 
 
 def usual_seconds(text: str) -> float:

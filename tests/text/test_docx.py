@@ -123,6 +123,12 @@ def test_hidden_text_is_counted_and_never_spoken(tmp_path, caplog):
     assert caplog.messages == ["left out: hidden text (3 words)"]
 
 
+def test_a_hidden_part_of_an_equation_is_counted(tmp_path):
+    hidden = "<m:r><w:rPr><w:vanish/></w:rPr><m:t>=42</m:t></m:r>"
+    file = write(tmp_path, paragraph(f"{run('Find ')}<m:oMath>{math('x')}{hidden}</m:oMath>{run(' now.')}"))
+    assert (words(file), read_document(file).document.left_out()) == ("Find x now.", {"hidden text": 1})
+
+
 def test_headers_are_counted(tmp_path, caplog):
     document = docx.Document()
     document.add_paragraph("The text.")

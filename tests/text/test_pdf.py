@@ -238,6 +238,13 @@ def test_a_drop_cap_joins_its_word(tmp_path, initial, rest):
     assert words(draw(tmp_path, [*lines, (72, lines[2][1], initial, 46)])) == initial + rest
 
 
+@pytest.mark.parametrize("size", [9, 18], ids=["caption", "quotation"])
+def test_text_under_a_picture_follows_the_sentence_that_it_interrupts(tmp_path, size):
+    lines = column(FIRST, width=70)
+    page = [lines[0], (150, 560, "At low tide", size), *((x, y - 170, *rest) for x, y, *rest in lines[1:])]
+    assert words(draw(tmp_path, page)) == f"{FIRST} At low tide"
+
+
 def test_accents_that_are_drawn_apart(tmp_path):
     x, pieces = 72, []
     for piece in ("Un caf", "´", "e et une cr", "`", "eme, gar", "¸", "con, 2^3 fois."):
@@ -249,6 +256,7 @@ def test_accents_that_are_drawn_apart(tmp_path):
 @pytest.mark.parametrize(
     ("end", "start", "word"),
     [("harmo-", "nium", "harmonium"), ("self-", "taught", "self-taught"), ("Anglo-", "Irish", "Anglo-Irish"),
+     ("lumi-", "nous", "luminous"), ("low-", "er", "lower"),
      ("ferry-", "island", "ferry-island"), ("1914–", "1918", "1914–1918"), ("pre-", "and", "pre- and")],
 )  # fmt: skip
 def test_a_word_that_is_broken_at_the_end_of_a_line(tmp_path, end, start, word):

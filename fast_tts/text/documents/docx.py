@@ -29,6 +29,7 @@ _MOST_PARAGRAPHS, _MOST_TAGS = 100_000, 2_000_000  # Time and memory grow with t
 # Unicode keeps these characters for a program's own use. They carry our marks through anydoc.
 _HIDDEN, _RAISED, _CONTENTS, _KEPT = "\ufdd0\ufdd1", "\ufdd2\ufdd3", "\ufdd4", "\ufdd5"
 _TAGS = dict(zip(map(ord, _HIDDEN + _RAISED), ("<span hidden>", "</span>", "<sup>", "</sup>"), strict=True))
+_UNUSED_MARKS = regex.compile(f"{_HIDDEN[::-1]}|{_RAISED[::-1]}|[{_CONTENTS}{_KEPT}]")
 _SYMBOL_FONT = dict(
     zip(
         "abcdefghijklmnopqrstuvwxyzDFGLPQSWXY£¥®°±³´¸¹»",
@@ -37,6 +38,7 @@ _SYMBOL_FONT = dict(
     )
 )
 _LIST_TYPES = {"lower_alpha": "a", "upper_alpha": "A", "lower_roman": "i", "upper_roman": "I"}
+_LANGUAGE = regex.compile(rb'<w:lang [^<>]{0,99}?w:val="([\w-]{2,35})"')
 _OTHER_PARTS = regex.compile(r"word/(?:(header|footer)\d*|comments)\.xml")
 
 
@@ -53,14 +55,10 @@ def read_docx(file: Path, raw: bool = False, skip_unreadable: bool = False) -> D
         except (anydoc.ConvertError, etree.XMLSyntaxError, RecursionError) as error:
             raise InputError(f"{file} is not a whole Word document ({first_line(error)})") from error
         del parsed
-        source = regex.sub(f"{_HIDDEN[::-1]}|{_RAISED[::-1]}|[{_CONTENTS}{_KEPT}]", "", source).translate(
-            _TAGS
-        )
+        source = _UNUSED_MARKS.sub("", source).translate(_TAGS)
         document = Document(HtmlReader(parse_html(source, str(file)), raw).blocks, source)
         if archive.find("word/styles.xml"):  # The language of its default style.
-            stated = regex.search(
-                rb'<w:lang [^<>]{0,99}?w:val="([\w-]{2,35})"', archive.read("word/styles.xml")
-            )
+            stated = _LANGUAGE.search(archive.read("word/styles.xml"))
             document.language = stated[1].decode() if stated else ""
         if archive.find("docProps/core.xml"):
             properties = archive.xml("docProps/core.xml")
@@ -72,14 +70,8 @@ def read_docx(file: Path, raw: bool = False, skip_unreadable: bool = False) -> D
 def _prepared(archive: Archive, parts: list[str], skip_unreadable: bool) -> bytes:
     """Return a copy of the file with its text prepared, and without its pictures."""
     parser, copy = etree.XMLParser(resolve_entities=False), io.BytesIO()
-    styles = next(
-        (
-            etree.fromstring(archive.read(n), parser)
-            for n in parts
-            if regex.search(r"^word/styles\d*\.xml", n)
-        ),
-        None,
-    )
+    style_parts = (archive.read(name) for name in parts if regex.match(r"word/styles\d*\.xml", name))
+    styles = next((etree.fromstring(part, parser) for part in style_parts), None)
     with zipfile.ZipFile(copy, "w") as zipped:
         for name in parts:
             data = archive.read(name, _LARGEST_XML)
@@ -105,19 +97,15 @@ class _Preparer:
 
     def __init__(self, root: etree._Element, styles: etree._Element | None) -> None:
         self._root, self._w = root, f"{{{etree.QName(root).namespace or ''}}}"
-        self._styles = (
-            {} if styles is None else {s.get(f"{self._w}styleId"): s for s in styles.iter("{*}style")}
-        )
+        found = () if styles is None else styles.iter("{*}style")
+        self._styles = {style.get(f"{self._w}styleId"): style for style in found}
 
     def prepare(self) -> None:
         w, root = self._w, self._root
         etree.strip_elements(root, f"{w}rt", f"{w}rubyPr")
         for ruby in list(root.iter(f"{w}ruby")):
-            ruby.tag, ruby.text, ruby[:] = (
-                f"{w}t",
-                "".join(text.text or "" for text in ruby.iter(f"{w}t")),
-                [],
-            )
+            base = "".join(text.text or "" for text in ruby.iter(f"{w}t"))
+            ruby.tag, ruby.text, ruby[:] = f"{w}t", base, []
         for sign in list(root.iter(f"{w}noBreakHyphen", f"{w}sym")):
             sign.tag, sign.text = f"{w}t", self._symbol(sign) if sign.tag == f"{w}sym" else "-"
         for box in list(root.iter(f"{w}txbxContent")):  # A text box follows its paragraph.
@@ -125,20 +113,12 @@ class _Preparer:
             if run is not None and paragraph is not None and run.find(f"{w}t") is None:
                 paragraph.append(run)
         # Few runs have these properties, so it is quickest to start from the properties.
-        runs = {
-            run: None
-            for each in root.iter(f"{w}vanish", f"{w}vertAlign", f"{w}rStyle")
-            for run in islice(each.iterancestors(), 1, 2)
-        }
-        for paragraph in [
-            p for style in root.iter(f"{w}pStyle") for p in islice(style.iterancestors(), 1, 2)
-        ]:
+        runs = dict.fromkeys(_owners(root, f"{w}vanish", f"{w}vertAlign", f"{w}rStyle"))
+        for paragraph in _owners(root, f"{w}pStyle"):
             style = self._value(paragraph, "pPr", "pStyle")
             runs |= dict.fromkeys(paragraph.iter(f"{w}r") if self._inherited(style, "vanish") else ())
-            name, first = (
-                self._value(self._styles.get(style), "name").lower(),
-                next(paragraph.iter(f"{w}t"), None),
-            )
+            name = self._value(self._styles.get(style), "name").lower()
+            first = next(paragraph.iter(f"{w}t"), None)
             if name.startswith("toc ") and first is not None:
                 first.text = _CONTENTS + (first.text or "")
             elif name.startswith("heading") and first is None:  # Its number may be all that it says.
@@ -160,6 +140,10 @@ class _Preparer:
             for name in ("vanish", "vertAlign")
         )
         marks = _HIDDEN if hidden in ("1", "true", "on") else _RAISED * (align == "superscript")
+        if marks == _HIDDEN and (equation := next(run.iterancestors("{*}oMath"), None)) is not None:
+            equation.addprevious(run)  # An equation cannot carry our marks.
+            for each in (run, *run.findall("{*}t")):
+                each.tag = self._w + etree.QName(each).localname
         for text in run.findall(f"{self._w}t") if marks else ():
             text.text = f"{marks[0]}{text.text or ''}{marks[1]}"
 
@@ -182,6 +166,11 @@ class _Preparer:
         return ""
 
 
+def _owners(root: etree._Element, *properties: str) -> list[etree._Element]:
+    """Return the run or paragraph of each of these properties."""
+    return [owner for each in root.iter(*properties) for owner in islice(each.iterancestors(), 1, 2)]
+
+
 def _blocks(blocks: "list[anydoc.Block]", label: str = "") -> str:
     """Return the blocks as HTML. `label` goes in front of the first."""
     parts = []
@@ -200,18 +189,12 @@ def _blocks(blocks: "list[anydoc.Block]", label: str = "") -> str:
         elif block.kind in ("block_quote", "rule"):
             parts.append(_blocks(block.blocks) if block.blocks else "<hr>")
         else:
-            text = (
-                _math(block.text)
-                if block.kind == "math"
-                else _inlines(block.content or []) or html.escape(block.text or "")
-            )
-            tag, role = (
-                f"h{min(block.level, 6)}" if block.level else "p",
-                ' role="doc-toc"' * (_CONTENTS in text),
-            )
-            parts.append(
-                f"<{tag}{role}>{html.escape(label) + ' ' if label and not parts else ''}{text}</{tag}>"
-            )
+            text = _inlines(block.content or []) or html.escape(block.text or "")
+            text = _math(block.text) if block.kind == "math" else text
+            tag = f"h{min(block.level, 6)}" if block.level else "p"
+            role = ' role="doc-toc"' * (_CONTENTS in text)
+            start = html.escape(label) + " " if label and not parts else ""
+            parts.append(f"<{tag}{role}>{start}{text}</{tag}>")
     return "".join(parts)
 
 
@@ -239,8 +222,6 @@ def _left_out(parsed: anydoc.Document, archive: Archive) -> Iterator[str]:
         yield f'<div role="doc-footnote">{_blocks(note.blocks)}</div>'
     for name in archive.sizes:
         if part := _OTHER_PARTS.fullmatch(name):
-            text = " ".join(
-                "".join(t.text or "" for t in p.iterfind("{*}r/{*}t"))
-                for p in archive.xml(name).iterfind(".//{*}p")
-            )
+            paragraphs = archive.xml(name).iterfind(".//{*}p")
+            text = " ".join("".join(t.text or "" for t in p.iterfind("{*}r/{*}t")) for p in paragraphs)
             yield f"<p {'role=doc-pageheader' if part[1] else 'hidden'}>{html.escape(text)}</p>"

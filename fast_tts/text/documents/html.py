@@ -19,6 +19,7 @@ from fast_tts.text.markdown import BLOCK_TAGS, FORMULA, boundary_of
 from fast_tts.text.normalize import SCENE_BREAK
 from fast_tts.text.spoken import CITATION, SpokenText, join_lines, letter_in_picture
 from fast_tts.text.tex import mathml_to_tex, tex_to_text
+from fast_tts.text.words import letters_of
 
 DEEPEST = 1000  # The parser's time grows with the square of the depth.
 _BLOCKS = BLOCK_TAGS | {"address", "dialog", "fieldset", "form", "hgroup", "legend", "menu", "nav"}
@@ -255,7 +256,7 @@ class HtmlReader:
                 continue
             if self._initial and part.strip() and not context.left_out:
                 part, self._initial = _with_initial(self._initial, part), ""
-            letters = sum(map(str.isalnum, part))
+            letters = len(letters_of(part))
             self._letters += letters
             self._linked += letters * context.in_link
             for item in (

@@ -8,12 +8,12 @@ _HYPHENATED = regex.compile(
     r"(?<![\p{L}\p{M}])([\p{L}\p{M}]++)[-‐\u00ad][^\S\n]*+\n[^\S\n]*+(?=([\p{L}\p{M}]++)(-?))"
 )
 _WORD = regex.compile(r"[\p{L}\p{M}]++(?:-[\p{L}\p{M}]++)*+")
-# A hyphen after or before these is nearly always part of the word.
-_FIRST_PARTS = regex.compile(
-    r"well|self|half|ill|non|cross|high|low|long|short|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|кое"
-)
-_LAST_PARTS = regex.compile(
-    r"based|like|free|known|(?:old|term|scale)|нибудь|либо|(?:m[eê]me|vous|nous|elle|il)s?"
+# The hyphen in these is nearly always part of the word.
+_COMPOUND = regex.compile(
+    r"(?:well|self|half|ill|non|cross|high|low|long|short|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|кое)"
+    r"-(?!(?:ings?|e[dnr]|est|ly|ness|ish|age|ways?|sense)\Z).+"
+    r"|(?!un-|thresh-).+-(?:based|like|free|known|old|term|scale|нибудь|либо|m[eê]mes?)"
+    r"|.+(?:ons-nous|(?:ez|tes)-vous|[dt]-(?:il|elle)s?)"
 )
 _LONG_TEXT = 20_000
 _CONJUNCTIONS = ("and", "or", "und", "oder", "bzw")
@@ -48,8 +48,7 @@ def join_hyphenated(text: str, is_typeset: bool = False) -> str:
             apart > 0
             or len(first) == 1
             or match[1][-1].islower() != match[2][0].islower()
-            or _FIRST_PARTS.fullmatch(first)
-            or _LAST_PARTS.fullmatch(second)
+            or _COMPOUND.fullmatch(f"{first}-{second}")
             or (min(len(first), len(second)) > 3 and counts[first] > 0 and counts[second] > 0)
             or (counts[first] + counts[second] > 0 and (match[3] or text[match.start() - 1] == "-"))
         )

@@ -28,6 +28,7 @@ _CAPTION = regex.compile(
 )
 _LEADER = regex.compile(r"(?r)(?:\. ?){5}\s*\d+\Z")
 _SMALLER = 0.92
+_SMALLEST_PICTURE = 4  # Lines.
 _LONGEST_INTERRUPTION = 80  # Paragraphs. Each row of a table is one.
 
 
@@ -221,7 +222,9 @@ def _join_interrupted(paragraphs: list[_Paragraph], body: _Body) -> list[_Paragr
                 break
             if not other.lines:
                 continue
-            first, has_break = other.lines[0], has_break or other.starts_column
+            first = other.lines[0]
+            is_under_picture = last.baseline - first.baseline > _SMALLEST_PICTURE * body.spacing
+            has_break |= other.starts_column or (is_under_picture and other is paragraphs[at + 1])
             if not is_prose(other, first) or not (is_full(first) or _ends_sentence(first)):
                 has_caption |= _CAPTION.match(first.text) is not None
                 is_small &= not _SMALLER < first.size / body.size < 1 / _SMALLER
