@@ -1,4 +1,4 @@
-"""Checks of what a model said. The thresholds are cautious: they were not tried on the published weights."""
+"""Checks of what a model said. The thresholds for audio come from recordings of the published model."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,9 +21,9 @@ _MODEL_FAULT = "download the checkpoint again; for a clone, use a clean clip and
 # Rounding flips near ties, which cost almost nothing. A wrong forward pass costs about 3.
 _MOST_SHORTFALL = {"float32": 0.001, "bfloat16": 0.1, "int8": 0.1}
 _LEAST_SNR_DB = 45  # What TF32 leaves. A codec that loses its state gives about 20.
-_CLEAN_HNR_DB = 1.2  # Published: 0.9 when distorted, and 1.5 to 4.9 when clean.
-_NOISE_HNR_DB = -7.0  # White noise measures about -10.
-_MOST_HNR_LOSS_DB, _MOST_HNR_DECAY_DB = 1.0, 3.0
+_NOISE_HNR_DB = -7.0  # Clean speech measures from -4.7 to 5.2, and white noise about -10.
+_MOST_HNR_LOSS_DB = 1.0
+_ODD_HNR_DECAY_DB, _MOST_HNR_DECAY_DB = 4.0, 6.0  # Clean speech loses up to 2.8 after its first seconds.
 _MOST_LIKENESS_LOSS, _MOST_LIKENESS_DECAY = 0.01, 0.15
 _MOST_WORD_ERRORS = 0.25
 _END_SAMPLES = 2 * SAMPLE_RATE  # The "first seconds" and the "last seconds".
@@ -62,10 +62,10 @@ def check_harmonics(streamed: Samples, one_pass: Samples) -> Finding:
         if their is not None and (our is None or our < their - _MOST_HNR_LOSS_DB):
             return Finding("fail", summary, _OUR_FAULT, values)
 
-    # A deep voice is below the published threshold from its start, so only crossing it counts.
+    # Clean voices differ too much for any fixed threshold, so only a fall counts.
     first, rest = harmonic_to_noise_db(streamed[:_END_SAMPLES]), harmonic_to_noise_db(streamed[_END_SAMPLES:])
     is_long = len(streamed) >= 2 * _END_SAMPLES
-    if is_long and first is not None and rest is not None and rest < _CLEAN_HNR_DB <= first:
+    if is_long and first is not None and rest is not None and first - rest > _ODD_HNR_DECAY_DB:
         advice = f"the voice gets rougher after its first seconds, in qwen-tts's decode too; {_MODEL_FAULT}"
         return Finding("fail" if first - rest > _MOST_HNR_DECAY_DB else "warn", summary, advice, values)
     whole = harmonic_to_noise_db(streamed)

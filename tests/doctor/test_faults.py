@@ -133,7 +133,8 @@ def test_the_harmonic_to_noise_ratio():
         (tone(5), "ok"),
         (tone(5, 0.3), "ok"),
         (np.append(tone(2), tone(3, 0.3)), "fail"),
-        (np.append(tone(2, 0.13), tone(3, 0.17)), "warn"),
+        (np.append(tone(2, 0.07), tone(3, 0.15)), "ok"),  # As far as clean recordings fall.
+        (np.append(tone(2, 0.07), tone(3, 0.21)), "warn"),
         (tone(5, 9), "warn"),
     ],
 )
