@@ -46,7 +46,7 @@ commands, each with a --help of its own:
   fast-tts serve    serve OpenAI's speech API
   fast-tts doctor   check the installation, the audio output and a model
   fast-tts tune     find the fastest settings for this GPU"""
-_VOICE_ACTIONS = ("add", "list", "remove")
+_VOICE_ACTIONS = ("add", "list", "show", "rename", "export", "remove")
 _MODEL_FLAGS = (
     "model",
     "extra_model",
@@ -204,7 +204,7 @@ def _serve_flags(parser: _Parser) -> None:
 
 
 def _voices_flags(parser: _Parser) -> None:
-    actions = parser.add_subparsers(dest="action", metavar="add | list | remove")
+    actions = parser.add_subparsers(dest="action", metavar=" | ".join(_VOICE_ACTIONS))
     adding = actions.add_parser("add", help="save a clone, or design a voice and freeze it")
     adding.add_argument("name")
     source = adding.add_mutually_exclusive_group(required=True).add_argument
@@ -219,7 +219,15 @@ def _voices_flags(parser: _Parser) -> None:
     add("--torch-device", default="auto", metavar="NAME")
     add("--language", metavar="NAME", help="of a designed voice (English), or of the clip to transcribe")
     add("--seed", type=int, metavar="N", help="of a designed voice")
+    add("--replace", action="store_true", help="replace a saved voice of that name")
     actions.add_parser("list", help="list the saved voices")
+    actions.add_parser("show", help="print all that is known of a saved voice").add_argument("name")
+    renaming = actions.add_parser("rename", help="give a saved voice another name")
+    renaming.add_argument("name")
+    renaming.add_argument("new_name")
+    exporting = actions.add_parser("export", help="copy a saved voice to a .safetensors file")
+    exporting.add_argument("name")
+    exporting.add_argument("file", nargs="?", help="a file or a folder (default: NAME.safetensors)")
     actions.add_parser("remove", help="delete a saved voice").add_argument("name")
 
 

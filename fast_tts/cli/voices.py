@@ -1,8 +1,9 @@
-"""`fast-tts voices add | list | remove`."""
+"""`fast-tts voices add | list | show | rename | export | remove`."""
 
 import argparse
 import logging
 import sys
+from pathlib import Path
 
 from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, VOICE_DESIGN, example_of, read_info
@@ -19,16 +20,48 @@ logger = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.action == "add":
-        library.check_new(arguments.name)
-        file = library.add(arguments.name, _new_voice(arguments))
-        print(f"saved in {file}; use it with --speaker {file.stem}", file=sys.stderr)
-    elif arguments.action == "remove":
+    action = arguments.action
+    if action == "add":
+        library.check_new(arguments.name, arguments.replace)
+        _report(library.add(arguments.name, _new_voice(arguments), arguments.replace))
+    elif action == "rename":
+        _report(library.rename(arguments.name, arguments.new_name))
+    elif action == "remove":
         library.remove(arguments.name)
+    elif action == "show":
+        _show(library.file_of(arguments.name))
+    elif action == "export":
+        _export(library.file_of(arguments.name), arguments.file)
     else:
         for name in library.names():
             show(f"{name}\t{_describe(name)}")
     return 0
+
+
+def _report(file: Path) -> None:
+    print(f"saved in {file}; use it with --speaker {file.stem}", file=sys.stderr)
+
+
+def _show(file: Path) -> None:
+    voice = Voice.load(file)
+    fields = {
+        "name": file.stem,
+        "kind": _kind(voice),
+        "description": voice.description,
+        "transcript": voice.transcript or (voice.clip and "none, so only the timbre is cloned"),
+        "checkpoint": voice.checkpoint,
+        "file": str(file),
+    }
+    show("\n".join(f"{label}: {_one_line(value)}" for label, value in fields.items() if value))
+
+
+def _export(file: Path, destination: str | None) -> None:
+    target = Path(destination or ".").expanduser()
+    target = target / file.name if target.is_dir() else target
+    if target.exists():
+        raise InputError(f"{target} is there already; remove it first, or choose another name")
+    Voice.load(file).save(target)
+    print(f"wrote {target}; fast-tts voices add NAME --voice FILE adds it again", file=sys.stderr)
 
 
 def _new_voice(arguments: argparse.Namespace) -> Voice:
@@ -67,7 +100,10 @@ def _transcribe(clip: Clip, language: str | None) -> str:
 
     if not is_speakable(transcript := transcribe(clip[0], name, clip[1])):
         raise InputError("Whisper heard no words in the clip; give them with --ref-text")
-    print("Whisper heard this. If a word is wrong, add the voice again with --ref-text:", file=sys.stderr)
+    print(
+        "Whisper heard this. If a word is wrong, add the voice again with --replace --ref-text:",
+        file=sys.stderr,
+    )
     show(transcript)
     return transcript
 
@@ -79,5 +115,14 @@ def _describe(name: str) -> str:
         return str(error)
     if voice is None:
         return "not usable under this name"
-    kind = f"a clone of {len(voice.clip[0]) / voice.clip[1]:.1f} s" if voice.clip else "designed"
-    return f"{kind}, for {voice.checkpoint!r:.100}".replace("'", "")
+    described = f": {_one_line(voice.description):.200}" if voice.description else ""
+    return f"{_kind(voice)}, for {_one_line(voice.checkpoint):.100}{described}"
+
+
+def _kind(voice: Voice) -> str:
+    return f"a clone of {len(voice.clip[0]) / voice.clip[1]:.1f} s" if voice.clip else "designed"
+
+
+def _one_line(text: str) -> str:
+    """A voice's file may come from anyone, and must not send control codes to the terminal."""
+    return " ".join("".join(each if each.isprintable() else " " for each in text).split())

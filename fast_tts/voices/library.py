@@ -47,28 +47,46 @@ def is_preset(name: str) -> bool:
     return regex.sub("[- ]", "_", name.strip().lower()) in PUBLISHED_SPEAKERS
 
 
-def check_new(name: str) -> Path:
+def check_new(name: str, replace: bool = False) -> Path:
     if not (file := _file(name)):
         raise InputError(f"a voice's name is at most 50 letters, digits, - and _, not {name!r}")
     if problem := why_name_is_invalid(file.name):
         raise InputError(f"{problem}; choose another name")
     if is_preset(name):  # A checkpoint's own speaker wins, so the voice could not be used.
         raise InputError(f"{name!r} is a preset speaker; choose another name")
-    if file.exists():
-        raise InputError(f"there is a voice {name!r} already; remove it first, or choose another name")
+    if file.exists() and not replace:
+        raise InputError(f"there is a voice {name!r} already; choose another name, or add it with --replace")
     return file
 
 
-def add(name: str, voice: Voice) -> Path:
-    file = check_new(name)
+def add(name: str, voice: Voice, replace: bool = False) -> Path:
+    file = check_new(name, replace)
     make_folder(file.parent)
     voice.save(file)
     return file
 
 
-def remove(name: str) -> None:
+def file_of(name: str) -> Path:
     if not ((file := _file(name)) and file.is_file()):
         raise InputError(f"there is no saved voice {name!r}; see fast-tts voices list")
+    return file
+
+
+def rename(name: str, new_name: str) -> Path:
+    file = file_of(name)
+    if file == _file(new_name):
+        return file
+    if has(new_name):
+        raise InputError(f"there is a voice {new_name!r} already; remove it first, or choose another name")
+    new_file = check_new(new_name)
+    try:
+        return file.rename(new_file)
+    except OSError as error:
+        raise OutputError(f"cannot rename {file}: {error.strerror}") from error
+
+
+def remove(name: str) -> None:
+    file = file_of(name)
     try:
         file.unlink()
     except OSError as error:

@@ -1,7 +1,6 @@
 """A cloned or designed voice, and its file."""
 
 import hashlib
-import logging
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,13 +16,12 @@ from fast_tts.checkpoint import VOICE_DESIGN, example_of
 from fast_tts.errors import InputError, OutputError, first_line
 from fast_tts.text.words import check_speakable, usual_seconds
 
-logger = logging.getLogger(__name__)
-
 SUFFIX = ".safetensors"
 _FORMAT, _VERSION = "fast_tts.voice", 1
 _LARGEST_FILE = 200_000_000
 _QUIETEST_PEAK = 0.001
 _SLOWEST, _FASTEST, _LEEWAY_SEC = 3, 4, 3  # Times the usual speed, plus or minus these seconds.
+_PAUSE_SHARE = 0.02  # Of the clip's peak.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,7 +57,7 @@ class Voice:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the voice to a file. A clone's file contains its recording.
+        """Write the voice to a file. A clone's file contains its recording, so only its owner may read it.
 
         Args:
             path: A name that ends in `.safetensors`.
@@ -81,7 +79,8 @@ class Voice:
             "description": self.description,
         }
         tensors = {"samples": np.ascontiguousarray(self.clip[0])} if self.clip else {}
-        replace_file(file, save(tensors, {key: str(v) for key, v in metadata.items() if v is not None}))
+        data = save(tensors, {key: str(value) for key, value in metadata.items() if value is not None})
+        replace_file(file, data, 0o600 if self.clip else 0o666)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Voice":
@@ -142,17 +141,23 @@ def make_clone(
 ) -> Voice:
     if transcript is not None:
         check_speakable(transcript, "transcript")
-    samples, rate = clip = load_clip(audio, start, end)
-    if np.abs(samples).max() < _QUIETEST_PEAK:
+    clip = load_clip(audio, start, end)
+    if np.abs(clip[0]).max() < _QUIETEST_PEAK:
         raise InputError("the reference clip is silent; is the microphone muted?")
     if transcript is not None:
-        seconds, usual = len(samples) / rate, usual_seconds(transcript)
-        if not (usual - _LEEWAY_SEC) / _FASTEST < seconds < _SLOWEST * usual + _LEEWAY_SEC:
-            logger.warning(
-                "the clip lasts %.0f s and its transcript about %.0f s; "
-                "it should hold exactly the words that are said",
-                seconds,
-                usual,
-            )
+        _check_fit(clip, transcript)
     source = None if isinstance(audio, tuple) or start or end else os.path.expanduser(audio)
     return Voice(checkpoint=checkpoint, clip=clip, transcript=transcript, _source=source)
+
+
+def _check_fit(clip: Clip, transcript: str) -> None:
+    """With the wrong words, the clone speaks the rest of the transcript, or skips the start of its text."""
+    (samples, rate), usual = clip, usual_seconds(transcript)
+    peaks = np.maximum.reduceat(np.abs(samples), np.arange(0, len(samples), max(1, rate // 10)))
+    seconds = len(samples) / rate
+    sounding = seconds * np.mean(peaks > _PAUSE_SHARE * peaks.max())
+    if seconds <= (usual - _LEEWAY_SEC) / _FASTEST or sounding >= _SLOWEST * usual + _LEEWAY_SEC:
+        raise InputError(
+            f"the clip lasts {seconds:.0f} s and its transcript about {usual:.0f} s; give exactly the words "
+            "that are said, or let Whisper find them: fast-tts voices add NAME --ref-audio FILE --transcribe"
+        )

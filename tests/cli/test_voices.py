@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import soundfile
@@ -35,6 +37,34 @@ def test_add_list_speak_and_remove(run, checkpoint, saved_voices):
     assert run("voices", "list")[:2] == (0, b"")
 
 
+def test_show_rename_export_and_replace(run, saved_voices, tmp_path):
+    def shown(name):
+        return run("voices", "show", name)[1].decode()
+
+    add = ("voices", "add", "me", "--ref-audio", "me.wav", "--ref-text")
+    run(*add, "Hello word")
+    assert run(*add, "Hello world", "--replace")[0] == 0
+    assert run(*add, "Hello " * 99, "--replace")[0] == 2
+    assert "kind: a clone of 1.0 s\ntranscript: Hello world\n" in shown("ME")
+
+    Voice.described("A deep\nvoice.\x1b").save("deep.safetensors")
+    run("voices", "add", "deep", "--voice", "deep.safetensors")
+    assert run("voices", "list")[1].decode().splitlines()[0].endswith("VoiceDesign: A deep voice.")
+    assert [run("voices", "rename", "me", name)[0] for name in ("deep", "Ryan", "../x", "you")] == [
+        2,
+        2,
+        2,
+        0,
+    ]
+    assert (shown("me"), "Hello world" in shown("you")) == ("", True)
+
+    assert [run("voices", "export", "you", *to)[0] for to in ([], [], ["copy.safetensors"])] == [0, 2, 0]
+    assert run("voices", "export", "you", "you.txt")[0] != 0
+    assert (
+        Voice.load("you.safetensors").transcript == Voice.load("copy.safetensors").transcript == "Hello world"
+    )
+
+
 def test_a_designed_voice_is_frozen_when_it_is_added(run, checkpoint, saved_voices):
     flags = ("--model", checkpoint("voice_design", stops=True), "--torch-device", "cpu", "--seed", "2")
     assert run("voices", "add", "deep", "--design", "A deep voice.", *flags)[0] == 0
@@ -54,7 +84,9 @@ def test_names_that_are_refused(run, tmp_path, name):
         ("--ref-audio me.wav", "0.6B-Base"),
         ("--speaker me", "0.6B-Base"),
         ("--design Deep", "1.7B-VoiceDesign"),
-        ("--speaker Ryan --instruct Slowly", "0.6B-CustomVoice"),
+        ("--speaker Ryan", "0.6B-CustomVoice"),
+        ("--speaker Ryan --instruct Slowly", "1.7B-CustomVoice"),
+        ("--batch a.csv -o out/", "1.7B-CustomVoice"),
     ],
 )
 def test_with_no_model_the_voice_picks_the_checkpoint(run, monkeypatch, flags, model):
@@ -64,7 +96,9 @@ def test_with_no_model_the_voice_picks_the_checkpoint(run, monkeypatch, flags, m
     run("voices", "add", "me", "--ref-audio", "me.wav")
     monkeypatch.delenv("MODEL_PATH")
     monkeypatch.setattr("fast_tts.pipeline.dispatcher.read_info", read_info)
-    assert run("Hello", *flags.split())[2] == [f"fast-tts: error: Qwen/Qwen3-TTS-12Hz-{model}"]
+    Path("a.csv").write_text("text,instruct\nHello,\nHello,Slowly")
+    text = () if "--batch" in flags else ("Hello",)
+    assert run(*text, *flags.split())[2] == [f"fast-tts: error: Qwen/Qwen3-TTS-12Hz-{model}"]
 
 
 def test_a_part_of_a_recording_is_transcribed(run, hear, saved_voices, checkpoint):
