@@ -7,6 +7,7 @@ from fast_tts.audio import PlaybackClock, Samples
 from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.options import SpeechOptions
 from fast_tts.results import Backend
+from fast_tts.voices.samples import Codes, Sample
 from fast_tts.voices.voice import Voice
 
 
@@ -74,11 +75,17 @@ class Session(Protocol):
         self,
         voice: Voice | str,
         instruct: str | None,
-        language: str,
+        language: str | None,
         whole_text_first: bool = True,
         is_cancelled: Callable[[], bool] = ...,
+        sample: Sample | None = None,
+        known_samples: dict[str, Codes] | None = None,
     ) -> Any:
-        """Prepare a voice for `open`. That may take seconds, so the result is worth keeping."""
+        """Prepare a voice for `open`. That may take seconds, so the result is worth keeping.
+
+        A described voice continues its `sample`. That is taken from `known_samples`, or else added to them.
+        With no `language`, a server identifies it.
+        """
 
     def open(
         self, text: str, prompt_options: Any, options: SpeechOptions, *, seed: int | None, is_open: bool

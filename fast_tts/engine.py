@@ -41,7 +41,7 @@ from fast_tts.results import Backend, Chunk, Result
 from fast_tts.text.languages import AUTO
 from fast_tts.text.words import check_string
 from fast_tts.voices.choice import overlaid
-from fast_tts.voices.samples import sample_text
+from fast_tts.voices.samples import Sample
 from fast_tts.voices.voice import Voice, make_clone
 
 
@@ -442,7 +442,7 @@ class FastTTS:
         Args:
             description: How the voice sounds.
             freeze: Record one sample, and return it as a clone for a Base checkpoint. Without this, the
-                voice changes a little from segment to segment.
+                `seed` and `language` of each call choose the speaker.
             **options: For that sample, such as `language` and `seed`. See `FastTTS`.
 
         Raises:
@@ -457,12 +457,18 @@ class FastTTS:
         voice = Voice(checkpoint=info.published_name(VOICE_DESIGN), description=description)
         if not freeze:
             return voice
-        text = sample_text(info.language(options.get("language")))
-        result = self.synthesize(text, **options | SpeechOptions(voice=voice))
+        # The same text, language and seed as the sample that this voice continues, so the same speaker.
+        sample = Sample(options.get("seed") or 0, info.language(options.get("language")))
+        text, language = sample.script(description, info.languages)
+        request = self._request(
+            text, options | SpeechOptions(voice=voice, language=language, seed=sample.seed)
+        )
+        with closing(collect(self.dispatcher, replace(request, sample=None))) as texts:
+            result = with_audio(next(texts))
         if result.audio is None or not set(result.finish_reasons) <= {"stop", "max_new_tokens"}:
             raise GenerationError("the model did not finish the voice's sample; try another seed")
-        clone = make_clone(info.published_name(BASE), (result.audio, SAMPLE_RATE), text)
-        return replace(clone, description=description)
+        clone = make_clone(info.published_name(BASE), (result.audio, SAMPLE_RATE), None)
+        return replace(clone, transcript=text, description=description)
 
     def count_tokens(self, text: str) -> int:
         """Return the number of the model's text tokens in `text`.

@@ -27,7 +27,7 @@ DEFAULT_VOICE = "default"  # A server's name for its own choice.
 DEFAULT_STREAMS = 4
 DEFAULT_MAX_CHARS = 300
 DEFAULT_PREROLL_SEC = 0.3
-GUARDS = ("leading_silence", "endless_silence", "loop", "retry")
+GUARDS = ("leading_silence", "endless_silence", "loop", "retry", "joins", "levels")
 API_KEY_VARIABLE, SERVER_VARIABLE = "FAST_TTS_API_KEY", "FAST_TTS_SERVER"
 DTYPES = ("auto", "float32", "bfloat16")
 BACKENDS = ("auto", "fused", "graphs", "eager")
@@ -65,7 +65,7 @@ class Option(NamedTuple):
 class SamplingOptions(TypedDict, total=False):
     """How one utterance is generated. `None` means the checkpoint's own default."""
 
-    seed: Annotated[int | None, Option(int, "makes the speech repeatable", SERVER | SOUND)]
+    seed: Annotated[int | None, Option(int, "repeats the speech; picks a design's speaker", SERVER | SOUND)]
     max_new_tokens: Annotated[int | None, Option(int, "allow a segment one frame fewer", SERVER | SOUND, 2)]
     min_new_tokens: Annotated[
         int | None, Option(int, "frames before it may stop", _SAMPLING, 0, 1_000_000, 2)

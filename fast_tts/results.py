@@ -41,6 +41,7 @@ class Chunk:
         voice: The name in the `[voice]` tag or the cast, in lower case. None is the call's own voice.
         chapter: The number of the document's chapter.
         is_reused: Whether it came from a resume file.
+        is_join: Whether it is the short pause that was added between two segments.
 
     Example:
         >>> for chunk in tts.stream("Hello. [pause] Goodbye."):
@@ -57,6 +58,7 @@ class Chunk:
     voice: str | None = None
     chapter: int | None = None
     is_reused: bool = False
+    is_join: bool = False
     frames: int = 0
     frames_so_far: int = 0
     prefill_ms: float = 0.0
@@ -69,7 +71,7 @@ class Chunk:
 
     @property
     def is_pause(self) -> bool:
-        """Whether this is the silence of a `[pause]` tag."""
+        """Whether this is the silence of a `[pause]` tag, or of a join."""
         return not self.segment
 
     @property

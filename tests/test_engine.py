@@ -80,9 +80,10 @@ def test_options_that_do_not_fit_are_refused_at_the_call(tts, cloning, designing
         {"custom_voice": tts, "base": cloning, "voice_design": designing}[kind].stream(TEXT, **options)
 
 
-def test_an_ignored_instruction_warns_once_for_the_whole_text(tts, caplog):
-    tts.synthesize(**THREE, instruct="Whisper.", max_new_tokens=2)
-    assert len(caplog.messages) == 1
+def test_an_instruction_that_would_be_ignored_is_refused(tts, cloning):
+    for engine, voice in ((tts, {}), (cloning, {"ref_audio": clip()})):
+        with pytest.raises(InputError, match="cannot follow instruct"):
+            engine.stream("Hello.", instruct="Whisper.", **voice)
 
 
 @pytest.mark.parametrize("name", ["out.wav", "out.flac", "out.ogg", "OUT.MP3", "речь 1.wav"])
@@ -139,7 +140,7 @@ def test_memory_does_not_grow_with_the_text_when_saving(tts, tmp_path):
         return most
 
     more_audio = 16 * 15 * FRAME * 4
-    assert peak(18) - peak(2) < more_audio / 3
+    assert peak(22) - peak(6) < more_audio / 3
 
 
 def test_closing_ends_streams_and_threads(checkpoint):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from cachetools import LRUCache
+from numpy.typing import NDArray
 
 from fast_tts._patch.kernels.cpu.threads import on_temporary_thread
 from fast_tts._patch.model.prompt import Reference
@@ -94,10 +95,16 @@ def read_clone_prompt(model: Any, prompt: Any, ref_text: str | None) -> Referenc
         )
     if codes is None:
         return Reference(embedding)
+    return Reference(embedding, checked_codes(model, codes), _check_transcript(transcript))
+
+
+def checked_codes(model: Any, codes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """On CUDA, a code that is out of range would end the process."""
+    talker = model.model.config.talker_config
     in_range = (codes >= 0) & (codes < talker.code_predictor_config.vocab_size)
     if codes.shape[1:] != (talker.num_code_groups,) or len(codes) == 0 or not in_range.all():
         raise InputError("this voice's reference codes are not the 12Hz codec's; clone it again")
-    return Reference(embedding, codes, _check_transcript(transcript))
+    return codes
 
 
 def _check_transcript(transcript: str | None) -> str:

@@ -1,5 +1,6 @@
 """The one interface to the runtime: prepare a model, and open requests on it."""
 
+import hashlib
 import os
 import threading
 import weakref
@@ -8,12 +9,15 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from fast_tts import _compat
 from fast_tts._patch import selftest
+from fast_tts._patch.designed import SampleCache
 from fast_tts._patch.kernels import StoredWeights
-from fast_tts._patch.model.prompt import PromptBuilder, PromptOptions
+from fast_tts._patch.model.prompt import PromptBuilder, PromptOptions, Reference
 from fast_tts._patch.model.shapes import Shapes
-from fast_tts._patch.reference import encode_voice, read_clone_prompt
+from fast_tts._patch.reference import checked_codes, encode_voice, read_clone_prompt
 from fast_tts._patch.runtime import loop as step_loop
 from fast_tts._patch.runtime.handle import Handle
 from fast_tts._patch.runtime.loop import StepLoop
@@ -25,7 +29,9 @@ from fast_tts.checkpoint import CheckpointInfo, id_of_digests
 from fast_tts.errors import ModelError
 from fast_tts.options import EngineOptions, StreamOptions
 from fast_tts.results import Backend
+from fast_tts.text.languages import AUTO
 from fast_tts.voices.choice import usable_instruction
+from fast_tts.voices.samples import Codes, Sample
 from fast_tts.voices.voice import Voice
 
 T = TypeVar("T")
@@ -43,6 +49,7 @@ class _Shared:
         self.loop: StepLoop | None = None
         self.started_with: tuple[EngineOptions, int] | None = None  # And the weights' address.
         self.process = 0
+        self.samples = SampleCache()
         self.digests: Future[list[str]] | None = None
 
     def close(self) -> None:
@@ -142,22 +149,47 @@ class Session:
         self,
         voice: Voice | str,
         instruct: str | None,
-        language: str,
+        language: str | None,
         whole_text_first: bool = True,
         is_cancelled: Callable[[], bool] = lambda: False,
+        sample: Sample | None = None,
+        known_samples: dict[str, Codes] | None = None,
     ) -> PromptOptions:
         """`voice` is a `Voice`, or a preset speaker as the config spells it. A new clip is encoded here."""
-        instruct = usable_instruction(self.info, instruct)
+        instruct, language = usable_instruction(self.info, instruct), language or AUTO
         if isinstance(voice, str):
             return PromptOptions(language, whole_text_first, speaker=voice, instruct=instruct)
+        reference = None
         if voice.clip:
             model = self.model
             reference = self.on_device(
                 lambda: read_clone_prompt(model, encode_voice(model, voice, is_cancelled), None)
             )
             return PromptOptions(language, whole_text_first, reference=reference)
+        if sample and whole_text_first:
+            known = {} if known_samples is None else known_samples
+            reference = self._sample_of(voice.description or "", sample, known, is_cancelled)
         description = " ".join(dict.fromkeys(filter(None, (voice.description, instruct))))
-        return PromptOptions(language, whole_text_first, instruct=description)
+        return PromptOptions(language, whole_text_first, instruct=description, reference=reference)
+
+    def _sample_of(
+        self, description: str, sample: Sample, known: dict[str, Codes], is_cancelled: Callable[[], bool]
+    ) -> Reference | None:
+        """The call's other options are not used, because the speaker must not change with them."""
+        text, language = sample.script(description, self.info.languages)
+        key = hashlib.sha256(ascii((description, text, sample.seed)).encode()).hexdigest()[:16]
+
+        def start(seed: int, most_frames: int) -> Handle:
+            prompt = PromptOptions(language, True, instruct=description)
+            handle = self.open(text, prompt, StreamOptions(max_new_tokens=most_frames + 1), seed=seed)
+            handle.request = replace(handle.request, keeps_codes=True)
+            return handle
+
+        if key not in known:
+            known[key] = self._shared.samples.get(key, text, sample.seed, start, is_cancelled)
+        if not known[key]:
+            return None
+        return Reference(None, checked_codes(self.model, np.array(known[key], np.int64)), text)
 
     def count_tokens(self, text: str) -> int:
         return self.prompts.count_tokens(text)

@@ -10,6 +10,8 @@ Samples = NDArray[np.float32]  # Mono, from -1 to 1.
 SAMPLE_RATE = 24_000  # Of every 12Hz checkpoint.
 FRAME_SEC = 0.08
 FULL_SCALE = 32767
+SILENT_PEAK = 163.5 / FULL_SCALE  # -46 dB. The published presets' silence is under -57, and a clone's -50.
+PEAK_CEILING = 10 ** (-1.5 / 20)  # Half a dB under the limit, because lossy formats raise the peaks a little.
 UNKNOWN_SIZE = 0xFFFFFFFF  # Players read such a WAV to its end.
 
 

@@ -7,9 +7,8 @@ import numpy as np
 import soxr
 from scipy import ndimage, signal
 
-from fast_tts.audio import SAMPLE_RATE, Samples
+from fast_tts.audio import PEAK_CEILING, SAMPLE_RATE, Samples
 
-_CEILING = 10 ** (-1.5 / 20)  # Half a dB under the limit, because lossy formats raise the peaks a little.
 _LIMITER_WINDOW = SAMPLE_RATE // 100
 _OVERSAMPLING = 4  # To find the peaks between samples.
 _STEP = SAMPLE_RATE // 10  # The standard's blocks are four steps long.
@@ -55,7 +54,7 @@ class LoudnessMeter:
 def limit(audio: Samples) -> Samples:
     """Turn the level down smoothly around each peak that is over the ceiling."""
     between = np.abs(soxr.resample(audio, 1, _OVERSAMPLING)).reshape(-1, _OVERSAMPLING).max(axis=1)
-    peaks = np.maximum(np.maximum(between, np.abs(audio)), _CEILING)
+    peaks = np.maximum(np.maximum(between, np.abs(audio)), PEAK_CEILING)
     # The minimum is taken over a wider window than the mean, so the mean is low enough at the peak itself.
-    lowest = ndimage.minimum_filter1d(_CEILING / peaks, 2 * _LIMITER_WINDOW + 1)
+    lowest = ndimage.minimum_filter1d(PEAK_CEILING / peaks, 2 * _LIMITER_WINDOW + 1)
     return (audio * ndimage.uniform_filter1d(lowest, _LIMITER_WINDOW)).astype(np.float32)

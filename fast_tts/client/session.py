@@ -26,6 +26,7 @@ from fast_tts.results import Backend, worst_reason
 from fast_tts.text.languages import AUTO
 from fast_tts.text.rules import TextRules
 from fast_tts.voices import library
+from fast_tts.voices.samples import Codes, Sample
 from fast_tts.voices.voice import Voice, fingerprint_of
 
 _HELD_SAMPLES = 240  # For a segment's last chunk, which is faded out.
@@ -113,12 +114,19 @@ class ServerSession:
         self,
         voice: Voice | str,
         instruct: str | None,
-        language: str,
+        language: str | None,
         whole_text_first: bool = True,
         is_cancelled: Callable[[], bool] = bool,
+        sample: Sample | None = None,
+        known_samples: dict[str, Codes] | None = None,
     ) -> dict[str, Any]:
         """Return the request's fields that choose the voice."""
-        fields = {"instructions": instruct, "language": None if language == AUTO else language}
+        fields: dict[str, Any] = {
+            "instructions": instruct,
+            "language": None if language == AUTO else language,
+        }
+        # Each segment has a seed of its own, so that one cannot choose the speaker.
+        fields["segment"] = {"sample": sample, "is_whole_text": language is None}
         if isinstance(voice, str):
             return fields | {"voice": voice}
         if voice.clip is None:
@@ -133,10 +141,9 @@ class ServerSession:
     ) -> "ServerHandle":
         body: dict[str, Any] = {name: options.get(name) for name in declared(StreamOptions, SERVER)}
         body |= {"input": text, "response_format": "pcm", "stream_format": "sse", "raw_text": True}
-        body["segment"] = {"has_lexicon": options["lexicon"] is not None}
-        return ServerHandle(
-            self._server, body | prompt_options, random.getrandbits(62) if seed is None else seed
-        )
+        body |= prompt_options
+        body["segment"] = body["segment"] | {"has_lexicon": options["lexicon"] is not None}
+        return ServerHandle(self._server, body, random.getrandbits(62) if seed is None else seed)
 
 
 class ServerHandle:

@@ -5,8 +5,8 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -23,10 +23,11 @@ from fast_tts.options import FilePath, SaveOptions, SpeechOptions, checked, only
 from fast_tts.output.files import FileSettings, OutputFiles, check_outputs, input_files
 from fast_tts.pipeline.collecting import collect
 from fast_tts.pipeline.dispatcher import Dispatcher
-from fast_tts.pipeline.request import SynthesisRequest
+from fast_tts.pipeline.request import EDITION, SynthesisRequest
 from fast_tts.pipeline.tasks import Task, tasks_of
 from fast_tts.results import CUT_OFF_MESSAGES, Chunk, Result, worst_reason
 from fast_tts.text.batch_file import Row, read_batch_file, rows_of
+from fast_tts.text.languages import language_name
 from fast_tts.text.lexicon import open_lexicon
 from fast_tts.voices.choice import WHO_SPEAKS, overlaid
 from fast_tts.voices.voice import Voice
@@ -120,6 +121,7 @@ class Batch(ExitStack):
         self._origin = {"source": memory.relative(texts, self._folder) if is_file else None}
         inputs = input_files("", self._options) | {"the batch": texts}
         check_distinct({"the manifest": self._folder / OF_A_BATCH}, inputs)
+        self._voices = memory.VoiceMemory(self._folder)
         self._errors = dict(self._check_rows(inputs))
         self._manifest = self.enter_context(Manifest(self._folder, OF_A_BATCH))
 
@@ -139,8 +141,14 @@ class Batch(ExitStack):
         """Give each row its tasks, and yield the bad ones. An error in the shared options is raised."""
         shared, lines = _shared_options(self._options), dict[str, int]()
         voices: dict[object, Voice] = {}  # So that each clip is read and encoded once.
+        edition = migrations.edition_of((), self._folder / OF_A_BATCH)
+        for item in self._items if edition == EDITION else ():
+            if item.row.instruct and not item.row.problem:  # Its checkpoint can speak the other rows too.
+                with suppress(InputError):
+                    self._dispatcher.models.choose(overlaid(shared, item.row.options()), list)
+                break
         if not all(item.row.speaker or item.row.instruct for item in self._items):
-            self._dispatcher.request("Hello.", shared)
+            self._dispatcher.request("Hello.", shared, edition=edition)
         for item in self._items:
             row, item.file = item.row, f"{item.name}.{self._settings.format}"
             try:
@@ -152,7 +160,13 @@ class Batch(ExitStack):
                 check_outputs({"the output": self._folder / item.file}, inputs)
                 if voice := voices.get(row.speaker):
                     options = {k: v for k, v in options.items() if k not in WHO_SPEAKS} | {"voice": voice}
-                item.request = request = self._dispatcher.request(text, options)
+                request = self._dispatcher.request(text, options, edition=edition)
+                # A row is made again as a whole, so it has its own levels. It never has its own speaker.
+                sample = request.sample and request.sample._replace(
+                    language=language_name(shared["language"])
+                )
+                learned = replace(self._voices.learned, levels={})
+                item.request = request = replace(request, learned=learned, sample=sample)
                 if isinstance(request.voice, Voice) and request.voice.clip:
                     voices[row.speaker] = request.voice
                 item.tasks = list(tasks_of(request))
@@ -278,6 +292,7 @@ class Batch(ExitStack):
         fields |= {"attempt": max(task.attempt for task in item.tasks)}
         fields |= {"doubtful": bool(result.doubtful)} if self._options["verify"] else {}
         made = self._fingerprint(item, as_made=True)
+        self._voices.save()
         with signals_held():  # A row is short, so it is either written whole or not at all.
             path, files = manifest.begin(item.file, item.fields() | self._origin), None
             try:

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, nullcontext, suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -15,18 +16,20 @@ from fast_tts._system.writing import signals_held
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.files import FORMATS, Destination
 from fast_tts.errors import FastTTSError, GenerationError, InputError
-from fast_tts.jobs import memory, verify
+from fast_tts.jobs import memory, migrations, verify
 from fast_tts.jobs.chapters import ChapterFolder
 from fast_tts.jobs.fingerprint import Fingerprinter
 from fast_tts.jobs.manifest import OF_CHAPTERS
 from fast_tts.jobs.plan import Plan
 from fast_tts.jobs.store import Span, Store
 from fast_tts.options import FileOptions, FilePath, SaveOptions, SpeechOptions, checked, declared, only
-from fast_tts.output.files import FileSettings, OutputFiles, check_outputs, input_files
+from fast_tts.output.files import FileSettings, OutputFiles, Reload, check_outputs, input_files
 from fast_tts.output.playback import Playback
 from fast_tts.pipeline.collecting import OnChunk, Tally
 from fast_tts.pipeline.dispatcher import Dispatcher
-from fast_tts.pipeline.request import Text
+from fast_tts.pipeline.joins import Joiner
+from fast_tts.pipeline.levels import SegmentLevels, with_gain
+from fast_tts.pipeline.request import SynthesisRequest, Text
 from fast_tts.pipeline.tasks import Task
 from fast_tts.results import CUT_OFF_MESSAGES, Chunk, Result
 from fast_tts.text.documents import DocumentText
@@ -78,8 +81,9 @@ class Book(ExitStack):
             if self._store and resumes:
                 keywords = self._recall(self._store, keywords, is_strict=resume == "strict")
             self._options = checked(SaveOptions, keywords)
-            self._request = dispatcher.request(text, only(SpeechOptions, self._options))
+            self._request = self._make_request(text, resumes)
             self._fingerprints = Fingerprinter(dispatcher.models, bool(self._options["verify"]))
+            self._joiner, self._levels = Joiner(), SegmentLevels()
             self._outputs = self._open_outputs(text)
             if self._store and isinstance(parsed := self._request.text, ParsedText):
                 self._make_plan(self._store, parsed, resumes)
@@ -154,6 +158,14 @@ class Book(ExitStack):
                 self._subtitles = path
         return memory.recall(self._dispatcher, store.settings.get("options", of_folder), keywords, home)
 
+    def _make_request(self, text: Text, resumes: bool) -> SynthesisRequest:
+        store, folder = self._store, self._folder
+        manifest = folder / OF_CHAPTERS if folder and store and (resumes or store.existed) else None
+        edition = migrations.edition_of((s.sound for s in store.segments.values()) if store else (), manifest)
+        request = self._dispatcher.request(text, only(SpeechOptions, self._options), edition=edition)
+        self._voices = memory.VoiceMemory(folder, store)
+        return replace(request, learned=self._voices.learned)
+
     def _open_outputs(self, text: object) -> OutputFiles | ChapterFolder:
         options, subtitles, inputs = self._options, self._subtitles, input_files(text, self._options)
         kind = self._path.suffix[1:].lower() if self._path else "mp3" if self._folder else "wav"
@@ -184,6 +196,7 @@ class Book(ExitStack):
         if not (store.existed or is_asked_for or (is_useful and os.access(store.path.parent, os.W_OK))):
             return
         self._plan = plan = Plan(store, self._fingerprints, self._request, text)
+        self._levels = SegmentLevels(self._fingerprints.name_of)
         plan.reject(self._redo)
         changes = plan.changes()
         if isinstance(folder := self._outputs, ChapterFolder):
@@ -232,13 +245,20 @@ class Book(ExitStack):
         """Verify, store and write the next task."""
         if task.error:
             raise task.error
-        plan, segment, start, number, reload = self._plan, task.segment, tally.samples, None, None
+        plan, segment, number, reload = self._plan, task.segment, None, None
         if plan:
             plan.load(task)
         if self._options["verify"]:
             verify.verify(self._dispatcher, task)
+        gain_db = self._levels.gain_db(task)
         if plan and segment:
-            number, reload = plan.keep(task, segment)
+            self._voices.save()
+            number, load = plan.keep(task, segment)
+            reload = partial(_leveled, load, gain_db)
+        if join := self._joiner.before(task):
+            tally.count(join)
+            self._write(on_chunk, join)
+        start, task.chunks = tally.samples, with_gain(task.chunks, gain_db)
         if segment:
             self._report(task, segment, start)
             self._last, self._next_index = segment, task.index + 1
@@ -278,6 +298,7 @@ class Book(ExitStack):
             for task in unread if self._plan else ():
                 if self._plan and task.segment and task.chunks and task.chunks[-1].is_final:
                     self._plan.keep(task, task.segment)
+                    self._voices.save()
             if self._outputs.is_in_place:
                 self._publish()
         if self._store and self._store.segments:
@@ -302,6 +323,10 @@ class Book(ExitStack):
         self._store.start({"is_kept": keeps, "is_finished": True}, {})
         if self._doubts and not keeps:
             logger.warning("%s is kept, so that --redo can make those segments again", self._store.path)
+
+
+def _leveled(load: Reload, gain_db: float) -> Chunk:
+    return with_gain([load()], gain_db)[0]
 
 
 def _is_audio(path: Path) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from fast_tts.backend import Models
 from fast_tts.options import SOUND, SpeechOptions, declared
 from fast_tts.output.files import FileSettings
-from fast_tts.pipeline.request import SynthesisRequest
+from fast_tts.pipeline.request import SMOOTHING, SynthesisRequest
 from fast_tts.pipeline.segment import spoken_form
 from fast_tts.pipeline.tasks import Task
 from fast_tts.voices.voice import Voice
@@ -42,15 +42,24 @@ class Fingerprinter:
         if (key := (voice, as_made)) not in self._voices:
             self._voices[key] = self._models.fingerprint(voice, as_made)
         own: Any = {name: request.options.get(name) for name in declared(SpeechOptions, SOUND)}
-        own |= {"language": request.language, "guards": sorted(request.guards - {"retry"})}
+        own |= {"language": request.language, "guards": sorted(request.guards - {"retry"} - SMOOTHING)}
+        own["edition"] = request.edition
         own["word_by_word"] = bool(own["word_by_word"])
         return as_json(self._voices[key] | own)
+
+    def name_of(self, request: SynthesisRequest, voice: Voice | str) -> str:
+        """Return the name under which a voice's level is stored."""
+        sound = self.sound(request, voice)
+        keys = ("voice", "transcript", "model", "instruct", "language", "seed")
+        return short_hash([sound[key] for key in keys])
 
     def of_file(self, tasks: Iterable[Task], settings: FileSettings, as_made: bool = False) -> Fingerprint:
         words: list[object] = []
         sounds: dict[Voice | str, Sound] = {}
+        smoothing: list[str] = []  # It is not in a segment's sound, because segments are stored without it.
         for task in tasks:
             if task.request and task.segment:
+                smoothing = sorted(task.request.guards & SMOOTHING) if task.index else smoothing
                 if (voice := task.request.voice_of(task.segment)[0]) not in sounds:
                     sounds[voice] = self.sound(task.request, voice, as_made)
                 words.append((spoken_form(task.request, task.segment), list(sounds).index(voice)))
@@ -64,6 +73,7 @@ class Fingerprinter:
                 {
                     **first,
                     "other voices": short_hash([(s["voice"], s["transcript"], s["model"]) for s in others]),
+                    "guards between segments": smoothing,
                     "loudness": settings.loudness,
                     "sample_rate": settings.sample_rate,
                     "tags": short_hash((settings.title, settings.author, cover)),

@@ -12,12 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fast_tts._system.writing import replace_file
 from fast_tts.errors import InputError
 from fast_tts.jobs.fingerprint import as_json
+from fast_tts.jobs.store import Store
 from fast_tts.options import DEFAULT_SPEAKER, DEFAULT_VOICE, ONCE, SaveOptions, declared
 from fast_tts.output.files import FileSettings
 from fast_tts.pipeline.dispatcher import Dispatcher, LocalModels
+from fast_tts.pipeline.request import Learned
 from fast_tts.voices import library
 from fast_tts.voices.choice import WHO_SPEAKS, open_voice, overlaid
 from fast_tts.voices.voice import Voice, fingerprint_of
@@ -25,6 +29,7 @@ from fast_tts.voices.voice import Voice, fingerprint_of
 Remembered = dict[str, Any]
 
 FOLDER_FILE, _VERSION = ".fast-tts.json", 1
+_VOICES_FILE = ".voices.json"
 _OF_THE_MODEL = ("model", "extra_models", "dtype", "quantize")
 _OPTIONS = [name for name in declared(SaveOptions) if name not in declared(SaveOptions, ONCE)]
 
@@ -90,6 +95,39 @@ def read_folder(folder: Path) -> Remembered:
 
 def write_folder(folder: Path, settings: Remembered) -> None:
     replace_file(folder / FOLDER_FILE, json.dumps({"version": _VERSION, "settings": settings}).encode())
+
+
+class VoiceMemory:
+    """Keeps the voices' levels and samples: in a folder's own file, or else in the resume file."""
+
+    def __init__(self, folder: Path | None, store: Store | None = None) -> None:
+        self._folder, self._store = folder, store
+        stored = store.settings.get("voices", {}) if store else {}
+        self.learned = Learned()
+        try:
+            if folder and (folder / _VOICES_FILE).is_file():
+                stored = json.loads((folder / _VOICES_FILE).read_bytes())
+            if stored.get("version", _VERSION) != _VERSION:
+                raise ValueError
+            self.learned.levels |= {name: float(lufs) for name, lufs in stored.get("levels", {}).items()}
+            for key, codes in stored.get("samples", {}).items():
+                self.learned.samples[key] = np.array(codes, np.int16).tolist()
+        except (OSError, ValueError, AttributeError, TypeError, OverflowError) as error:
+            path = folder / _VOICES_FILE if folder else store and store.path
+            raise InputError(f"cannot read {path}; upgrade fast_tts, or delete that file") from error
+        self._saved = len(self.learned.levels), len(self.learned.samples)
+
+    def save(self) -> None:
+        """Write what is new."""
+        levels, samples = dict(self.learned.levels), dict(self.learned.samples)
+        if (counts := (len(levels), len(samples))) == self._saved:
+            return
+        stored = {"version": _VERSION, "levels": levels, "samples": samples}
+        if self._folder:
+            replace_file(self._folder / _VOICES_FILE, json.dumps(stored).encode())
+        elif self._store:
+            self._store.start({"voices": stored}, {})
+        self._saved = counts
 
 
 def as_list(value: Any) -> list[Any]:

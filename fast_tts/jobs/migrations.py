@@ -7,7 +7,7 @@ import sqlite3
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -22,7 +22,7 @@ from fast_tts.audio.clips import load_clip
 from fast_tts.checkpoint import CUSTOM_VOICE, VOICE_DESIGN, example_of
 from fast_tts.errors import InputError, OutputError
 from fast_tts.jobs.fingerprint import Sound
-from fast_tts.pipeline.request import SynthesisRequest
+from fast_tts.pipeline.request import EDITION, SynthesisRequest
 from fast_tts.text.documents.model import NAVIGATION_PAGE, NON_LINEAR, Document
 from fast_tts.text.words import written_words
 from fast_tts.voices.voice import Voice, fingerprint_of
@@ -100,6 +100,20 @@ def _to_version_3(database: sqlite3.Connection) -> None:
     database.executemany(
         "INSERT INTO settings VALUES (?, ?)", [(k, json.dumps(v)) for k, v in settings.items()]
     )
+
+
+def edition_of(sounds: Iterable[Sound], manifest: Path | None = None) -> int:
+    """Return the edition that a job began with, from its stored segments and its manifest.
+
+    The first had no joins, no levels, no identified language and no sample of a described voice.
+    """
+    editions = [sound.get("edition", 1) for sound in sounds]
+    with suppress(OSError):
+        for line in manifest.read_bytes().splitlines() if manifest else ():
+            with suppress(ValueError, AttributeError, TypeError):  # A kill may have cut the last line.
+                if "settings" in (entry := json.loads(line)):
+                    editions.append(entry.get("sound", {}).get("edition", 1))
+    return 1 if 1 in editions else EDITION
 
 
 def with_todays_voice(stored: Sound, voice: Voice | str, wanted: Sound) -> Sound:

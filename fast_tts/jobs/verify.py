@@ -66,7 +66,8 @@ def verify(dispatcher: Dispatcher, task: Task) -> None:
 def _faults(request: SynthesisRequest, chunks: list[Chunk]) -> int:
     from fast_tts import asr
 
-    language, last = request.rules.language or request.language, chunks[-1]
+    last = chunks[-1]
+    language = request.info_of(last.voice).text_rules.language or request.language
     heard = asr.transcribe(np.concatenate([chunk.audio for chunk in chunks]), language)
     return wrong_letters(request.lexicon.apply(last.segment), heard) + (
         last.finish_reason in CUT_OFF_MESSAGES

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from dataclasses import replace
 
 from fast_tts.options import DEFAULT_PREROLL_SEC
 from fast_tts.player import StreamingAudioPlayer
@@ -31,6 +32,12 @@ class PlaybackBuffer:
     @property
     def _started(self) -> bool:
         return self._player._queue.released > 0
+
+    def without_wait(self, join: Chunk) -> Chunk:
+        """Shorten a join by the silence that the listener has already had."""
+        queue = self._player._queue
+        waited_sec = 0.0 if queue.buffered_sec else queue.silence_since / queue.rate
+        return replace(join, audio=join.audio[round(waited_sec * join.sample_rate) :])
 
     def add(self, chunk: Chunk) -> None:
         if chunk.is_pause:  # It cannot start playback, since it says nothing about the speed.

@@ -55,7 +55,7 @@ class Playback:
     ) -> None:
         check_number("min_start_sec", min_start_sec, float, 0)
         self._runner, self._speed = dispatcher.for_listener(request), request.speed
-        self._runner.first_runs_alone = True
+        self._runner.has_player = True
         self._player = StreamingAudioPlayer(device_id=device_id)
         self._buffer = PlaybackBuffer(self._player, min_start_sec, request.speed)
         self._tally = Tally(dispatcher.backend)
@@ -143,6 +143,7 @@ class Playback:
         def deliver(chunk: Chunk) -> None:
             if on_chunk:
                 on_chunk(chunk)
+            chunk = self._buffer.without_wait(chunk) if chunk.is_join else chunk
             self._note(chunk)
             if not self._player.is_finished():
                 with output():

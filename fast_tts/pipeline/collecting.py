@@ -10,6 +10,8 @@ import numpy as np
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.errors import FastTTSError
 from fast_tts.pipeline.dispatcher import Dispatcher
+from fast_tts.pipeline.joins import Joiner
+from fast_tts.pipeline.levels import SegmentLevels, with_gain
 from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.pipeline.runner import SegmentRunner
 from fast_tts.pipeline.tasks import Task, tasks_of
@@ -86,6 +88,7 @@ def collect(
     """Yield each text's result and chunks, or else its error. `check` sees each task before it is counted."""
     runner = dispatcher.side_by_side(source)
     tally, chunks, has_failed = Tally(dispatcher.backend), list[Chunk](), False
+    joiner, levels = Joiner(), SegmentLevels()
     with closing(runner.tasks()) as tasks:
         for task in tasks:
             if task.error and not has_failed:
@@ -96,6 +99,10 @@ def collect(
             if not has_failed:
                 if check:
                     check(task)
+                if join := joiner.before(task):
+                    tally.count(join)
+                    chunks.append(join)
+                task.chunks = with_gain(task.chunks, levels.gain_db(task))
                 chunks += tally.take(task)
             if task.is_last:
                 if not has_failed:

@@ -14,10 +14,11 @@ from fast_tts.backend import Models, Session
 from fast_tts.checkpoint import BASE, CUSTOM_VOICE, VOICE_DESIGN, CheckpointInfo, read_info, weights_id
 from fast_tts.errors import InputError
 from fast_tts.options import EngineOptions, FilePath
-from fast_tts.pipeline.request import AnyText, Script, SynthesisRequest
+from fast_tts.pipeline.request import EDITION, AnyText, Script, SynthesisRequest
 from fast_tts.pipeline.runner import SegmentRunner
 from fast_tts.pipeline.tasks import Task
 from fast_tts.results import Backend
+from fast_tts.text.identification import identifier
 from fast_tts.text.sentences import load_rules
 from fast_tts.voices import library
 from fast_tts.voices.choice import FindVoice, can_speak, model_for_options
@@ -104,6 +105,7 @@ class LocalModels:
         progress.info("loading %s", " and ".join(map(str, names)))
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(load_rules)
+            meanwhile.submit(identifier)
             sessions = load_sessions(names, self._device, self._dtype, self._options, self._fill)
         self._infos, self._loaded = [session.info for session in sessions], list(map(weakref.ref, sessions))
         return sessions
@@ -133,20 +135,27 @@ class Dispatcher:
             return self._sessions
 
     def request(
-        self, text: AnyText, options: Mapping[str, Any], find_voice: FindVoice | None = None
+        self,
+        text: AnyText,
+        options: Mapping[str, Any],
+        find_voice: FindVoice | None = None,
+        edition: int = EDITION,
     ) -> SynthesisRequest:
         self._check_open()
-        return SynthesisRequest.check(Script.of(text, options), self.models, self.default_speaker, find_voice)
+        script = Script.of(text, options)
+        return SynthesisRequest.check(script, self.models, self.default_speaker, find_voice, edition)
 
     def for_listener(self, request: SynthesisRequest) -> SegmentRunner:
         # A server could not tell a segment that is ahead from a listener who waits.
-        sessions = self.load()
-        width = sessions[0].slots if self.models.is_local else 1
-        return self.track(SegmentRunner(sessions, request, width, by_chunk=True))
+        sessions, is_local = self.load(), self.models.is_local
+        width = sessions[0].slots if is_local else 1
+        return self.track(SegmentRunner(sessions, request, width, by_chunk=True, is_local=is_local))
 
     def side_by_side(self, source: SynthesisRequest | Iterable[Task]) -> SegmentRunner:
-        sessions = self.load()
-        return self.track(SegmentRunner(sessions, source, sessions[0].slots, by_chunk=False))
+        sessions, is_local = self.load(), self.models.is_local
+        return self.track(
+            SegmentRunner(sessions, source, sessions[0].slots, by_chunk=False, is_local=is_local)
+        )
 
     def track(self, running: Running) -> Running:
         with self._lock:

@@ -4,7 +4,6 @@ Chunks go from the step loop straight into a bounded queue. The runner's own thr
 """
 
 import asyncio
-import logging
 import threading
 import time
 from collections import deque
@@ -16,17 +15,17 @@ from fast_tts._threads.channel import Channel, Signal
 from fast_tts.audio import PlaybackClock
 from fast_tts.backend import Handle, Session
 from fast_tts.errors import FastTTSError, GenerationError
+from fast_tts.pipeline.joins import Joiner
+from fast_tts.pipeline.levels import StreamLevels
 from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.pipeline.segment import SegmentGenerator, spoken_form
 from fast_tts.pipeline.tasks import Task, growing_tasks, live_tasks, tasks_of
 from fast_tts.results import Chunk, pause_chunk
+from fast_tts.text.languages import AUTO
 from fast_tts.text.parsed import ParsedText
 from fast_tts.text.segments import Segment
 from fast_tts.text.stream import TextStream
 from fast_tts.voices.choice import can_speak
-from fast_tts.voices.voice import Voice
-
-logger = logging.getLogger(__name__)
 
 _QUEUED_CHUNKS = 16
 _QUEUED_TASKS = 10_000  # Most of them need no work.
@@ -47,9 +46,10 @@ class SegmentRunner:
         source: SynthesisRequest | Iterable[Task],
         width: int,
         by_chunk: bool,
+        is_local: bool,
     ) -> None:
-        self.by_chunk, self.clock = by_chunk, PlaybackClock()
-        self.first_runs_alone = False  # A player cannot start sooner than its first segment allows.
+        self.by_chunk, self.clock, self._is_local = by_chunk, PlaybackClock(), is_local
+        self.has_player = False  # It knows best how long its listener has waited, and shortens the joins.
         self.error: Exception | None = None
         self.first_audio_at: float | None = None
         self.work_sec = self._audio_sec = self._decode_sec = 0.0
@@ -66,6 +66,8 @@ class SegmentRunner:
         self._latest, self._changed, self._cancelled = Task(), Signal(), False
         self._request = source if isinstance(source, SynthesisRequest) else None
         self._text: TextStream | None = None
+        self._joiner = Joiner()
+        self._levels = StreamLevels() if self._request and "levels" in self._request.guards else None
         self._tasks = self._tasks_of(source) if isinstance(source, SynthesisRequest) else iter(source)
 
     def chunks(self) -> Generator[Chunk, None, None]:
@@ -178,7 +180,7 @@ class SegmentRunner:
             self._changed.notify()
             for generator in self._running.copy().values():
                 generator.handle.resume()
-        return item
+        return self._levels.level(item) if self._levels and isinstance(item, Chunk) else item
 
     def _run(self) -> None:
         while True:
@@ -230,17 +232,19 @@ class SegmentRunner:
     def _open(self, task: Task, request: SynthesisRequest, segment: Segment) -> Handle:
         """Open a segment on the checkpoint that has its voice. Each voice is prepared once."""
         (voice, instruct), options = request.voice_of(segment), request.options
-        if task.index == 1 and isinstance(voice, Voice) and not voice.clip:
-            logger.warning(
-                "a designed voice changes from segment to segment; to keep it, freeze it into a clone: "
-                "design_voice(..., freeze=True), or fast-tts voices add NAME --design ..."
-            )
+        # A server has the language identifier loaded. Here that would take longer than a short text does.
+        is_left_to_server = not self._is_local and task.index == 0 and segment.is_last
+        is_left_to_server = is_left_to_server and request.identifies and request.language == AUTO
+        language = None if is_left_to_server else request.language_for(segment)
         # The whole text goes in the prompt for clones too: fed by token, it is reported to sound rushed.
-        key = voice, instruct, request.language, not options["word_by_word"]
-        if (prepared := self._prompts.get(key)) is None:
+        prompt = voice, instruct, language, not options["word_by_word"]
+        if (prepared := self._prompts.get(key := (prompt, request.sample))) is None:
             if (session := next((s for s in self._sessions or () if can_speak(s.info, voice)), None)) is None:
                 raise GenerationError("FastTTS was closed while it was speaking")
-            prepared = self._prompts[key] = session, session.prompt_options(*key, lambda: self._cancelled)
+            made = session.prompt_options(
+                *prompt, lambda: self._cancelled, request.sample, request.learned.samples
+            )
+            prepared = self._prompts[key] = session, made
         # A seed for each segment, or a repeated sentence would sound exactly the same.
         seed = options["seed"]
         seed = None if seed is None else seed + task.index + task.attempt * _ATTEMPT_SEED_STEP
@@ -273,8 +277,12 @@ class SegmentRunner:
             generator.is_ahead = False
             if self._width > 1:
                 generator.handle.resume()
+        # A text that is still arriving has a live listener. A whole one may be on its way to a file.
+        is_live = self._text and not self.has_player
+        waited_sec = max(0.0, time.monotonic() - self.clock.ends_at) if is_live else 0.0
+        join = self._joiner.before(task, waited_sec)
         chunks, task.chunks = [pause_chunk(task.pause_sec)] if task.pause_sec else task.chunks, []
-        for chunk in chunks:
+        for chunk in (join, *chunks) if join else chunks:
             task.was_heard = True
             self.clock.add(chunk.duration, time.monotonic())
             self._queue.put(chunk)
@@ -282,7 +290,8 @@ class SegmentRunner:
     def _widen_if_slow(self, task: Task, chunk: Chunk) -> None:
         """A slow device is bound by reading the weights, and a batch shares that read."""
         self._decode_sec += chunk.decode_ms / 1000
-        must_wait = self.first_runs_alone and task.index == 0 and not chunk.is_final
+        # A player cannot start sooner than its first segment allows.
+        must_wait = self.has_player and task.index == 0 and not chunk.is_final
         if self._decode_sec > self._audio_sec >= _SECONDS_TO_JUDGE and not must_wait:
             self._width = self._most_width
             self._changed.notify()

@@ -23,6 +23,7 @@ class Task:
     segment: Segment | None = None
     index: int = 0  # Among the segments of its text.
     pause_sec: float = 0.0
+    is_pause: bool = False  # Even one of no length.
     is_last: bool = False  # Of its text.
     is_open: bool = False  # More of its words are to come.
     attempt: int = 0  # Each one has another seed.
@@ -51,9 +52,9 @@ def tasks_from(
             yield (task := Task(request, item, index, is_last=item.is_last))
             index, opening = index + 1, []
         elif index:
-            yield (task := Task(pause_sec=item.seconds))
+            yield (task := Task(pause_sec=item.seconds, is_pause=True))
         else:
-            opening.append(Task(pause_sec=item.seconds))
+            opening.append(Task(pause_sec=item.seconds, is_pause=True))
     if index == 0:
         if not request.may_be_empty:
             check_speakable("")

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping
+from difflib import get_close_matches
 
 import regex
 
@@ -11,6 +12,14 @@ from fast_tts.text.pairs import Pairs, read_pairs
 from fast_tts.text.words import check_speakable
 
 _MOST_NAMES = 1000
+_DIRECTION = (
+    r"(?:[*_]{0,2}+[^\S\n]?[*_]?[(（][^()（）\n]{1,60}[)）])?"  # Such as "(softly)". It is not spoken.
+)
+_ANY_NAME = regex.compile(
+    rf"(?m)^(?:[^\S\n]|[>*_\\•-]|\d{{1,9}}[.)] ){{0,9}}+"
+    rf"(\w[\w .'’-]{{0,40}}?){_DIRECTION}[*_\\]{{0,4}}+ ?[:：](?!\d|//)"
+)
+_NEAR_MISS = 0.8
 
 
 class Cast:
@@ -31,8 +40,22 @@ class Cast:
             for name in forms
         )
         self.pattern = regex.compile(
-            rf"(?i)[*_]{{0,2}}+(?P<name>{names})[*_]{{0,2}}+[^\S\n]?[:：](?:\*\*|__|[*_](?=\s))?+(?=[^*_]|[*_]\w)"
+            rf"(?i)[*_]{{0,2}}+(?P<name>{names}){_DIRECTION}[*_]{{0,2}}+[^\S\n]?[:：]"
+            r"(?:\*\*|__|[*_](?=\s))?+(?=[^*_]|[*_]\w)"
         )
+
+    def check_names(self, text: str) -> None:
+        """Refuse a name that is nearly one of the cast. Its lines would get the wrong voice."""
+        for name in dict.fromkeys(_ANY_NAME.findall(text)):
+            if (own := _comparable(name)) in self.voices:
+                continue
+            swapped = (own[:at] + own[at + 1] + own[at] + own[at + 2 :] for at in range(1, len(own) - 1))
+            meant = get_close_matches(own, self.voices, 1, _NEAR_MISS) or self.voices.keys() & set(swapped)
+            if meant:
+                raise InputError(
+                    f"{name!r} is not in the cast; did you mean {min(meant).title()}? "
+                    f"If it is someone else, add the line '{name} = default' to the cast"
+                )
 
     def voice_of(self, match: regex.Match[str]) -> VoiceChange:
         return self.voices.get(_comparable(match["name"]), VoiceChange(None, True))

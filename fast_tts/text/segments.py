@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from itertools import chain
 from typing import Literal, NamedTuple
@@ -112,7 +112,8 @@ class Segmenter:
     ) -> None:
         check_number("max_chars", max_chars, int, 1)
         self.max_chars, self._language = max_chars, language_name(language)
-        self._rules = rules or TextRules()
+        # The voice of a tag may be on another checkpoint.
+        self.rules_of: Callable[[str | None], TextRules] = lambda _: rules or TextRules()
         self._normalizer, self._lexicon = TextNormalizer(raw, cast, is_voice), lexicon
         self._cast, self._is_voice = cast, is_voice
         self._raw: deque[str | Flush | Iterator[Item]] = deque()
@@ -284,12 +285,12 @@ class Segmenter:
                 self._cast_line = "none"
 
     def _limit(self) -> int:
-        window = self._text[: self.max_chars + 1]
-        limit = min(self._rules.longest_segment(window), self.max_chars)
+        window, rules = self._text[: self.max_chars + 1], self.rules_of(self.voice)
+        limit = min(rules.longest_segment(window), self.max_chars)
         if self._lexicon is not NO_LEXICON:  # Its spoken forms may have more words than the rules allow.
             for end in (limit, *(word.end() for word in _WORD_END.finditer(window, endpos=limit))):
                 spoken = self._lexicon.apply(window[:end])
-                if self._rules.longest_segment(spoken) >= len(spoken):
+                if rules.longest_segment(spoken) >= len(spoken):
                     return end
         return limit
 

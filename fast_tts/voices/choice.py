@@ -15,6 +15,7 @@ from fast_tts.voices.voice import SUFFIX, Voice, make_clone
 logger = logging.getLogger(__name__)
 
 FindVoice = Callable[[str], Voice | str]
+_INSTRUCTED_MODEL = "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice"
 _SOURCES = {"voice": "a voice", "speaker": "a speaker", "ref_audio": "a reference clip"}
 WHO_SPEAKS = (*_SOURCES, "ref_text", "ref_start", "ref_end")  # The options that choose one voice together.
 
@@ -80,8 +81,10 @@ def model_for_options(options: Mapping[str, Any]) -> str:
     """Return the checkpoint for a call that names none."""
     if options.get("ref_audio") is not None:
         return os.environ.get("MODEL_PATH") or example_of(BASE)
-    voice = options.get("voice")
-    return model_for(None, options.get("speaker") if voice is None else open_voice(voice))
+    voice, instruct = options.get("voice"), options.get("instruct")
+    model = model_for(None, options.get("speaker") if voice is None else open_voice(voice))
+    has_instruction = isinstance(instruct, str) and instruct.strip() and not os.environ.get("MODEL_PATH")
+    return _INSTRUCTED_MODEL if has_instruction and model == DEFAULT_MODEL else model
 
 
 def can_speak(info: CheckpointInfo, voice: Voice | str) -> bool:
@@ -146,6 +149,15 @@ def _choose_for(info: CheckpointInfo, default_speaker: str, options: Mapping[str
     return chosen
 
 
+def check_instruction(info: CheckpointInfo, instruct: str | None) -> None:
+    """Refuse an instruction that the checkpoint would ignore."""
+    if instruct and instruct.strip() and not info.follows_instructions:
+        raise InputError(
+            f"this checkpoint cannot follow instruct; leave it out, or use a preset of {_INSTRUCTED_MODEL}, "
+            "or describe a new voice with --design"
+        )
+
+
 def usable_instruction(info: CheckpointInfo, instruct: str | None) -> str | None:
     """The instruction, or None if there is none or qwen-tts would silently ignore it."""
     if instruct is None or not check_string("instruct", instruct).strip():
@@ -153,7 +165,6 @@ def usable_instruction(info: CheckpointInfo, instruct: str | None) -> str | None
     if info.follows_instructions:
         return instruct
     logger.warning(
-        "this checkpoint ignores instruct; Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice follows it, "
-        "and --design makes a new voice"
+        "this checkpoint ignores instruct; %s follows it, and --design makes a new voice", _INSTRUCTED_MODEL
     )
     return None

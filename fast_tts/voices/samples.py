@@ -1,4 +1,15 @@
-"""What a designed voice says in order to be frozen into a clone: about seven seconds, in its own language."""
+"""The sample that fixes a described voice's speaker: about seven seconds of speech.
+
+Every segment continues it, and freezing makes a clone of it.
+"""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from fast_tts.text.identification import identify_language
+from fast_tts.text.languages import AUTO, language_name
+
+Codes = list[list[int]]  # [frames, groups]
 
 _ENGLISH = (
     "The morning was bright and calm. Would you like to walk with me to the old bridge? It is not very far."
@@ -27,5 +38,16 @@ _SAMPLES = {
 }
 
 
-def sample_text(language: str) -> str:
-    return _SAMPLES.get(language, _ENGLISH)
+class Sample(NamedTuple):
+    """Chooses one of a description's speakers. It does not depend on the text that is spoken."""
+
+    seed: int
+    language: str  # As the caller gave it.
+
+    def script(self, description: str, known: Container[str]) -> tuple[str, str]:
+        """Return the text and its language: the one that was given, or the description's, or English."""
+        language = self.language
+        if language == AUTO:
+            language = language_name(identify_language(description))
+            language = language if language in _SAMPLES else "english"
+        return _SAMPLES.get(language, _ENGLISH), language if language in known else AUTO

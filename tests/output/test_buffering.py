@@ -77,3 +77,12 @@ def test_a_slow_model_pauses_only_between_segments(monkeypatch):
 def test_a_sudden_slowdown_is_counted_and_buffered(monkeypatch):
     starts, underruns = simulate(monkeypatch, lambda made: 10 if made < 7 else 0.3)
     assert (len(starts), underruns) == (2, 1)
+
+
+@pytest.mark.parametrize(("elapsed", "left"), [(0.5, 0.3), (1.1, 0.2), (2, 0)])
+def test_a_join_is_shortened_by_the_silence_that_was_heard(elapsed, left):
+    player = SimulatedPlayer()
+    buffer = PlaybackBuffer(player, 0)
+    buffer.add(Chunk(audio=np.zeros(24_000), segment="Hello.", finish_reason="stop", decode_ms=1))
+    player.sleep(elapsed)
+    assert buffer.without_wait(Chunk(audio=np.zeros(7200), is_join=True)).duration == pytest.approx(left)

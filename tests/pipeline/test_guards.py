@@ -15,11 +15,11 @@ from tests.support.speech import FRAME, TEXT, clip
 
 LEVELS = {
     "s": 0.3,
-    "o": 0.004,
-    ".": 0.0005,
+    "o": 0.007,
+    ".": 0.0032,
     "L": 0.3,
     "M": 0.3,
-}  # Speech, a soft onset, silence, and two looping codes.
+}  # Speech, a soft onset, a real clone's silence (-50 dB), and two looping codes.
 TONE = np.sin(2 * np.pi * 200 * np.arange(FRAME) / 24_000).astype(np.float32)
 
 
@@ -72,7 +72,7 @@ def perform(tts, monkeypatch):
             assert [chunk.timing["chunk_index"] for chunk in chunks] == list(range(len(chunks)))
         assert len(handle.seeds) == len(scripts)
         peaks = np.abs(audio[: len(audio) // FRAME * FRAME]).reshape(-1, FRAME).max(1)
-        script = "".join("s" if peak > 0.1 else "o" if peak > 0.002 else "." for peak in peaks)
+        script = "".join("s" if peak > 0.1 else "o" if peak > 0.005 else "." for peak in peaks)
         return SimpleNamespace(told=(script, reason, guards), audio=audio, chunks=chunks)
 
     return run

@@ -117,11 +117,10 @@ def test_closing_the_stream_stops_reading_the_source(tts):
     assert closed.wait(20)
 
 
-@pytest.mark.parametrize("kind", ["preset", "designed", "embedding"])
-def test_word_by_word_starts_early_pauses_for_text_and_equals_the_whole_string(tts, designing, cloning, kind):
+@pytest.mark.parametrize("kind", ["preset", "embedding"])
+def test_word_by_word_starts_early_pauses_for_text_and_equals_the_whole_string(tts, cloning, kind):
     engine, voice = {
         "preset": (tts, {}),
-        "designed": (designing, {"instruct": "Deep."}),
         "embedding": (cloning, {"ref_audio": clip()}),
     }[kind]
     options = {"word_by_word": True, "stall_sec": 60, "seed": 1, "max_new_tokens": 45, **voice}
@@ -247,7 +246,9 @@ def test_closing_silences_what_is_buffered(checkpoint, speakers):
 
 
 def test_speech_that_is_not_cancelled_is_all_heard(tts, speakers):
-    playback = tts.speak(["你好世界。[pause 0.1s]今天天气", "很好。\n\nHello there."], **SHORT)
+    playback = tts.speak(
+        ["你好世界。[pause 0.1s]今天天气", "很好。\n\nHello there."], skip_guards="joins", **SHORT
+    )
     result = playback.wait()
     playback.cancel()
     assert (result.cancelled, round(result.duration * 24_000)) == (False, 9 * FRAME + 2400)

@@ -75,3 +75,21 @@ def test_in_pieces_a_tag_that_names_no_voice_is_text(tts, caplog):
     chunks = tts.stream(iter("Leave a [voice message] now."), max_new_tokens=2)
     assert [(chunk.voice, "voice message" in chunk.segment) for chunk in chunks] == [(None, True)]
     assert "spoken as text: [voice message]" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "label", ["Anna (softly):", "**Anna** *(to Ben)*:", "**ANNA (V.O.):**", "Anna（小声）："]
+)
+def test_a_stage_direction_after_a_name_is_not_spoken(tts, label):
+    text, options = f"It was late.\n{label} Come in now.", {"cast": {"Anna": "Serena"}, "max_new_tokens": 2}
+    for source in (text, iter(text)):
+        spoken = [(chunk.voice, chunk.segment) for chunk in tts.stream(source, **options) if chunk.is_final]
+        assert spoken == [(None, "It was late."), ("serena", "Come in now.")]
+
+
+@pytest.mark.parametrize("label", ["Ana:", "**Annna (softly):**", "- Anan:", "Petre:"])
+def test_a_name_that_is_nearly_in_the_cast_is_refused(tts, label):
+    cast = {"Anna": "Serena", "Peter": "Ryan"}
+    with pytest.raises(InputError, match=r"not in the cast; did you mean (Anna|Peter)"):
+        tts.stream(f"Anna: Hello.\n{label} Come in.", cast=cast)
+    tts.stream("Note: one.\nAna: two.\nThen Anan: three.", cast=cast | {"Ana": "default"}).close()

@@ -8,6 +8,7 @@ import torch
 from safetensors.numpy import save_file
 
 from fast_tts import FastTTS, InputError, OutputError, Voice
+from tests.support.platforms import needs_posix
 from tests.support.speech import FRAME, TEXT, clip, joined, snr_db
 
 SHORT = {"seed": 1, "max_new_tokens": 5}
@@ -60,27 +61,24 @@ def test_a_clip_that_cannot_be_cloned(cloning, audio, message):
         cloning.clone_voice(audio)
 
 
-@pytest.mark.parametrize(
-    ("seconds", "transcript", "warns"), [(12, "Hello world", True), (1, TEXT * 9, True), (3, TEXT, False)]
-)
-def test_a_transcript_that_cannot_be_the_clips_warns(cloning, caplog, seconds, transcript, warns):
-    cloning.stream(TEXT, ref_audio=clip(seconds), ref_text=transcript)
-    assert ("exactly the words" in caplog.text) == warns
+@pytest.mark.parametrize(("seconds", "transcript"), [(12, "Hello world"), (1, TEXT * 9)])
+def test_a_transcript_that_cannot_be_the_clips_is_refused(cloning, seconds, transcript):
+    with pytest.raises(InputError, match=r"exactly the words.*--transcribe"):
+        cloning.stream(TEXT, ref_audio=clip(seconds), ref_text=transcript)
 
 
-def test_a_designed_voice_warns_over_many_segments_and_a_frozen_one_is_one_clone(
-    designing, cloning, shared_model, tmp_path, caplog
-):
-    designing.design_voice("Deep.").save(tmp_path / "deep.safetensors")
-    expected = joined(
-        shared_model("voice_design", "tiny-wide").generate_voice_design_streaming(TEXT, "Deep.", **SHORT)
-    )
-    for options in ({"voice": tmp_path / "deep.safetensors"}, {"instruct": "Deep."}):
-        assert snr_db(expected, designing.synthesize(TEXT, **options, **SHORT).audio) > 80
-    assert not caplog.messages
-    designing.synthesize(f"{TEXT}\n\n" * 10, instruct="Deep.", max_new_tokens=2)
-    assert caplog.text.count("freeze it into a clone") == 1
+def test_silence_does_not_count_against_a_transcript(cloning):
+    cloning.stream(TEXT, ref_audio=(np.pad(clip()[0], 240_000), 24_000), ref_text="Hello world").close()
 
+
+@needs_posix
+def test_only_its_owner_may_read_a_clones_file(tmp_path):
+    (path := tmp_path / "me.safetensors").touch(0o644)
+    Voice.load(STORED / "clone-1.safetensors").save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_frozen_voice_is_one_clone(designing, cloning, caplog):
     frozen = designing.design_voice("Deep.", freeze=True, language="de", seed=1, max_new_tokens=21)
     assert (frozen.checkpoint, frozen.description) == ("Qwen/Qwen3-TTS-12Hz-1.7B-Base", "Deep.")
     assert (len(frozen.clip[0]), frozen.transcript[:10]) == (20 * FRAME, "Der Morgen")

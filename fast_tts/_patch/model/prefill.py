@@ -60,8 +60,8 @@ class Prefill:
         length, start = len(prompt), len(prompt) - (0 if reference_frames is None else len(reference_frames))
         self._slot.host[0], self._length.host[0], self._reference_start.host[0] = slot, length, start
         self._codec_ids.host[:length] = prompt.codec_ids
-        self._speaker_position.host[0] = prompt.speaker_position if prompt.reference else NOTHING
-        if prompt.reference:
+        self._speaker_position.host[0] = prompt.speaker_position
+        if prompt.reference and prompt.reference.embedding is not None:
             self._speaker.host[:] = prompt.reference.embedding
         if reference_frames is not None:
             self._reference[start:length] = reference_frames

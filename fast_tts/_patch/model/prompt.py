@@ -20,7 +20,7 @@ _LEADING_NEWLINES = re.compile(r"\A\s*[\r\n]")
 class Reference:
     """A voice to clone. All of it is on the host."""
 
-    embedding: NDArray[np.float32]  # [width]
+    embedding: NDArray[np.float32] | None  # [width]; a designed voice has none
     codes: NDArray[np.int64] | None = None  # [frames, groups]; None clones from the embedding alone
     transcript: str = ""
 
@@ -34,7 +34,7 @@ class Prompt:
     later_text_ids: list[int]  # fed one a frame; the last is padding, and repeats
     spoken_tokens: int
     reference: Reference | None
-    speaker_position: int
+    speaker_position: int  # Of the reference's embedding, or NOTHING
 
     def __len__(self) -> int:
         return len(self.text_ids)
@@ -84,8 +84,9 @@ class PromptBuilder:
             header = [config.im_start_token_id, *turn, *self._tokenizer.encode("\n").ids, *header]
 
         tags = self._language_tags(language, speaker)
-        speaker_position = len(header) + len(tags)
-        if speaker or reference:
+        has_embedding = reference is not None and reference.embedding is not None
+        speaker_position = len(header) + len(tags) if has_embedding else NOTHING
+        if speaker or has_embedding:
             tags.append(talker.spk_id[speaker] if speaker else NOTHING)
         text_ids = [*header, *[pad] * len(tags), config.tts_bos_token_id]
         codec_ids = [*[NOTHING] * len(header), *tags, talker.codec_pad_id]
