@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fast_tts.audio import SAMPLE_RATE, Samples
-from fast_tts.audio.devices import choose_format, portaudio
+from fast_tts.audio.devices import open_output, portaudio
 from fast_tts.audio.sample_queue import SampleQueue
 from fast_tts.errors import AudioDeviceError, InputError, first_line
 from fast_tts.options import DEFAULT_PREROLL_SEC, check_number
@@ -139,24 +139,24 @@ class StreamingAudioPlayer:
                 self._open()
 
     def _open(self) -> None:
-        sounddevice, output = portaudio(), choose_format(self._device_id, self._sample_rate)
+        sounddevice = portaudio()
         try:
-            stream = sounddevice.OutputStream(
-                device=output.device,
-                samplerate=output.sample_rate,
-                channels=output.channels,
+            stream = open_output(
+                self._device_id,
+                self._sample_rate,
                 dtype="float32",
                 blocksize=self._blocksize,
                 latency="high",  # "low" underruns while the model has every core busy.
                 callback=lambda block, *_: self._queue.fill(block),
                 finished_callback=self._on_stream_end,
             )
-            early, queue = self._queue, SampleQueue(self._sample_rate, output.sample_rate)
+            rate = round(stream.samplerate)
+            early, queue = self._queue, SampleQueue(self._sample_rate, rate)
             for chunk in (*early.chunks, *([None] if early.ended else [])):
                 queue.add(chunk, self._preroll_sec)
             # Every way of closing a stream loses what the device still holds, so silence pushes that out.
-            self._drain_samples = int(2 * stream.latency * output.sample_rate) + max(self._blocksize, 1)
-            self._latency_samples = int(stream.latency * output.sample_rate)
+            self._drain_samples = int(2 * stream.latency * rate) + max(self._blocksize, 1)
+            self._latency_samples = int(stream.latency * rate)
             self._queue, self._stream, self._device_lost = queue, stream, False
             stream.start()
         except sounddevice.PortAudioError as error:

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,8 @@ import soxr
 
 from fast_tts import AudioDeviceError, InputError, StreamingAudioPlayer
 from fast_tts.audio.devices import choose_format, list_outputs, portaudio
+from tests.support.demo import RECORDINGS
+from tests.support.server import serving
 from tests.support.sound_card import sound_of
 from tests.support.speech import clip, eventually
 
@@ -91,6 +95,49 @@ def test_outputs_by_index_and_by_name(speakers):
         StreamingAudioPlayer(device_id="headphones").start()
 
 
+def test_an_output_that_appears_is_found_unless_that_would_close_a_stream(speakers, monkeypatch, tmp_path):
+    config = tmp_path / "alsa.conf"
+    config.write_text("pcm.!default { type pulse device mono }\npcm.headset { type pulse device mono }")
+    sounddevice, player = portaudio(), StreamingAudioPlayer(device_id="headset")
+    with pytest.raises(AudioDeviceError, match="no audio output 'headset'"):
+        player.start()
+    with sounddevice.InputStream() as microphone:
+        monkeypatch.setenv("ALSA_CONFIG_PATH", str(config))
+        with pytest.raises(AudioDeviceError, match="no audio output 'headset'"):
+            player.start()
+        assert microphone.active
+    with speakers.recording() as heard:
+        play(player, audio := clip(0.2)[0])
+        player.stop()
+    assert np.array_equal(sound_of(heard()), audio)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["normal", "error", "blocked source"])
+def test_a_script_that_ends_during_speech(speakers, ending):
+    script = f"""
+import threading
+from fast_tts import FastTTS
+from fast_tts.output import playback
+playback._EXIT_WAIT_FOR_TEXT_SEC = 1
+def text():
+    yield "Hello world.\\n\\nGood morning.\\n\\n"
+    if {ending!r} == "blocked source":
+        threading.Event().wait()
+    while {ending!r} == "error":
+        yield "One two three.\\n\\n"
+FastTTS.connect({{url!r}}).speak(text())
+assert {ending!r} != "error"
+"""
+    with serving("demo", max_streams=1) as server, speakers.recording() as heard:
+        command = [sys.executable, "-c", script.format(url=server.url)]
+        run = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (run.returncode, "speech stopped" in run.stderr) == (ending == "error", False)
+    if ending != "error":
+        words = [RECORDINGS[word] for word in ("hello", "world", "good", "morning")]
+        assert np.square(heard()).sum() == pytest.approx(np.square(np.concatenate(words)).sum(), rel=0.01)
+
+
 @pytest.mark.parametrize("chunk", [np.zeros(9, np.int16), np.zeros((9, 2))])
 def test_a_chunk_that_would_be_noise_is_refused(chunk):
     with pytest.raises(InputError, match="mono floats"):
@@ -116,7 +163,7 @@ def test_adding_while_another_thread_opens_an_output_that_resamples(speakers, mo
     def as_48_khz(device_id, rate):
         return choose_format(device_id, rate)._replace(sample_rate=48_000)
 
-    monkeypatch.setattr("fast_tts.player.choose_format", as_48_khz)
+    monkeypatch.setattr("fast_tts.audio.devices.choose_format", as_48_khz)
     monkeypatch.setattr(soxr.ResampleStream, "resample_chunk", resample_slowly)
     player, pieces = StreamingAudioPlayer(device_id="studio"), np.split(audio := clip(0.5)[0], 100)
     for piece in pieces[:20]:

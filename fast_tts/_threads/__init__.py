@@ -1,6 +1,7 @@
 """Background threads that neither keep a program alive nor crash it at exit."""
 
 import atexit
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -8,6 +9,8 @@ from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_EXIT_POLL_SEC = 0.1
 
 
 class Worker(threading.Thread):
@@ -41,8 +44,22 @@ def run_into(outcome: Future[T], work: Callable[[], T]) -> None:
         outcome.set_exception(error)
 
 
+def delay_exit(ended: threading.Event, is_worth_waiting: Callable[[], bool]) -> None:
+    """Make a normal exit wait for `ended`, as long as that is worth it. An error or Ctrl-C does not wait."""
+
+    def wait() -> None:
+        while not ended.wait(_EXIT_POLL_SEC):
+            # Python sets the first after an uncaught exception, and the second at its prompt.
+            is_abrupt = hasattr(sys, "last_value") or hasattr(sys, "ps1")
+            if not threading.main_thread().is_alive() and (is_abrupt or not is_worth_waiting()):
+                return
+
+    # Not `atexit`, because no thread can start by then.
+    threading.Thread(target=wait, name="fast-tts-exit", daemon=False).start()
+
+
 @atexit.register
-def _finish_workers() -> None:
+def finish_workers() -> None:
     for thread in threading.enumerate():
         if isinstance(thread, Worker):
             if stop := thread.stop:

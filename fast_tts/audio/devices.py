@@ -1,9 +1,18 @@
 """Audio outputs, through PortAudio, which is loaded only when one is needed."""
 
+import atexit
+import gc
+import threading
+import weakref
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
+from fast_tts._threads import finish_workers
 from fast_tts.errors import AudioDeviceError, first_line
+
+_opening = threading.Lock()
+_streams: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class Output(NamedTuple):
@@ -29,7 +38,45 @@ def portaudio() -> Any:
         raise AudioDeviceError(
             f"cannot play audio ({first_line(error)}); on Debian and Ubuntu: apt install libportaudio2"
         ) from error
+    _stop_playback_first_at_exit()
     return sounddevice
+
+
+@cache
+def _stop_playback_first_at_exit() -> None:
+    """Exit handlers run last to first, and sounddevice's own would make the output look unplugged."""
+    atexit.register(finish_workers)
+
+
+def open_output(device_id: int | str | None, sample_rate: int, **settings: Any) -> Any:
+    """Return a stream that has not started. It also finds an output that has appeared since the last try."""
+    sounddevice = portaudio()
+
+    def attempt() -> Any:
+        output = choose_format(device_id, sample_rate)
+        return sounddevice.OutputStream(
+            device=output.device, samplerate=output.sample_rate, channels=output.channels, **settings
+        )
+
+    with _opening:
+        try:
+            stream = attempt()
+        except (AudioDeviceError, sounddevice.PortAudioError):
+            if _has_open_streams(sounddevice):
+                raise
+            # PortAudio lists the devices only when it starts, and restarting it closes every stream.
+            sounddevice._terminate()
+            sounddevice._initialize()
+            stream = attempt()
+        _streams.add(stream)
+    return stream
+
+
+def _has_open_streams(sounddevice: Any) -> bool:
+    """Also finds the program's own streams, such as a microphone's. sounddevice keeps no list of them."""
+    found = (each for each in gc.get_objects() if issubclass(type(each), sounddevice._StreamBase))
+    # One that failed to open has no rate.
+    return any(hasattr(stream, "samplerate") and not stream.closed for stream in (*_streams, *found))
 
 
 def list_outputs() -> list[Output]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import regex
 
-from fast_tts._threads import Worker
+from fast_tts._threads import Worker, delay_exit
 from fast_tts.errors import AudioDeviceError
 from fast_tts.options import check_number
 from fast_tts.output.buffering import PlaybackBuffer
@@ -23,6 +23,7 @@ from fast_tts.text.words import UNSPACED, usual_seconds
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
+_EXIT_WAIT_FOR_TEXT_SEC = 5.0
 _WORD = regex.compile(rf"[{UNSPACED}]\p{{P}}*|[^\s{UNSPACED}]+")
 _JOIN_WITHOUT_SPACE = regex.compile(rf"(?<=[{UNSPACED}，。！？、；：”」])\n(?=[{UNSPACED}“「])")
 
@@ -61,7 +62,7 @@ class Playback:
         self._tally = Tally(dispatcher.backend)
         self._spans: list[_Span] = []
         self._heard_at_end: float | None = None
-        self._cancelled = False
+        self._cancelled, self._busy_at = False, 0.0
         self._ended = threading.Event()
         self._result: Result | None = None
         self._error: Exception | None = None
@@ -126,6 +127,13 @@ class Playback:
                 self._ended.set()
 
         Worker("playback", play, self.cancel).start()
+        delay_exit(self._ended, self._has_more_to_say)
+
+    def _has_more_to_say(self) -> bool:
+        """A source that is blocked may stay so for ever, once the program that fed it has ended."""
+        if self._runner.unread() or self._player._queue.playable_sec or not self._busy_at:
+            self._busy_at = time.monotonic()
+        return time.monotonic() - self._busy_at < _EXIT_WAIT_FOR_TEXT_SEC
 
     def _play(self, on_chunk: Callable[[Chunk], None] | None = None, has_file: bool = False) -> Result:
         """On this thread. With `has_file`, the speech goes on without its audio output."""
