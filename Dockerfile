@@ -26,6 +26,5 @@ VOLUME /data
 EXPOSE 8000
 
 # The first start downloads the model.
-HEALTHCHECK --start-period=15m CMD ["python", "-c", \
-    "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/health'); exit(c.getresponse().status != 200)"]
+HEALTHCHECK --start-period=15m CMD ["python", "-m", "fast_tts.server.health"]
 ENTRYPOINT ["fast-tts", "serve", "--host", "0.0.0.0"]

@@ -1,8 +1,8 @@
 """Audio to bytes for a listener, a chunk at a time: one header and one encoder."""
 
-import io
 import weakref
 from fractions import Fraction
+from tempfile import SpooledTemporaryFile
 from typing import Any, Literal, NamedTuple, Protocol
 
 import av
@@ -23,6 +23,7 @@ MEDIA_TYPES: dict[Format, str] = {
     "alaw": "audio/PCMA",
 }
 LOWEST_RATE, HIGHEST_RATE = 8000, 48_000
+_MOST_BYTES_IN_MEMORY = 1 << 20
 
 
 class _Recipe(NamedTuple):
@@ -65,11 +66,21 @@ def choose_rate(kind: Format, rate: int | None) -> int:
     return rate
 
 
-def encoder_for(kind: Format, rate: int = SAMPLE_RATE, whole: bool = False) -> Encoder:
-    """If `whole`, all bytes come from `finish`, and the header states the length."""
+class WholeFile(SpooledTemporaryFile[bytes]):
+    """Collects a file whose header states its length. A large one moves to the disk."""
+
+    def __init__(self) -> None:
+        super().__init__(_MOST_BYTES_IN_MEMORY)
+
+    def __del__(self) -> None:
+        self.close()  # Not sooner, because an encoder's thread may outlive a cancelled request.
+
+
+def encoder_for(kind: Format, rate: int = SAMPLE_RATE, file: WholeFile | None = None) -> Encoder:
+    """Return a new encoder. With a `file`, it writes there, and returns no bytes."""
     if kind in _RECIPES:
-        return _Compressed(_RECIPES[kind], rate, whole)
-    return _Plain(kind == "wav", rate, whole)
+        return _Compressed(_RECIPES[kind], rate, file)
+    return _Plain(kind == "wav", rate, file)
 
 
 def _frame(audio: Samples) -> av.AudioFrame:
@@ -81,38 +92,34 @@ def _frame(audio: Samples) -> av.AudioFrame:
 class _Plain:
     """16-bit samples, with or without a WAV header."""
 
-    is_slow = False
-
-    def __init__(self, has_header: bool, rate: int, whole: bool) -> None:
-        self._needs_header, self._rate, self._whole = has_header, rate, whole
+    def __init__(self, has_header: bool, rate: int, file: WholeFile | None) -> None:
+        self.is_slow = file is not None
+        self._rate, self._output = rate, _Pipe() if file is None else file
         # Not soxr, which would hold back up to 60 ms.
         self._resampler = None if rate == SAMPLE_RATE else av.AudioResampler("s16", "mono", rate)
-        self._pieces: list[bytes] = []
+        self._header_size = self._output.write(wav_header(rate=rate)) if has_header else 0
 
     def encode(self, audio: Samples) -> bytes:
         if self._resampler is None:
             self._add(to_pcm(audio))
         elif len(audio):
             self._resample(_frame(audio))
-        return b"" if self._whole else self._take()
+        return _take(self._output)
 
     def finish(self) -> bytes:
         self._resample(None)
-        return self._take()
+        if self._header_size and isinstance(file := self._output, WholeFile):
+            header = wav_header(file.tell() - self._header_size, self._rate)
+            file.seek(0)
+            file.write(header)
+        return _take(self._output)
 
     def _resample(self, frame: av.AudioFrame | None) -> None:
         for resampled in self._resampler.resample(frame) if self._resampler else ():
             self._add(resampled.to_ndarray())
 
     def _add(self, pcm: np.ndarray[Any, Any]) -> None:
-        self._pieces.append(pcm.astype("<i2", copy=False).tobytes())
-
-    def _take(self) -> bytes:
-        data, self._pieces = b"".join(self._pieces), []
-        if not self._needs_header:
-            return data
-        self._needs_header = False
-        return (wav_header(len(data), self._rate) if self._whole else wav_header(rate=self._rate)) + data
+        self._output.write(pcm.astype("<i2", copy=False).tobytes())
 
 
 class _Pipe:
@@ -130,15 +137,19 @@ class _Pipe:
         return b"".join(pieces)
 
 
+def _take(output: _Pipe | WholeFile) -> bytes:
+    return output.take() if isinstance(output, _Pipe) else b""
+
+
 class _Compressed:
     """Encodes with FFmpeg."""
 
     is_slow = True
 
-    def __init__(self, recipe: _Recipe, rate: int, whole: bool) -> None:
-        self._pipe = io.BytesIO() if whole else _Pipe()
+    def __init__(self, recipe: _Recipe, rate: int, file: WholeFile | None) -> None:
+        self._output = _Pipe() if file is None else file
         options = {"flush_packets": "1", **recipe.container_options}
-        self._container = av.open(self._pipe, "w", recipe.container, container_options=options)
+        self._container = av.open(self._output, "w", recipe.container, container_options=options)
         # If the garbage collector closed it, it would write to a pipe that is half freed, and crash.
         self._close = weakref.finalize(self, self._container.close)
         settings = dict(recipe.codec_options)
@@ -153,9 +164,9 @@ class _Compressed:
             frame.pts = self._samples
             self._samples += len(audio)
             self._container.mux(self._stream.encode(frame))
-        return self._pipe.take() if isinstance(self._pipe, _Pipe) else b""
+        return _take(self._output)
 
     def finish(self) -> bytes:
         self._container.mux(self._stream.encode(None))
         self._close()
-        return self._pipe.take() if isinstance(self._pipe, _Pipe) else self._pipe.getvalue()
+        return _take(self._output)

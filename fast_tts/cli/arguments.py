@@ -171,14 +171,19 @@ def _serve_flags(parser: _Parser) -> None:
     add("--max-streams", type=int, metavar="N", help="in one batch (default: what fits the memory)")
     add("--speaker", metavar="NAME", help="a preset or saved voice that answers to OpenAI's names")
     add("--language", metavar="NAME", help="of a request that names none (default: automatic)")
-    add(
-        "--wyoming-port",
-        type=int,
-        metavar="PORT",
-        help="also serve Home Assistant, with no key, such as 10200",
-    )
+    add("--idle-unload-sec", type=float, metavar="N", help="free the model when it is unused for so long")
     _add_options(parser, ["lexicon", "raw_text"])
     _add_model(parser, with_extra=True)
+
+    add = parser.add_argument_group("Home Assistant (the Wyoming protocol, which has no key)").add_argument
+    add("--wyoming-host", metavar="HOST", help="serve it here, such as 0.0.0.0 (default: --host)")
+    add("--wyoming-port", type=int, metavar="PORT", help="serve it on this port (default: 10200)")
+    add(
+        "--wyoming-voice",
+        action="append",
+        metavar="NAME",
+        help="a saved voice that it offers (default: all, or none if there is an API key)",
+    )
 
     add = parser.add_argument_group("access").add_argument
     add("--api-key", metavar="KEY", help=f"that clients must send (default: ${API_KEY_VARIABLE}, or none)")

@@ -12,7 +12,7 @@ from dataclasses import fields
 from importlib.util import find_spec
 
 from fast_tts._system.process import raise_open_files_limit
-from fast_tts.errors import CompatibilityError, FastTTSError
+from fast_tts.errors import CompatibilityError, FastTTSError, InputError
 from fast_tts.options import API_KEY_VARIABLE
 from fast_tts.server.settings import Settings
 from fast_tts.voices.choice import model_for
@@ -21,10 +21,14 @@ logger = logging.getLogger(__name__)
 
 _EXTRA = ("fastapi", "httpx", "prometheus_client", "python_multipart", "uvicorn", "websockets")
 _POLL_SECONDS = 0.05
+_WYOMING_PORT = 10200
 
 
 def run(arguments: argparse.Namespace) -> int:
-    has_wyoming = arguments.wyoming_port is not None
+    wyoming_host, wyoming_port = arguments.wyoming_host, arguments.wyoming_port
+    has_wyoming = (wyoming_host, wyoming_port) != (None, None)
+    if arguments.wyoming_voice and not has_wyoming:
+        raise InputError("--wyoming-voice needs --wyoming-host or --wyoming-port")
     if missing := [name for name in (*_EXTRA, *["wyoming"] * has_wyoming) if find_spec(name) is None]:
         extra = "wyoming" if has_wyoming else "server"
         raise CompatibilityError(
@@ -41,7 +45,11 @@ def run(arguments: argparse.Namespace) -> int:
     raise_open_files_limit()
     with (
         bind(arguments.host, arguments.port) as bound,
-        bind(arguments.host, arguments.wyoming_port, "--wyoming-port")
+        bind(
+            wyoming_host or arguments.host,
+            _WYOMING_PORT if wyoming_port is None else wyoming_port,
+            "--wyoming-",
+        )
         if has_wyoming
         else nullcontext() as wyoming,
         _logging_requests(),
@@ -50,9 +58,13 @@ def run(arguments: argparse.Namespace) -> int:
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         if settings.api_key is None and not ipaddress.ip_address(host).is_loopback:
             logger.warning("anyone who can reach this port can use the server; set %s", API_KEY_VARIABLE)
-        if wyoming and settings.api_key is not None:
+        if wyoming and (settings.api_key or not ipaddress.ip_address(wyoming.getsockname()[0]).is_loopback):
+            is_limited = settings.api_key or settings.wyoming_voice
             logger.warning(
-                "the Wyoming protocol has no key; anyone who can reach its port can use the server"
+                "the Wyoming protocol has no key; anyone who can reach its port can use the model, and %s",
+                "only the saved voices of --speaker and --wyoming-voice"
+                if is_limited
+                else "its saved voices",
             )
         server_thread, signals = ServerThread(service, bound, wyoming), list[int]()
 
@@ -63,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             _say(f"listening on {url}; loading {' and '.join(service.model_ids)}")
             if wyoming:
-                _say(f"Wyoming is on port {wyoming.getsockname()[1]}")
+                _say("Wyoming is on {} port {}".format(*wyoming.getsockname()))
             service.load()
             freeze_loaded_objects()
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -97,7 +109,8 @@ def _say(message: str) -> None:
 def _logging_requests() -> Iterator[None]:
     handler, server_log = logging.StreamHandler(), logging.getLogger("uvicorn")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    logging.getLogger("uvicorn.access").setLevel(logging.INFO)
+    for name in ("uvicorn.access", "fast_tts.server.model"):
+        logging.getLogger(name).setLevel(logging.INFO)
     server_log.addHandler(handler)
     try:
         yield

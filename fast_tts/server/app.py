@@ -16,7 +16,7 @@ from fast_tts.server.access import PAGE_FILES, Access, has_key
 from fast_tts.server.errors import APIError, to_api_error
 from fast_tts.server.http import FINISH_REASON_HEADER, SpeechResponse
 from fast_tts.server.service import Service
-from fast_tts.server.voice_routes import add_voice, remove_voice
+from fast_tts.server.voice_routes import add_voice, list_voices, model_of, remove_voice
 from fast_tts.server.websocket import SpeechSocket
 from fast_tts.voices.choice import choose_voice
 
@@ -59,12 +59,13 @@ def create_app(service: Service) -> FastAPI:
 
     @app.get("/v1/audio/models")
     def audio_models() -> dict[str, Any]:
-        weights = [{"weights": each.weights_id} for each in service.sessions] or [{}] * len(listed)
+        weights = [{"weights": each} for each in service.model.weights_ids()] or [{}] * len(listed)
         pairs = zip(map(operator.or_, listed, weights), service.infos, strict=True)
         server = {
             "streams": service.streams,
             "backend": service.tts.backend if service.streams else None,
             "has_default_voice": service.voices.has_default,
+            "default_voice_model": model_of(service, "") if service.voices.has_default else None,
             "max_upload_mb": service.settings.max_upload_mb,
             "allows_voice_upload": service.settings.allow_voice_upload,
         }
@@ -72,8 +73,7 @@ def create_app(service: Service) -> FastAPI:
 
     @app.get("/v1/audio/voices")
     def voices(request: Request) -> dict[str, Any]:
-        names = service.voices.names(with_saved=has_key(request.headers, service.settings))
-        return {"voices": [{"id": name, "name": name} for name in names]}
+        return list_voices(service, with_saved=has_key(request.headers, service.settings))
 
     @app.get("/v1/audio/voices/{name}")
     def identify_voice(name: str) -> dict[str, Any]:

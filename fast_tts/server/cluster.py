@@ -38,7 +38,7 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
     """
     given = {name.replace("-", "_"): value for name, value in arguments.items()}
     replicas = TypeAdapter(int | None).validate_python(given.pop("replicas", None))
-    known = [setting.name for setting in fields(Settings)]
+    known = [setting.name for setting in fields(Settings) if not setting.name.startswith("wyoming")]
     if unknown := sorted(set(given) - set(known)):
         raise InputError(f"unknown argument {unknown[0]!r}; choose from replicas, {', '.join(known)}")
     given |= {name: given[name].split(",") for name in _LISTS if isinstance(given.get(name), str)}

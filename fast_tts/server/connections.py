@@ -13,7 +13,7 @@ _SEND_BUFFER = 65536
 _HANDSHAKE_SEC = 600
 
 
-def bind(host: str, port: int, flag: str = "--port") -> socket.socket:
+def bind(host: str, port: int, flags: str = "--") -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
@@ -21,7 +21,7 @@ def bind(host: str, port: int, flag: str = "--port") -> socket.socket:
         if getattr(error, "errno", None) == errno.EADDRINUSE:  # Windows may give only a number.
             reason = "Address already in use"
         raise InputError(
-            f"cannot listen on {host} port {port} ({reason}); change --host or {flag}"
+            f"cannot listen on {host} port {port} ({reason}); change {flags}host or {flags}port"
         ) from error
 
 

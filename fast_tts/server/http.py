@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import os
 from contextlib import aclosing
 from typing import Any
 
@@ -10,17 +11,19 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from fast_tts.audio.encoders import MEDIA_TYPES
+from fast_tts.audio.encoders import MEDIA_TYPES, WholeFile
 from fast_tts.results import worst_reason
-from fast_tts.server.errors import CANCELLED, APIError, StreamAborted, client_left
-from fast_tts.server.limits import ClipPermit
+from fast_tts.server.errors import CANCELLED, APIError, StreamAborted, client_left, param_errors
+from fast_tts.server.limits import MemoryPermit
 from fast_tts.server.schemas import SpeechRequest
 from fast_tts.server.service import Service
 from fast_tts.server.speech import AsyncEncoder, first_of
 from fast_tts.server.uploads import read_body
 from fast_tts.text.parsed import ParsedText
+from fast_tts.text.words import check_speakable
 
 FINISH_REASON_HEADER = "x-finish-reason"
+_FILE_BLOCK = 1 << 18
 _BOM = b"\xef\xbb\xbf"  # Of a body that was saved on Windows.
 _ERROR_READ_SEC = 0.25  # When a connection breaks, a browser drops the events that its page has not read.
 
@@ -32,7 +35,6 @@ class SpeechResponse(Response):
         super().__init__()
         self._service = service
         self._has_begun = self._as_events = False
-        self._limits = service.input_limits("input")
         self._response_headers = {
             "cache-control": "no-store",
             "x-accel-buffering": "no",
@@ -41,7 +43,7 @@ class SpeechResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
         try:
-            with self._service.admit(), self._service.clip_permit() as permit:
+            with self._service.admit(), self._service.memory_permit() as permit:
                 request = await self._read(Request(scope, receive), permit)
                 await first_of(self._speak(request, permit), _fail_when_the_client_leaves(receive))
                 await send({"type": "http.response.body"})
@@ -56,32 +58,36 @@ class SpeechResponse(Response):
                 await asyncio.sleep(_ERROR_READ_SEC)
             raise StreamAborted(str(api_error)) from None
 
-    async def _read(self, request: Request, permit: ClipPermit) -> SpeechRequest:
+    async def _read(self, request: Request, permit: MemoryPermit) -> SpeechRequest:
         body = await read_body(request, self._service.settings, permit)
         parsed = SpeechRequest.model_validate_json(body.removeprefix(_BOM))
-        self._limits.add(parsed.input)
+        self._service.check_text("input", parsed.input)
+        if not parsed.input.strip():
+            with param_errors("input"):
+                check_speakable(parsed.input)
         return parsed
 
-    async def _speak(self, request: SpeechRequest, permit: ClipPermit) -> None:
+    async def _speak(self, request: SpeechRequest, permit: MemoryPermit) -> None:
         service, config = self._service, await self._service.configure(request, permit)
         self._as_events = request.stream_format == "sse"
         self._response_headers["content-type"] = (
             "text/event-stream" if self._as_events else MEDIA_TYPES[config.format]
         )
-        is_whole = not (request.stream or self._as_events)
-        encoder = AsyncEncoder(config, is_whole)
+        if request.is_whole(request.stream) and not self._as_events:
+            config = config._replace(is_whole=True)
+            await permit.take()
+        encoder = AsyncEncoder(config)
         if request.segment:
             config.options["skip_guards"] = "retry"
             config.options["lexicon"] = None if request.segment.has_lexicon else config.options["lexicon"]
         text = ParsedText.plain(request.input) if request.segment else request.input
-        async with aclosing(service.speak(text, config, self._limits)) as speech:
+        async with aclosing(await service.speak(text, config, "input")) as speech:
             async for chunk in speech:
                 await self._write_audio(await encoder.encode(chunk.audio), chunk.decode_ms)
-        rest = await encoder.finish()
-        if is_whole:
-            self._response_headers["content-length"] = str(len(rest))
+        await self._write_audio(await encoder.finish(), 0)
+        if encoder.file is not None:
             self._response_headers[FINISH_REASON_HEADER] = worst_reason(speech.finish_reasons)
-        await self._write_audio(rest, 0)
+            await self._write_file(encoder.file)
         if self._as_events:
             tokens = service.tts.count_tokens(request.input)
             usage = {
@@ -91,6 +97,13 @@ class SpeechResponse(Response):
             }
             await self._write(_event("speech.audio.done", usage=usage, finish_reasons=speech.finish_reasons))
         await self._write(b"")  # Starts the response, if the audio was too short to give any bytes.
+
+    async def _write_file(self, file: WholeFile) -> None:
+        file.seek(0, os.SEEK_END)
+        self._response_headers["content-length"] = str(file.tell())
+        file.seek(0)
+        while block := await asyncio.to_thread(file.read, _FILE_BLOCK):
+            await self._write(block)
 
     async def _write_audio(self, data: bytes, decode_ms: float) -> None:
         if data and self._as_events:

@@ -2,44 +2,34 @@
 
 import asyncio
 
-from fast_tts.server.errors import APIError, param_errors
-from fast_tts.text.items import Pause
-from fast_tts.text.normalize import TextNormalizer
+from fast_tts.server.errors import APIError
 
 _MOST_PAUSE_SEC = 600  # Ten characters can ask for a minute of audio.
 
 
-class InputLimits:
-    """Counts the characters and the pauses of one text."""
+class CharacterCount:
+    """Counts the characters of one text, and refuses the piece that makes it too long."""
 
     def __init__(self, param: str, most_characters: int) -> None:
-        self._param, self._most_characters = param, most_characters
-        self._characters, self.pause_sec, self.is_blank = 0, 0.0, True
-        self._normalizer = TextNormalizer(raw=True)  # It finds every tag, wherever it starts reading.
-        self._may_have_pauses = False
+        self._param, self._most_characters, self._characters = param, most_characters, 0
 
     def add(self, piece: str) -> None:
         self._characters += len(piece)
-        self.is_blank &= not piece.strip()
         if self._characters > self._most_characters:
-            raise self._refusal(f"is longer than {self._most_characters} characters")
-        # Normalising is slow, and most texts have no pause tag.
-        self._may_have_pauses |= "[" in piece
-        if not self._may_have_pauses:
-            return
-        with param_errors(self._param):
-            self.pause_sec += sum(
-                part.seconds for part in self._normalizer.add(piece) if isinstance(part, Pause)
-            )
-        if self.pause_sec > _MOST_PAUSE_SEC:
-            raise self._refusal(f"has more than {_MOST_PAUSE_SEC} s of pauses")
-
-    def _refusal(self, reason: str) -> APIError:
-        return APIError(413, "text_too_long", f"{self._param} {reason}", self._param)
+            raise _too_long(self._param, f"is longer than {self._most_characters} characters")
 
 
-class ClipPermit:
-    """A request takes one before it holds a clip, and keeps it to its end. That bounds their memory."""
+def check_pauses(param: str, total_sec: float) -> None:
+    if total_sec > _MOST_PAUSE_SEC:
+        raise _too_long(param, f"has more than {_MOST_PAUSE_SEC} s of pauses")
+
+
+def _too_long(param: str, reason: str) -> APIError:
+    return APIError(413, "text_too_long", f"{param} {reason}", param)
+
+
+class MemoryPermit:
+    """A request takes one before it holds a clip or a whole file, and keeps it to its end."""
 
     def __init__(self, permits: asyncio.Semaphore) -> None:
         self._permits, self._is_held = permits, False
@@ -48,7 +38,7 @@ class ClipPermit:
         if not self._is_held:
             self._is_held = await self._permits.acquire()
 
-    def __enter__(self) -> "ClipPermit":
+    def __enter__(self) -> "MemoryPermit":
         return self
 
     def __exit__(self, *exception: object) -> None:

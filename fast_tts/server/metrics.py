@@ -33,5 +33,6 @@ class Metrics:
         self.in_flight = Gauge("fast_tts_requests_in_flight", "Speaking or waiting", registry=registry)
         self.slots = Gauge("fast_tts_slots", "The most streams in a batch", registry=registry)
         self.busy_slots = Gauge("fast_tts_slots_busy", "Streams in the batch", registry=registry)
+        self.model_loaded = Gauge("fast_tts_model_loaded", "0 while it is unloaded", registry=registry)
         for outcome in ("complete", "cancelled", "refused", "failed"):
             self.requests.labels(outcome)

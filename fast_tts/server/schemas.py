@@ -2,12 +2,26 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, create_model, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from fast_tts.audio.encoders import HIGHEST_RATE, LOWEST_RATE, Format
 from fast_tts.options import SERVER, Option, SpeechOptions, declared
 
 TaskType = Literal["CustomVoice", "Base", "VoiceDesign"]
+# vLLM-Omni's fields that would give a wrong result if they were ignored.
+_UNSUPPORTED = {
+    "speaker_embedding": "this server cannot speak from an embedding; send ref_audio, or name a saved voice",
+    "word_timestamps": "this server gives no word times; leave the field out",
+}
 Name = Annotated[str, Field(max_length=100)]
 
 
@@ -40,7 +54,7 @@ class ClientSegment(_Message):
 
 
 class SpeechParams(_LibraryOptions):  # type: ignore[misc]
-    """How to speak. This is also a WebSocket's `session.config`."""
+    """How to speak."""
 
     voice: Annotated[Name, BeforeValidator(_id_of)] = ""
     speaker: Name = ""
@@ -52,6 +66,26 @@ class SpeechParams(_LibraryOptions):  # type: ignore[misc]
     ref_audio: str = ""
     ref_text: str = ""
     x_vector_only_mode: bool = False
+    voice_tags: bool = False
+    speaker_embedding: Any = None
+    word_timestamps: bool = False
+
+    @field_validator(*_UNSUPPORTED)
+    @classmethod
+    def _refuse(cls, value: Any, about: ValidationInfo) -> Any:
+        if value:
+            raise PydanticCustomError("unsupported", _UNSUPPORTED[about.field_name or ""])
+        return value
+
+    def is_whole(self, streams: bool | None) -> bool:
+        """Return whether audio is sent as whole files. libsndfile cannot read a FLAC that has no length."""
+        return self.response_format == "flac" if streams is None else not streams
+
+
+class SessionConfig(SpeechParams):
+    """A WebSocket's `session.config`."""
+
+    stream_audio: bool | None = None
 
 
 class SpeechRequest(SpeechParams):
@@ -60,14 +94,16 @@ class SpeechRequest(SpeechParams):
     input: str
     response_format: Format = "mp3"
     stream_format: Literal["audio", "sse"] = "audio"
-    stream: bool = True
+    stream: bool | None = None
     segment: ClientSegment | None = None
 
 
 class Envelope(_Message):
     """The part that every WebSocket message has."""
 
-    type: Literal["session.config", "input.text", "input.done", "input.cancel", "session.close"]
+    type: Literal[
+        "session.config", "input.text", "input.flush", "input.done", "input.cancel", "session.close"
+    ]
 
 
 class TextPiece(_Message):

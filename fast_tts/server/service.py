@@ -3,9 +3,9 @@
 import asyncio
 import gc
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Iterator
+from collections.abc import AsyncIterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import fields
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -18,22 +18,23 @@ from fast_tts.audio.encoders import choose_rate
 from fast_tts.checkpoint import BASE, KIND_OF_TASK, CheckpointInfo, first_of_kind, read_info
 from fast_tts.engine import FastTTS
 from fast_tts.errors import InputError
-from fast_tts.options import EngineOptions
-from fast_tts.results import Chunk
 from fast_tts.server.errors import CANCELLED, APIError, bad_value, param_errors, to_api_error
-from fast_tts.server.limits import ClipPermit, InputLimits
+from fast_tts.server.limits import CharacterCount, MemoryPermit, check_pauses
 from fast_tts.server.metrics import Metrics
+from fast_tts.server.model import ServedModel
 from fast_tts.server.schemas import LIBRARY_OPTIONS, SpeechParams
 from fast_tts.server.settings import Settings
 from fast_tts.server.speech import Speech, SpeechConfig
 from fast_tts.server.uploads import read_clip
 from fast_tts.server.voices import Voices, is_alias
+from fast_tts.text.items import Pause
 from fast_tts.text.lexicon import open_lexicon
 from fast_tts.text.parsed import ParsedText
-from fast_tts.text.words import check_speakable, check_string
+from fast_tts.text.words import NothingToSay, check_speakable, check_string
+from fast_tts.voices.choice import no_voice
 from fast_tts.voices.voice import Voice, make_clone
 
-_CLIPS_FOR_EACH_SLOT = 2  # One is being spoken, and one is being read and encoded.
+_PERMITS_FOR_EACH_SLOT = 2  # One request is being spoken, and one is being read or sent.
 _REQUESTS_PER_COLLECTION = 16
 
 
@@ -49,11 +50,15 @@ class Service:
             base = self.infos[0].published_name(BASE)
             raise InputError(f"uploaded voices need a Base checkpoint; add --extra-model {base}")
         self.voices = Voices(self.infos, settings.speaker)
+        # Wyoming has no key, so it must not give out the voices that a key protects.
+        is_limited = settings.api_key is not None or settings.wyoming_voice
+        only_saved = settings.wyoming_voice if is_limited else None
+        self.wyoming_voices = Voices(self.infos, settings.speaker, only_saved)
+        self.model = ServedModel(settings, lambda: self.in_flight)
         self._lexicon = open_lexicon(settings.lexicon)
         self.created = int(time.time())
         self.state: Literal["loading", "ready", "draining"] = "loading"
         self.streams = self.in_flight = self.sockets = 0
-        self.sessions: Any = ()
         self._ended = count(1)
         self.metrics = Metrics()
         self.metrics.in_flight.set_function(lambda: self.in_flight)
@@ -62,20 +67,23 @@ class Service:
     def capacity(self) -> int:
         return self.streams + self.settings.max_queue
 
+    @property
+    def tts(self) -> FastTTS:
+        return self.model.tts
+
     def load(self) -> None:
         """Whoever calls it makes the state "ready"."""
-        settings = self.settings
-        engine = {option.name: getattr(settings, option.name) for option in fields(EngineOptions)}
-        engine["max_streams"] = settings.max_streams or "auto"
-        engine |= {"dtype": settings.dtype, "extra_models": settings.extra_model}
-        self.tts = tts = FastTTS(settings.model, settings.torch_device, **engine)
-        self.sessions = tts.dispatcher.load()
-        self.streams = sum(session.slots for session in self.sessions)
-        self._clip_permits = asyncio.Semaphore(_CLIPS_FOR_EACH_SLOT * tts.session.slots)
+        model = self.model
+        model.load()
+        self.streams = sum(session.slots for session in model.sessions)
+        self._memory_permits = asyncio.Semaphore(_PERMITS_FOR_EACH_SLOT * model.sessions[0].slots)
         for info in self.infos:
             self._warm_up(info)
         self.metrics.slots.set(self.streams)
-        self.metrics.busy_slots.set_function(lambda: sum(each.busy_slots for each in self.sessions))
+        self.metrics.busy_slots.set_function(lambda: sum(each.busy_slots for each in model.sessions))
+        self.metrics.model_loaded.set_function(lambda: bool(model.sessions))
+        if self.settings.idle_unload_sec:
+            model.watch_for_idleness(self.settings.idle_unload_sec)
 
     def check_ready(self) -> None:
         if self.state != "ready":
@@ -99,25 +107,27 @@ class Service:
             outcome = {CANCELLED: "cancelled", 500: "failed"}.get(api_error.status, "refused")
             raise api_error from None
         finally:
+            self.model.used_at = time.monotonic()
             self.in_flight -= 1
             self.metrics.requests.labels(outcome).inc()
             # A request leaves a few large objects in cycles, and Python's collector only counts objects.
             if next(self._ended) % _REQUESTS_PER_COLLECTION == 0:
                 gc.collect()
 
-    def input_limits(self, param: str) -> InputLimits:
-        return InputLimits(param, self.settings.max_text_chars)
+    def character_count(self, param: str) -> CharacterCount:
+        return CharacterCount(param, self.settings.max_text_chars)
 
-    def clip_permit(self) -> ClipPermit:
-        return ClipPermit(self._clip_permits)
+    def memory_permit(self) -> MemoryPermit:
+        return MemoryPermit(self._memory_permits)
 
-    async def configure(self, params: SpeechParams, permit: ClipPermit) -> SpeechConfig:
+    async def configure(
+        self, params: SpeechParams, permit: MemoryPermit, voices: Voices | None = None
+    ) -> SpeechConfig:
+        voices = voices or self.voices
         for param, text in (("instructions", params.instructions), ("ref_text", params.ref_text)):
             self.check_text(param, text)
         with param_errors("sample_rate"):
             rate = choose_rate(params.response_format, params.sample_rate)
-        with param_errors("language"):
-            language = self.infos[0].language(params.language or self.settings.language)
         with param_errors("task_type"):
             kind = (
                 first_of_kind(self.infos, KIND_OF_TASK[params.task_type]).kind if params.task_type else None
@@ -135,10 +145,15 @@ class Service:
             )
         elif params.ref_text.strip():
             raise bad_value("ref_text", "a transcript needs its reference clip (ref_audio)")
-        elif not self.voices.may_read_a_file(name):
-            voice = self.voices.find(name, params.instructions, kind)
         else:
-            voice = await asyncio.to_thread(self.voices.find, name, params.instructions, kind)
+            with param_errors("voice"):
+                if voices.may_read_a_file(name):
+                    voice = await asyncio.to_thread(voices.find, name, params.instructions, kind)
+                else:
+                    voice = voices.find(name, params.instructions, kind)
+        with param_errors("language"):
+            info = self.infos[voices.checkpoint_of(voice)]
+            language = info.language(params.language or self.settings.language)
         options = {
             "speaker" if isinstance(voice, str) else "voice": voice,  # Only `voice` could name a file.
             "language": language,
@@ -147,10 +162,12 @@ class Service:
             "raw_text": self.settings.raw_text,
             **params.model_dump(include=set(LIBRARY_OPTIONS), exclude_none=True),
         }
-        return SpeechConfig(params.response_format, rate, options)
+        return SpeechConfig(
+            params.response_format, rate, options, voices.find if params.voice_tags else no_voice
+        )
 
     def check_text(self, param: str, text: str) -> None:
-        self.input_limits(param).add(text)
+        self.character_count(param).add(text)
         with param_errors(param):
             check_string(param, text)
 
@@ -161,19 +178,26 @@ class Service:
             checkpoint = first_of_kind(self.infos, BASE).published_name(BASE)
             return await asyncio.to_thread(make_clone, checkpoint, clip, transcript)
 
-    def speak(
-        self, text: str | ParsedText | AsyncIterable[str], config: SpeechConfig, limits: InputLimits
+    async def speak(
+        self, text: str | ParsedText | AsyncIterable[Any], config: SpeechConfig, param: str
     ) -> Speech:
-        """`limits` has counted the text, or counts it as it comes."""
-        dispatcher = self.tts.dispatcher
-
-        def start() -> AsyncGenerator[Chunk, None]:
-            return dispatcher.for_listener(
-                dispatcher.request(text, config.options, self.voices.find)
-            ).async_chunks()
-
-        with param_errors("input"):
-            return Speech(start, limits, self.metrics)
+        """Start a text whose characters have been counted. `param` is its name in errors."""
+        dispatcher, pause_sec = (await self.model.when_loaded()).dispatcher, 0.0
+        with param_errors(param):
+            if isinstance(text, str):
+                # An LLM may repeat a caller's words, so by default the text cannot choose a voice.
+                is_voice = (lambda _: False) if config.find_voice is no_voice else None
+                text = ParsedText(text, config.options["raw_text"], is_voice=is_voice)
+                # `Speech` counts pauses too, but can no longer change the status. Most texts have none.
+                if "[" in text.text or "<" in text.text:
+                    pause_sec = sum(item.seconds for item in text if isinstance(item, Pause))
+                    check_pauses(param, pause_sec)
+            try:
+                request = dispatcher.request(text, config.options, config.find_voice)
+            except NothingToSay:
+                return Speech(None, param, self.metrics, pause_sec)
+        runner = dispatcher.for_listener(replace(request, may_be_empty=True))
+        return Speech(runner.async_chunks(), param, self.metrics)
 
     def _warm_up(self, info: CheckpointInfo) -> None:
         """A first utterance pays for lazy imports, and a first clip for librosa's compiler."""

@@ -27,11 +27,13 @@ class Settings(EngineOptions):
     allow_origin: tuple[str, ...] = ()
     allow_voice_upload: bool = False
     ref_audio_host: tuple[str, ...] = ()
+    wyoming_voice: tuple[str, ...] = ()
     max_text_chars: int = 4096
     max_upload_mb: float = 20
     max_queue: int = 64
     max_voices: int = 100
     timeout_sec: float = 60
+    idle_unload_sec: float | None = None
 
     def __post_init__(self) -> None:
         if self.quantize == "none":  # As a flag spells it.
@@ -42,6 +44,8 @@ class Settings(EngineOptions):
         check_number("max_queue", self.max_queue, int, 0)
         check_number("max_voices", self.max_voices, int, 1)
         check_number("timeout_sec", self.timeout_sec, float, 0.1)
+        if self.idle_unload_sec is not None:
+            check_number("idle_unload_sec", self.idle_unload_sec, float, 0.1)
         if self.api_key is not None:
             check_api_key(self.api_key)
         for host in (*self.allow_host, *self.ref_audio_host):

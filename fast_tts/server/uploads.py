@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from fast_tts.audio.clips import LONGEST_CLIP_SEC, Clip
 from fast_tts.audio.decoding import TooLong, decode
 from fast_tts.server.errors import APIError, bad_value, client_left
-from fast_tts.server.limits import ClipPermit
+from fast_tts.server.limits import MemoryPermit
 from fast_tts.server.settings import Settings
 
 _HIGHEST_RATE, _MOST_CHANNELS = 192_000, 8
@@ -31,7 +31,7 @@ async def read_clip(ref_audio: str, settings: Settings) -> Clip:
     return await asyncio.to_thread(decode_clip, data)
 
 
-async def read_body(request: Request, settings: Settings, permit: ClipPermit) -> bytes:
+async def read_body(request: Request, settings: Settings, permit: MemoryPermit) -> bytes:
     """The rest of a large one is read only with a permit. Waiting for that is not the client's delay."""
     _check_length(request.headers.get("content-length", ""), settings)
     body = _Body(request, settings)

@@ -12,6 +12,7 @@ from fast_tts.results import CUT_OFF_MESSAGES, Chunk
 from fast_tts.server.errors import CANCELLED, APIError
 from fast_tts.server.service import Service
 from fast_tts.server.speech import AsyncEncoder, SpeechConfig, first_of
+from fast_tts.text.stream import FLUSH
 
 
 def text_frame(event: dict[str, Any]) -> Message:
@@ -28,21 +29,28 @@ class Utterance:
     def __init__(self, service: Service, send: Send, index: int, config: SpeechConfig) -> None:
         self._service, self._send, self._index = service, send, index
         self._config = config
-        self._pieces: asyncio.Queue[str | None] = asyncio.Queue()
-        self._limits, self._was_accepted = service.input_limits("text"), service.state == "ready"
-        self._has_text = False
+        self._pieces: asyncio.Queue[Any] = asyncio.Queue()  # Text and flushes, then None or an error.
+        self._count, self._was_accepted = service.character_count("text"), service.state == "ready"
+        self._has_text = self._can_flush = self._is_full = False
         self._sentences = self._sentence_bytes = 0
         self._encoder: AsyncEncoder | None = None  # While a sentence is being sent.
         self._stopped: asyncio.Future[APIError] = asyncio.get_running_loop().create_future()
 
     def add(self, piece: str) -> None:
         self._has_text = True
-        if piece and not self._stopped.done():
+        if piece and not (self._is_full or self._stopped.done()):
             try:
-                self._limits.add(piece)
+                self._count.add(piece)
                 self._pieces.put_nowait(piece)
-            except APIError as api_error:
-                self._stop(api_error)
+            except APIError as api_error:  # It is reported when all that came before has been spoken.
+                self._pieces.put_nowait(api_error)
+                self._is_full = True
+            self._can_flush = True
+
+    def flush(self) -> None:
+        if self._can_flush:  # Or flushes alone could keep the utterance's place for ever.
+            self._pieces.put_nowait(FLUSH)
+            self._can_flush = False
 
     def end(self) -> None:
         self._pieces.put_nowait(None)
@@ -72,22 +80,27 @@ class Utterance:
     async def _fail_when_stopped(self) -> None:
         raise await asyncio.shield(self._stopped)
 
-    async def _text(self) -> AsyncIterator[str]:
+    async def _text(self) -> AsyncIterator[Any]:
         seconds = self._service.settings.timeout_sec
         try:
             while (piece := await asyncio.wait_for(self._pieces.get(), seconds)) is not None:
+                if isinstance(piece, APIError):
+                    raise piece
                 yield piece
         except asyncio.TimeoutError:
             raise APIError(408, "timeout", f"neither text nor input.done came for {seconds:g} s") from None
 
     async def _send_sentences(self) -> None:
-        async with aclosing(self._service.speak(self._text(), self._config, self._limits)) as speech:
+        async with aclosing(await self._service.speak(self._text(), self._config, "text")) as speech:
             async for chunk in speech:
                 encoder = self._encoder or await self._start_sentence(chunk)
                 await self._send_audio(await encoder.encode(chunk.audio))
-                if chunk.is_final or chunk.is_pause:
+                if chunk.finish_reason:
                     await self._send_audio(await encoder.finish())
-                    await self._end_sentence(chunk.finish_reason or "stop")
+                    if encoder.file is not None:
+                        encoder.file.seek(0)
+                        await self._send_audio(await asyncio.to_thread(encoder.file.read))
+                    await self._end_sentence(chunk.finish_reason)
 
     async def _start_sentence(self, chunk: Chunk) -> AsyncEncoder:
         config = self._config

@@ -10,7 +10,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from fast_tts._threads.channel import Signal
 from fast_tts.server.errors import APIError, bad_value, to_api_error
-from fast_tts.server.schemas import Envelope, SpeechParams, TextPiece
+from fast_tts.server.schemas import Envelope, SessionConfig, TextPiece
 from fast_tts.server.service import Service
 from fast_tts.server.speech import SpeechConfig, first_of
 from fast_tts.server.utterance import Utterance, error_event, text_frame
@@ -38,7 +38,9 @@ class SpeechSocket:
 
     async def run(self) -> None:
         service, code = self._service, 1000
-        await self._socket.accept()
+        settings = service.settings  # The plugins keep within these two limits.
+        limits = {"x-max-text-chars": settings.max_text_chars, "x-timeout-sec": settings.timeout_sec}
+        await self._socket.accept(headers=[(name.encode(), f"{n}".encode()) for name, n in limits.items()])
         service.sockets += 1
         try:
             service.check_ready()
@@ -70,10 +72,13 @@ class SpeechSocket:
         if kind == "session.config":
             if self._open:
                 raise bad_value("type", "send session.config before an utterance's text, or after input.done")
-            await self._configure(SpeechParams.model_validate_json(text))
+            await self._configure(SessionConfig.model_validate_json(text))
         elif kind == "input.text":
             piece = TextPiece.model_validate_json(text).text
             (self._open or await self._begin()).add(piece)
+        elif kind == "input.flush":
+            if self._open:
+                self._open.flush()
         elif self._owes_done:  # It belongs to the utterance that was cancelled.
             self._owes_done = False
         elif self._open or kind == "input.done":
@@ -83,16 +88,17 @@ class SpeechSocket:
             self._is_closing = True
             self._queue.put_nowait(None)
 
-    async def _configure(self, params: SpeechParams) -> SpeechConfig:
+    async def _configure(self, params: SessionConfig) -> SpeechConfig:
         if params.ref_audio:  # Each waiting utterance keeps the clip that it is to be spoken with.
             await self._finished_one.until(lambda: len(self._unfinished) <= 1)
-        with self._service.clip_permit() as permit:
-            self._config = await self._service.configure(params, permit)
+        with self._service.memory_permit() as permit:
+            config = await self._service.configure(params, permit)
+        self._config = config._replace(is_whole=params.is_whole(params.stream_audio))
         return self._config
 
     async def _begin(self) -> Utterance:
         await self._finished_one.until(lambda: len(self._unfinished) < _MOST_UTTERANCES)
-        config = self._config or await self._configure(SpeechParams())
+        config = self._config or await self._configure(SessionConfig())
         self._open = Utterance(self._service, self._send, next(self._indices), config)
         self._owes_done = False
         self._unfinished.add(self._open)

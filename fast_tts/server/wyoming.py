@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any
@@ -17,7 +18,6 @@ from fast_tts import __version__
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.server.connections import set_options
 from fast_tts.server.errors import CANCELLED, APIError, bad_value, client_left, to_api_error
-from fast_tts.server.limits import InputLimits
 from fast_tts.server.schemas import SpeechParams, TextPiece
 from fast_tts.server.service import Service
 from fast_tts.server.speech import AsyncEncoder
@@ -76,41 +76,48 @@ class _Connection:
                     await self._write(Error(str(api_error), api_error.code))
 
     async def _answer(self, event: Event) -> None:
-        limits = self._service.input_limits("text")
         if event.type == "describe":
             await self._write(await asyncio.to_thread(self._info))
         elif event.type == "ping":
             await self._write(Pong(event.data.get("text")))
         elif event.type == "synthesize":
-            await self._speak(event, _text_of(event, limits), limits)
+            text = TextPiece.model_validate(event.data).text
+            self._service.check_text("text", text)
+            await self._speak(event, text)
         elif event.type == "synthesize-start":
-            await self._speak(event, self._pieces(limits), limits)
+            await self._speak(event, self._pieces())
             await self._write(SynthesizeStopped())
 
-    async def _speak(self, event: Event, text: str | AsyncIterable[str], limits: InputLimits) -> None:
+    async def _speak(self, event: Event, text: str | AsyncIterable[str]) -> None:
         service, voice = self._service, event.data.get("voice") or {}
         if not isinstance(voice, dict):
             raise bad_value("voice", "voice must be an object with a name")
-        with service.admit(), service.clip_permit() as permit:
+        with service.admit(), service.memory_permit() as permit:
             choices = {
                 "voice": voice.get("name"),
                 "speaker": voice.get("speaker"),
                 "language": voice.get("language"),
             }
             params = SpeechParams.model_validate(choices | {"response_format": "pcm"})
-            config = await service.configure(params, permit)
+            config = await service.configure(params, permit, service.wyoming_voices)
             encoder = AsyncEncoder(config)
-            async with aclosing(service.speak(text, config, limits)) as speech:
+            async with aclosing(await service.speak(text, config, "text")) as speech:
                 await self._write(AudioStart(**_FORMAT))
                 async for chunk in speech:
                     await self._write(AudioChunk(**_FORMAT, audio=await encoder.encode(chunk.audio)))
             await self._write(AudioStop())
 
-    async def _pieces(self, limits: InputLimits) -> AsyncIterator[str]:
-        """The `synthesize` event among them repeats the whole text, for servers that cannot stream."""
-        while (event := await self._read()).type != "synthesize-stop":
-            if event.type == "synthesize-chunk":
-                yield _text_of(event, limits)
+    async def _pieces(self) -> AsyncIterator[str]:
+        """The `synthesize` event among them repeats the whole text, for servers that cannot stream.
+
+        Only text restarts the time limit. Otherwise pings could keep the request's place for ever.
+        """
+        count, text_at = self._service.character_count("text"), time.monotonic()
+        while (event := await self._read(text_at)).type != "synthesize-stop":
+            if event.type == "synthesize-chunk" and (piece := TextPiece.model_validate(event.data).text):
+                count.add(piece)
+                yield piece
+                text_at = time.monotonic()
 
     def _info(self) -> Info:
         about: dict[str, Any] = {
@@ -123,16 +130,18 @@ class _Connection:
         ]
         voices = [
             TtsVoice(name=name, description=name, languages=languages, **about)
-            for name in self._service.voices.names(with_saved=True)
+            for name in self._service.wyoming_voices.names(with_saved=True)
         ]
         about |= {"name": "fast_tts", "description": "Qwen3-TTS", "supports_synthesize_streaming": True}
         return Info(tts=[TtsProgram(voices=voices, **about)])
 
-    async def _read(self) -> Event:
+    async def _read(self, text_at: float | None = None) -> Event:
+        seconds = self._timeout_sec - (0 if text_at is None else time.monotonic() - text_at)
         try:
-            event = await asyncio.wait_for(async_read_event(self._reader), self._timeout_sec)
+            event = await asyncio.wait_for(async_read_event(self._reader), seconds)
         except asyncio.TimeoutError:
-            raise APIError(408, "timeout", f"no event came for {self._timeout_sec:g} s") from None
+            what = "event" if text_at is None else "text"
+            raise APIError(408, "timeout", f"no {what} came for {self._timeout_sec:g} s") from None
         except (OSError, EOFError):
             raise client_left() from None
         except (AttributeError, KeyError, RecursionError, TypeError):
@@ -149,8 +158,3 @@ class _Connection:
         except (asyncio.TimeoutError, OSError):
             self._writer.transport.abort()
             raise client_left() from None
-
-
-def _text_of(event: Event, limits: InputLimits) -> str:
-    limits.add(text := TextPiece.model_validate(event.data).text)
-    return text

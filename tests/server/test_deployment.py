@@ -1,14 +1,19 @@
 """Several checkpoints, uploaded voices, other sites, and what bounds connections and memory."""
 
+import math
 import socket
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
+from fast_tts import InputError
 from fast_tts.server import service
+from fast_tts.server.health import is_ready
 from fast_tts.voices import library
-from tests.support.server import data_url, file_of, is_same, say, serving, utterance
+from tests.support.server import ENDLESS, data_url, file_of, is_same, pcm, say, serving, utterance
 from tests.support.speech import TEXT, clip, eventually
 
 OPTIONS = {"seed": 1, "max_new_tokens": 6}
@@ -65,6 +70,78 @@ def test_an_uploaded_voice_speaks_until_it_is_deleted(both, cloning, saved_voice
 )
 def test_a_bad_upload_saves_nothing(both, saved_voices, name, sample, param):
     assert (upload(both, name, sample).json()["error"]["param"], library.names()) == (param, [])
+
+
+@pytest.mark.parametrize("name", ["alloy", " Nova", "DEFAULT"])
+def test_an_upload_cannot_take_a_name_that_other_clients_send(both, saved_voices, name):
+    assert (upload(both, name).status_code, library.names()) == (409, [])
+
+
+def test_clients_delete_only_uploads(both, cloning, saved_voices):
+    def deletable():
+        return [v["id"] for v in both.http.get("/v1/audio/voices").json()["voices"] if v["can_delete"]]
+
+    library.add("ceo", voice := cloning.clone_voice(clip(2)))
+    upload(both, "guest").raise_for_status()
+    assert deletable() == ["guest"]
+    library.remove("guest")
+    library.add("guest", voice)  # It is the operator's now.
+    assert [both.http.delete(f"/v1/audio/voices/{name}").status_code for name in ("ceo", "guest")] == [
+        403
+    ] * 2
+    assert (deletable(), library.names()) == ([], ["ceo", "guest"])
+
+
+@pytest.mark.parametrize("raw_text", [False, True])
+def test_the_text_chooses_a_voice_only_if_the_request_allows_it(both, cloning, saved_voices, raw_text):
+    library.add("ceo", cloning.clone_voice(clip()))
+    as_ceo, text = both.post(voice="ceo").content, f"[voice ceo] {TEXT}"
+    for voice_tags in (None, True):
+        fields = {"response_format": "pcm", "raw_text": raw_text, "voice_tags": voice_tags, **OPTIONS}
+        with both.socket(additional_headers=KEY) as live:
+            say(live, "session.config", **fields)
+            say(live, "input.text", text=text)
+            say(live, "input.done")
+            events, (audio,) = utterance(live)
+        assert ("ceo" in events[0]["sentence_text"]) == (not voice_tags)
+        assert both.post(input=text, **fields).content == audio
+        assert (audio == as_ceo) == bool(voice_tags)
+    assert both.post(input="Leave a [voice message].").status_code == 200
+
+
+def test_an_idle_model_is_freed_and_requests_load_it_again_once(checkpoint, monkeypatch):
+    with serving(checkpoint(), max_streams=2) as server:
+        model, expected, loads = server.service.model, server.post().content, []
+        weights = weakref.ref(model.sessions[0].model.model)
+        monkeypatch.setattr(model, "load", lambda load=model.load: loads.append(1) or load())
+        with server.stream(**ENDLESS):
+            model.unload_if_idle_since(math.inf)
+            assert server.metric("model_loaded") == 1
+        server.wait_until_idle()
+        model.unload_if_idle_since(model.used_at - 1)
+        assert weights() is not None
+        model.unload_if_idle_since(model.used_at)
+        assert (weights(), server.metric("model_loaded")) == (None, 0)
+        paths = ("/health", "/v1/audio/models", "/v1/audio/voices", "/v1/audio/voices/ryan")
+        assert ({server.http.get(path).status_code for path in paths}, loads) == ({200}, [])
+
+        with monkeypatch.context() as patch:
+            patch.setattr("fast_tts.server.model.FastTTS", Mock(side_effect=InputError("no memory")))
+            assert server.post().status_code == 500
+        with ThreadPoolExecutor(3) as pool:
+            for audio in pool.map(lambda _: server.post().content, range(3)):
+                assert is_same(audio, pcm(expected) / 32767)
+        assert len(loads) == 2
+        model.watch_for_idleness(0.01)
+        eventually(lambda: server.metric("model_loaded") == 0)
+
+
+def test_dockers_health_check_follows_the_flags(demo_server, monkeypatch):
+    command = ["/sbin/docker-init", "--", "fast-tts", "serve", "--host", "0.0.0.0", "--wyoming-port", "1"]
+    assert is_ready([*command, "--port", str(demo_server.port), ""])
+    assert is_ready([*command, f"--port={demo_server.port}"])
+    monkeypatch.setattr(demo_server.service, "state", "draining")
+    assert not is_ready([*command, f"--port={demo_server.port}"])
 
 
 def test_uploads_need_the_flag_the_key_and_a_form(both, cloning_server, saved_voices):

@@ -1,7 +1,9 @@
 """`fast-tts serve` as a process of its own, with the official client."""
 
+import io
 import json
 import random
+import re
 import signal
 import socket
 from collections import Counter
@@ -11,10 +13,20 @@ from contextlib import suppress
 import httpx
 import psutil
 import pytest
+import soundfile
 from websockets.exceptions import ConnectionClosed
 
 from fast_tts.cli import main
-from tests.support.server import decoded, file_of, is_same, pcm, say, server_process, wait_until_ready
+from tests.support.server import (
+    decoded,
+    file_of,
+    is_same,
+    pcm,
+    say,
+    server_process,
+    utterance,
+    wait_until_ready,
+)
 from tests.support.speech import TEXT, clip, eventually
 
 CODECS = {"mp3": "mp3", "opus": "opus", "aac": "aac", "flac": "flac", "wav": "pcm_s16le"}
@@ -77,10 +89,20 @@ def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(
         for c in cases
     ]
     flags = ["--model", checkpoint(), "--dtype", "float32", "--max-streams", 4, "--timeout-sec", 10]
-    flags += ["--extra-model", checkpoint("base"), "--allow-voice-upload"]
+    flags += ["--extra-model", checkpoint("base"), "--allow-voice-upload", "--wyoming-port", 0]
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     sample, stalled = file_of(*clip(), subtype="FLOAT"), []
     cloned = cloning.synthesize(TEXT, ref_audio=clip(), seed=1, max_new_tokens=6).audio
+
+    def is_live_text_right(case, audio, number):
+        """It ends with a flush, and then with a piece that is too long or has nothing to say."""
+        with server.socket(max_queue=None) as opened:
+            say(opened, "session.config", **case, response_format="pcm", stream_audio=number % 20 < 10)
+            say(opened, "input.text", text=case["input"])
+            say(opened, "input.flush")
+            say(opened, "input.text", text="🎉" if number % 40 < 20 else "a" * 5000)
+            say(opened, "input.done")
+            return is_same(b"".join(utterance(opened)[1]), audio)
 
     def request(number):
         rng = random.Random(number)
@@ -100,8 +122,28 @@ def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(
             return "abandoned"
         if number % 10 == 1:
             wrong = rng.choice([{"voice": "x\nFORGED"}, {"input": " "}, {"speed": 9}, {"input": "a" * 5000}])
-            return "refused" if server.post(**wrong).status_code in (400, 413) else "wrong"
+            taken = server.http.post(
+                "/v1/audio/voices", data={"name": "nova"}, files={"audio_sample": sample}
+            )
+            is_refused = server.post(**wrong).status_code in (400, 413) and taken.status_code == 409
+            return "refused" if is_refused else "wrong"
+        if number % 10 == 5:
+            return "right" if is_live_text_right(cases[case], expected[case], number) else "wrong"
+        if number % 50 in (7, 8):
+            fields = {"response_format": "wav", "sample_rate": 48_000, "stream": False}
+            with server.stream(**cases[case] | fields | {"input": "Hi" + " [pause 60s]" * 10}) as response:
+                size = sum(map(len, response.iter_raw()))
+            return "right" if size == 44 + 4 * (len(expected[case]) + 600 * 24_000) else "wrong"
+        if number % 10 == 9:
+            flac = server.post(**cases[case], response_format="flac").content
+            return (
+                "right"
+                if is_same(soundfile.read(io.BytesIO(flac), dtype="int16")[0].tobytes(), expected[case])
+                else "wrong"
+            )
         if number % 10 == 2:
+            stalled.append(socket.create_connection(("127.0.0.1", wyoming_port), 60))
+            stalled[-1].sendall(b'{"type": "synthesize-start"}\n{"type": "ping"}\n')
             stalled.append(socket.create_connection(("127.0.0.1", server.port), 60))
             stalled[-1].sendall(b"POST /v1/audio/speech HTTP/1.1\r\nHost: ")
         if number % 10 == 4:
@@ -113,13 +155,16 @@ def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(
 
     with server_process(tmp_path / "log", *flags) as server, ThreadPoolExecutor(8) as pool:
         wait_until_ready(server)
+        wyoming_port = int(
+            re.search(r"Wyoming is on 127.0.0.1 port (\d+)", (tmp_path / "log").read_text())[1]
+        )
         process, outcomes, sizes = psutil.Process(server.process.pid), Counter(), []
         for numbers in (range(200), range(200, 500)):
             outcomes.update(pool.map(request, numbers))
             server.wait_until_idle()
             while stalled:
                 with stalled.pop() as connection:
-                    assert connection.recv(1) == b""
+                    assert b"audio-chunk" not in connection.makefile("rb").read()
             sizes.append((process.memory_info().rss, process.num_threads(), len(process.net_connections())))
         assert outcomes == {"abandoned": 167, "refused": 34, "right": 299}
         (memory, threads, connections), (memory_after, threads_after, connections_after) = sizes
@@ -151,7 +196,10 @@ def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(
         (["--max-queue", "-1"], "max_queue must be"),
         (["--allow-origin", "*"], "one site's origin"),
         (["--allow-voice-upload"], "add --extra-model"),
-        (["--wyoming-port", "70000"], "change --host or --wyoming-port"),
+        (["--wyoming-port", "70000"], "change --wyoming-host or --wyoming-port"),
+        (["--wyoming-voice", "me"], "needs --wyoming-host"),
+        (["--wyoming-port", "0", "--wyoming-voice", "nobody"], "unknown speaker 'nobody'"),
+        (["--idle-unload-sec", "0"], "idle_unload_sec must be"),
         (["--ref-audio-host", "https://example.com"], "one host's name"),
     ],
 )

@@ -4,8 +4,10 @@ import base64
 import gc
 import io
 import json
+import tracemalloc
 import wave
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from unittest.mock import Mock
 
@@ -58,8 +60,8 @@ def test_in_a_full_batch_each_request_gives_its_audio_alone(server, monkeypatch)
         ({"speaker": "Eric"}, {"speaker": "eric"}),
         ({"voice": "alloy", "speaker": "Eric"}, {"speaker": "eric"}),
         ({"voice": "ryan", "speaker": "Eric"}, {"speaker": "ryan"}),
-        ({"input": f"[voice onyx] {TEXT}"}, {"speaker": "ryan"}),
-        ({"speed": None, "voice": None, "stream": True, "ref_audio": None}, {}),
+        ({"input": f"[voice onyx] {TEXT}", "voice_tags": True}, {"speaker": "ryan"}),
+        ({"speed": None, "voice": None, "stream": True, "ref_audio": None, "word_timestamps": False}, {}),
     ],
 )
 def test_a_request_gives_the_librarys_audio(server, library_audio, fields, options):
@@ -138,7 +140,10 @@ def test_server_sent_events(server):
         ({"sample_rate": 7999}, 400, "sample_rate", "8000"),
         ({"sample_rate": 44_100, "response_format": "opus"}, 400, "sample_rate", "choose from 8000, 12000"),
         ({"speaker": "nobody"}, 400, "voice", "unknown voice 'nobody'"),
-        ({"input": "Hi. [voice nobody] Bye."}, 400, "voice", "unknown voice 'nobody'"),
+        ({"input": "Hi. [voice nobody] Bye.", "voice_tags": True}, 400, "input", "unknown voice 'nobody'"),
+        ({"speaker_embedding": [0.1] * 1024}, 400, "speaker_embedding", "send ref_audio"),
+        ({"word_timestamps": True}, 400, "word_timestamps", "no word times"),
+        ({"input": "Wait" + '<break time="60s"/>' * 11}, 413, "input", "600 s of pauses"),
         ({"seed": -1}, 400, "seed", "greater than or equal to 0"),
         ({"task_type": "Base"}, 400, "task_type", "use Qwen/Qwen3-TTS-12Hz-0.6B-Base"),
         ({"ref_audio": "data:;base64,"}, 400, "ref_audio", "cannot clone a voice"),
@@ -169,7 +174,7 @@ def test_a_base_url_without_v1_is_told_so(server):
 
 
 def test_a_failure_before_the_first_byte_is_a_500(server, monkeypatch):
-    monkeypatch.setattr(Runner, "advance", lambda *_: 1 / 0)
+    monkeypatch.setattr(Runner, "admit", lambda *_: 1 / 0)
     with pytest.raises(openai.InternalServerError, match="division by zero"):
         server.openai().audio.speech.create(model="tts-1", voice="alloy", input=TEXT)
 
@@ -222,6 +227,29 @@ def test_a_whole_file_states_its_length_and_rate(server, rate):
         assert (len(samples), stated) == (0.4 * rate, rate)
 
 
+def test_openais_client_gets_a_flac_that_soundfile_reads(server):
+    create = partial(server.openai().audio.speech.create, model="tts-1", voice="alloy", input=TEXT)
+    whole = create(response_format="flac", extra_body=OPTIONS).content
+    assert soundfile.read(io.BytesIO(whole), dtype="int16")[0].tobytes() == server.post().content
+    streamed = server.post(response_format="flac", stream=True)
+    assert "content-length" not in streamed.headers
+    assert np.array_equal(decoded(streamed.content)[1], decoded(whole)[1])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_long_response_is_never_held_in_memory(demo_server, stream):
+    fields = {"input": "Hello" + " [pause 60s]" * 3, "response_format": "wav", "sample_rate": 48_000}
+    tracemalloc.start()
+    try:
+        with demo_server.stream(**fields, stream=stream) as response:
+            size = sum(map(len, response.iter_raw()))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert size == 44 + 4 * (len(RECORDINGS["hello"]) + 180 * 24_000)
+    assert peak < size + 5e6  # The runner's own silence counts in full here, though it takes no real memory.
+
+
 @pytest.mark.parametrize(
     ("kind", "rate", "subtype"), [("mulaw", None, "ULAW"), ("alaw", None, "ALAW"), ("pcm", 8000, "PCM_16")]
 )
@@ -267,7 +295,7 @@ def test_the_lists(server, checkpoint):
     assert (model.id, model.object) == (checkpoint().name, "model")
     assert server.http.get("/v1/audio/models").json()["models"][0]["id"] == model.id
     voices = server.http.get("/v1/audio/voices").json()["voices"]
-    assert {"id": "ryan", "name": "ryan"} in voices
+    assert {"id": "ryan", "name": "ryan", "model": model.id, "can_delete": False} in voices
     assert {voice["id"] for voice in voices} > set(OPENAI_VOICES)
     assert {server.post(voice=voice["id"], max_new_tokens=2).status_code for voice in voices} == {200}
 
@@ -304,6 +332,18 @@ def test_a_design_checkpoint_takes_instructions_or_else_a_description_for_the_na
         assert nova != onyx
         too_long = design.post(instructions="龘" * 4000)
         assert (too_long.status_code, "max_seq_len" in too_long.text) == (400, True)
+
+
+def test_a_description_goes_to_the_extra_checkpoint_that_follows_it(checkpoint, server, designing):
+    sailor = {"instructions": "An old sailor"}
+    with serving(
+        checkpoint(), extra_model=(str(checkpoint("voice_design", "tiny-wide")),), max_streams=1
+    ) as two:
+        expected = designing.synthesize(TEXT, instruct="An old sailor", **OPTIONS).audio
+        assert is_same(two.post(voice="alloy", **sailor).content, expected)
+        assert two.post(voice="ryan", **sailor).content == two.post(voice="ryan").content
+        assert not is_same(two.post(voice="alloy").content, expected)
+    assert server.post(**sailor).content == server.post().raise_for_status().content
 
 
 def test_metrics_count_what_was_done(server):

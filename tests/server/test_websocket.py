@@ -1,17 +1,22 @@
 """`/v1/audio/speech/stream`."""
 
+import asyncio
+import io
 import json
-import time
 
 import numpy as np
 import pytest
+import soundfile
 from websockets.exceptions import ConnectionClosed
 
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts.options import SpeechOptions, defaults_of
+from fast_tts.text.words import words_of
 from tests.support.server import data_url, decoded, file_of, is_same, say, serving, utterance
 from tests.support.speech import TEXT, clip, eventually
 
 OPTIONS = {"seed": 1, "max_new_tokens": 6}
+SAYING = ("audio.start", "error")
 
 
 def speak(socket, text):
@@ -118,15 +123,85 @@ def test_cancelling_ends_all_that_is_unfinished_and_the_next_utterance_is_whole(
         assert is_same(*utterance(socket)[1], library_audio(TEXT, **OPTIONS))
 
 
-def test_a_client_that_is_behind_when_the_server_closes_gets_all_its_audio(demo_server):
+def test_a_client_that_is_behind_when_the_server_closes_gets_all_its_audio(demo_server, monkeypatch):
+    now, skipped = asyncio.BaseEventLoop.time, []
+    monkeypatch.setattr(asyncio.BaseEventLoop, "time", lambda loop: now(loop) + sum(skipped))
     with demo_server.socket(max_queue=1, ping_interval=None) as socket:
         say(socket, "session.config", response_format="pcm")
         speak(socket, "Hello" + " [pause 0.2]" * 20)
+        first_audio(socket)
         say(socket, "session.close")
-        time.sleep(12)  # uvicorn would wait ten.
+        eventually(lambda: not demo_server.service.sockets)
+        demo_server.wait_until_idle()
+        skipped.append(12)  # uvicorn would wait ten seconds.
+        demo_server.wait_until_idle()  # The server's loop has now run what was due.
         socket.ping()
-        assert utterance(socket)[0][-1]["total_sentences"] == 21
+        assert remaining_events(socket)[-1]["total_sentences"] == 21
         assert close_code(socket) == 1000
+
+
+def sentences_of(server, *pieces, **config):
+    with server.socket() as socket:
+        say(socket, "session.config", max_new_tokens=2, **config)
+        for piece in pieces:
+            say(socket, "input.text", text=piece)
+        say(socket, "input.done")
+        events = utterance(socket)[0]
+    return [event.get("sentence_text", event.get("message")) for event in events if event["type"] in SAYING]
+
+
+def test_what_was_accepted_of_a_long_text_is_spoken_before_the_error(server):
+    *spoken, error = sentences_of(server, *[f"{TEXT} "] * 120, "Lost.")
+    assert " ".join(spoken) == " ".join([TEXT] * (4096 // (len(TEXT) + 1)))
+    assert "4096 characters" in error
+
+
+@pytest.mark.parametrize("pause", ["[pause 60s]", '<break time="60s"/>'])
+def test_pauses_in_pieces_are_counted(server, monkeypatch, pause):
+    monkeypatch.setattr("fast_tts.server.limits._MOST_PAUSE_SEC", 61)
+    *spoken, error = sentences_of(server, "Wait. ", *pause * 2, " Lost.", response_format="mulaw")
+    assert (spoken, error) == (["Wait.", ""], "text has more than 61 s of pauses")
+
+
+@pytest.mark.parametrize("pieces", [[""], [" ", "\n"], ["🎉"]])
+def test_pieces_with_nothing_to_say_end_normally(server, pieces):
+    assert sentences_of(server, *pieces) == [""]
+
+
+@pytest.mark.parametrize("voice_tags", [False, True])
+def test_a_tag_that_names_no_voice_is_text(server, voice_tags):
+    (spoken,) = sentences_of(server, *"Leave a [voice message] now.", voice_tags=voice_tags)
+    assert words_of(spoken) == ["leave", "a", "voice", "message", "now"]
+
+
+def test_a_flush_speaks_what_has_come_and_a_stall_does_not_cut_a_number(server, monkeypatch):
+    monkeypatch.setitem(defaults_of(SpeechOptions), "stall_sec", 0)  # It gives up waiting at once.
+    with server.socket() as socket:
+        say(socket, "session.config", max_new_tokens=2)
+        say(socket, "input.flush")  # There is nothing to flush.
+        spoken = []
+        for piece, flushes in (("It costs $1,2", False), ("50.75", True), ("42", True)):
+            say(socket, "input.text", text=piece)
+            if flushes:
+                say(socket, "input.flush")
+            spoken.append(json.loads(socket.recv(60))["sentence_text"])
+            while isinstance(socket.recv(60), bytes):
+                pass
+    assert spoken == ["It costs", "$1,250.75", "42"]
+
+
+@pytest.mark.parametrize(
+    "config", [{"stream_audio": False}, {"response_format": "flac"}, {"stream_audio": False, "speed": 2}]
+)
+def test_a_sentence_in_one_frame_states_its_length(server, config):
+    with server.socket() as socket:
+        say(socket, "session.config", **config, **OPTIONS)
+        speak(socket, f"{TEXT} [pause 2.5s] {TEXT}")
+        say(socket, "session.close")
+        files = [soundfile.read(io.BytesIO(frame))[0] for frame in socket if isinstance(frame, bytes)]
+    assert len(files) == 3
+    assert len(files[1]) == 60_000
+    assert len(files[0]) == pytest.approx(9600 / config.get("speed", 1), rel=0.1)
 
 
 def test_any_number_of_utterances_may_be_sent_at_once(server, monkeypatch):
@@ -160,8 +235,7 @@ def test_a_client_that_leaves_frees_its_slot(server):
 @pytest.mark.parametrize(
     ("pieces", "message"),
     [
-        ([""], "nothing to say"),
-        (["a" * 4000] * 3, "4096"),
+        (["a" * 5000] * 3, "4096"),
         (["\x00", "Hi"], "not text"),
     ],
 )
@@ -199,6 +273,7 @@ def test_a_failure_in_the_middle_gives_an_error_and_then_session_done(server, mo
         (['{"type": "input.txt"}'], "'input.text'", 1008),
         (['{"type": "input.text"}'], "text: Field required", 1008),
         (['{"type": "session.config", "voice": "nobody"}'], "unknown voice", 1008),
+        (['{"type": "session.config", "word_timestamps": true}'], "no word times", 1008),
         (['{"type": "input.text", "text": "A"}', '{"type": "session.config"}'], "after input.done", 1008),
     ],
 )

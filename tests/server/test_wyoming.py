@@ -2,20 +2,31 @@
 
 import asyncio
 import socket
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import pytest
 from wyoming.client import AsyncTcpClient
 from wyoming.info import Describe, Info
+from wyoming.ping import Ping
 from wyoming.tts import Synthesize, SynthesizeChunk, SynthesizeStart, SynthesizeStop, SynthesizeVoice
 
 from fast_tts.server.connections import bind
+from fast_tts.voices import library
 from tests.support.server import REPLY, REPLY_WORDS, heard_in, serving
+from tests.support.speech import clip
+
+
+@contextmanager
+def serving_home(model, **settings):
+    with bind("127.0.0.1", 0) as bound, serving(model, max_streams=1, wyoming=bound, **settings) as server:
+        server.wyoming_port = bound.getsockname()[1]
+        yield server
 
 
 @pytest.fixture(scope="module")
 def home():
-    with bind("127.0.0.1", 0) as bound, serving("demo", max_streams=1, wyoming=bound) as server:
-        server.wyoming_port = bound.getsockname()[1]
+    with serving_home("demo") as server:
         yield server
 
 
@@ -60,6 +71,48 @@ def test_streamed_text_is_heard_once_and_before_its_end(home, hear):
         "audio-stop",
         "synthesize-stopped",
     ]
+
+
+@pytest.mark.parametrize("pieces", [[], [" "], ["😊"]])
+def test_a_reply_with_nothing_to_say_ends_normally(home, pieces):
+    steps = SynthesizeStart(), *map(SynthesizeChunk, pieces), SynthesizeStop(), "synthesize-stopped"
+    events = exchange(home, *steps, Synthesize("".join(pieces)), "audio-stop")
+    silence = ["audio-start", "audio-chunk", "audio-stop"]
+    assert [event.type for event in events] == [*silence, "synthesize-stopped", *silence]
+
+
+def test_with_a_key_only_the_named_saved_voices_are_offered(checkpoint, cloning, saved_voices):
+    for name in ("ceo", "alloy", "kitchen"):
+        library.add(name, cloning.clone_voice(clip()))
+    settings = {"extra_model": (str(checkpoint("base")),), "api_key": "k", "max_seq_len": 64}
+    with serving_home(checkpoint(), wyoming_voice=("Kitchen",), **settings) as server:
+        (program,) = Info.from_event(*exchange(server, Describe(), "info")).tts
+        assert {"ceo", "kitchen"} & {voice.name for voice in program.voices} == {"kitchen"}
+        assert exchange(server, Synthesize("Hi", SynthesizeVoice("kitchen")), "audio-chunk")
+        for voice in (SynthesizeVoice("CEO"), SynthesizeVoice("nova", speaker="ceo"), SynthesizeVoice("x")):
+            message = exchange(server, Synthesize("Hi", voice), "error")[-1].data["text"]
+            assert "ceo" not in message.partition("choose from")[2]
+        assert server.service.wyoming_voices.find("alloy") == "Sohee"
+    with serving(checkpoint(), load=False, **settings) as unnamed:
+        assert not {"ceo", "kitchen"} & set(unnamed.service.wyoming_voices.names(True))
+
+
+@pytest.mark.parametrize("message", [Ping(), SynthesizeChunk(""), Synthesize("Hello")])
+def test_a_client_that_sends_no_more_text_is_dropped(home, monkeypatch, message):
+    monkeypatch.setattr(home.service, "settings", replace(home.service.settings, timeout_sec=0.2))
+    before = home.metric("requests_total", outcome="refused")
+
+    async def run():
+        with suppress(ConnectionError):
+            async with AsyncTcpClient("127.0.0.1", home.wyoming_port) as client:
+                await client.write_event(SynthesizeStart().event())
+                while True:  # Until the server closes the connection.
+                    await client.write_event(message.event())
+                    await asyncio.sleep(0.01)
+
+    asyncio.run(asyncio.wait_for(run(), 30))
+    home.wait_until_idle()
+    assert home.metric("requests_total", outcome="refused") == before + 1
 
 
 def test_a_client_that_leaves_frees_its_slot(home):

@@ -62,6 +62,17 @@ def serving(model, load=True, port=0, wyoming=None, **settings):
     if load:
         service.load()
         service.state = "ready"
+    try:
+        with listening(service, port, wyoming) as client:
+            yield client
+    finally:
+        if load:
+            service.model.close()
+
+
+@contextmanager
+def listening(service, port=0, wyoming=None):
+    """Leaving the block breaks every connection, as when the server is killed."""
     with bind("127.0.0.1", port) as bound:
         client, server_thread = Client(bound.getsockname()[1]), ServerThread(service, bound, wyoming)
         client.service = service
@@ -70,8 +81,6 @@ def serving(model, load=True, port=0, wyoming=None, **settings):
                 yield client
         finally:
             server_thread.stop(at_once=True)
-            if load:
-                service.tts.close()
 
 
 @contextmanager
