@@ -11,9 +11,10 @@ import soundfile
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
 from fast_tts.server.speech import AsyncEncoder
+from fast_tts.voices import library
 from tests.conftest import import_or_skip, skip_outside_ci
 from tests.support.demo import RECORDINGS
-from tests.support.server import is_same, serving
+from tests.support.server import is_same, listening, serving
 
 pytestmark = pytest.mark.slow
 sync_api = import_or_skip("playwright.sync_api")
@@ -77,7 +78,7 @@ def test_type_hear_see_and_download(page, demo_server):
     page.goto(demo_server.url)
     expect(page.locator("#words")).to_contain_text("hello")
     page.get_by_label("Text").fill("Hello world")
-    page.get_by_label("Voice").select_option("nova")
+    page.locator("#voice").select_option("nova")
     page.get_by_role("button", name="Speak").click()
     expect(page.get_by_role("status")).to_have_text("Done.")
 
@@ -154,9 +155,90 @@ def test_keys_and_clips_that_cannot_work_say_why_and_a_voice_is_saved(page, base
         page.locator("#clip").set_input_files(REFERENCE_CLIP)
         page.get_by_label("Name to save").fill("Me")
         page.get_by_role("button", name="Save as a voice").click()
-        expect(page.get_by_role("status")).to_have_text("Saved as me.")
+        expect(page.locator("#voice-status")).to_have_text("Saved as me.")
         expect(page.locator("#voice option")).to_have_text(["me"])
         speak(page, "Done.")
+
+
+def test_a_text_with_no_words_says_why_and_keeps_the_last_speech(page, demo_server):
+    page.goto(demo_server.url)
+    page.get_by_label("Text").fill("Hello")
+    speak(page, "Done.")
+    before = download(page), page.locator("dl").inner_text()
+    for text in ("...", "😊", "```\nx = 1\n```"):
+        page.get_by_label("Text").fill(text)
+        speak(page, "nothing to say")
+        assert (download(page), page.locator("dl").inner_text()) == before
+
+
+def test_saving_losing_and_deleting_a_voice_on_a_server_with_three_checkpoints(
+    page, checkpoint, saved_voices, tmp_path
+):
+    extra = tuple(str(checkpoint(*kind)) for kind in (["base"], ["voice_design", "tiny-wide"]))
+    settings = {"max_streams": 1, "max_seq_len": 128, "api_key": "k", "allow_voice_upload": True}
+    line, voice, asked = page.locator("#voice-status"), page.locator("#voice"), []
+    page.on("request", lambda request: request.method == "POST" and asked.append(request))
+    page.on("dialog", lambda dialog: dialog.accept())
+
+    def save(name):
+        page.locator("#clip").set_input_files(REFERENCE_CLIP)
+        page.get_by_label("Name to save").fill(name)
+        page.get_by_label("Name to save").press("Enter")
+
+    with serving("demo", extra_model=extra, **settings) as server:
+        page.goto(server.url)
+        page.get_by_label("API key").fill("k")
+        expect(page.locator("#words")).to_be_visible()
+        voice.select_option("(designed from a description)")
+        expect(page.locator("#words")).to_be_hidden()
+        expect(page.locator("#language")).to_contain_text("korean")
+        page.get_by_label("Description of the voice").fill("A sailor")
+        page.get_by_label("Language").select_option("korean")
+        page.get_by_label("Text").fill("Words that the demo lacks")
+        speak(page, "cut off")  # A random model never stops.
+        assert asked.pop().post_data_json["task_type"] == "VoiceDesign"
+        page.get_by_label("Language").select_option("")
+        page.get_by_label("Text").fill("Hello")
+
+        page.locator("#clip").set_input_files(copy := shutil.copy(REFERENCE_CLIP, tmp_path / "gone.flac"))
+        page.get_by_label("What the clip says").fill("Other words")
+        copy.unlink()
+        speak(page, "moved, changed or deleted")
+        save("alloy")
+        expect(page.get_by_label("What the clip says")).to_have_value("")
+        expect(line).to_contain_text("already")
+        assert [request.url.rpartition("/")[2] for request in asked] == ["voices"]
+        speak(page, "cut off")
+        expect(line).to_contain_text("already")
+
+        asked.clear()
+        page.get_by_label("Name to save").fill("one")
+        page.evaluate("() => [1, 2].forEach(() => document.getElementById('save').click())")
+        expect(line).to_have_text("Saved as one.")
+        assert len(asked) == 1
+        page.get_by_label("API key").fill("mistyped")
+        speak(page, "key is wrong")
+        page.get_by_label("API key").fill("k")
+        library.remove("one")
+        speak(page, "“one” is no longer on the server")
+        assert len(asked) == 1
+
+        save("two")
+        page.get_by_role("button", name="Delete it").click()
+        expect(line).to_have_text("Deleted two.")
+        assert (library.names(), voice.input_value()) == ([], "")
+
+
+def test_a_message_about_the_server_goes_when_it_is_ready(page):
+    with serving("demo", load=False, max_streams=1) as server:
+        page.goto(server.url)
+        expect(page.get_by_role("status")).to_contain_text("still loading")
+        server.service.load()
+        server.service.state = "ready"
+        expect(page.get_by_role("status")).to_have_text("The server is ready.")
+    speak(page, "does not answer")
+    with server.service.tts, listening(server.service, server.port):
+        expect(page.get_by_role("status")).to_have_text("The server is ready.")
 
 
 def test_a_stopped_server_keeps_the_last_speech_and_a_new_one_is_noticed(page, checkpoint):
@@ -193,9 +275,8 @@ def test_text_stays_text(page, demo_server, monkeypatch):
     markup = "<img src=x onerror=alert(1)>"
     monkeypatch.setattr(demo_server.service.voices, "names", lambda with_saved: [markup])
     page.goto(demo_server.url)
-    page.get_by_label("Voice").select_option(label=markup)
-    page.get_by_role("button", name="Speak").click()
-    expect(page.get_by_role("status")).to_contain_text(f"Unknown voice '{markup}'")
+    page.locator("#voice").select_option(label=markup)
+    speak(page, f"The voice “{markup}” is no longer")
     assert page.locator("img").count() == 0
 
 
