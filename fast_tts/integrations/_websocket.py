@@ -1,26 +1,39 @@
-"""One utterance over the server's WebSocket.
+"""Speaks a reply over the server's WebSocket.
 
-Each has a connection of its own, so an interruption or a restarted server leaves nothing to clean up.
+Each utterance has a connection of its own, so an interruption or a restart leaves nothing to clean up.
 """
 
 import asyncio
 import json
+import math
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from time import monotonic
 from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, WebSocketException
 
-from fast_tts.errors import GenerationError, InputError
+from fast_tts.audio import PlaybackClock
+from fast_tts.errors import FastTTSError, GenerationError, InputError, first_line
+from fast_tts.integrations._reply import Reply
 from fast_tts.options import API_KEY_VARIABLE, SERVER_VARIABLE
+from fast_tts.results import CUT_OFF_MESSAGES
+from fast_tts.text.words import letters_of
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
+_RETRY_SEC = 0.5
+_TEMPORARY_STATUSES = (408, 425, 429)  # And all from 500.
+_TEMPORARY_CODES = ("idle", "timeout")
+# The server states its limits in these headers. The numbers are its defaults, in case a proxy drops them.
+_LIMITS = {"x-max-text-chars": 4096, "x-timeout-sec": 60}
+
+Spoken = bytes | GenerationError
 
 
 class SpeechClient:
-    """Where the server is, and its key. Both default to the variables that the command reads."""
+    """Knows where the server is, and its key. Both default to the variables that the command reads."""
 
     def __init__(self, base_url: str | None, api_key: str | None) -> None:
         url = (base_url or os.environ.get(SERVER_VARIABLE) or _DEFAULT_URL).strip()
@@ -30,45 +43,111 @@ class SpeechClient:
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
 
     async def speak(
-        self, pieces: AsyncIterable[str], config: Mapping[str, Any], connect_sec: float = 10
-    ) -> AsyncGenerator[bytes, None]:
-        """Yields 16-bit samples. An `InputError` means that trying again would not help."""
-        try:
-            socket = await connect(
-                self._url,
-                additional_headers=self._headers,
-                open_timeout=connect_sec,
-                proxy=None,
-                max_size=None,
-            )
-        except (OSError, asyncio.TimeoutError, WebSocketException) as error:
-            if isinstance(error, InvalidStatus) and error.response.status_code < 500:
-                raise InputError(f"{self._url} refused the connection; check the URL and the key") from error
-            raise GenerationError(
-                f"cannot reach {self._url} ({error}); is fast-tts serve running?"
-            ) from error
-        sending = asyncio.create_task(_send(socket, pieces, config))
+        self, reply: Reply, config: Mapping[str, Any], timeout_sec: float, caller_retries: bool = False
+    ) -> AsyncGenerator[Spoken, None]:
+        """Yield 16-bit samples, and an error for each segment that was cut off. The reply goes on after one.
+
+        An utterance that fails before its audio is tried again for `timeout_sec`. With `caller_retries`,
+        that starts only after the reply's first audio. An `InputError` means that trying again cannot help.
+        """
+        clock, gives_up_at = PlaybackClock(), math.inf
+        while True:
+            ended_before = clock.ends_at
+            try:
+                async with aclosing(self._utterance(reply, config, timeout_sec, clock)) as speech:
+                    async for item in speech:
+                        yield item
+            except GenerationError:
+                gives_up_at = min(gives_up_at, max(monotonic(), clock.ends_at) + timeout_sec)
+                was_heard = clock.ends_at != ended_before
+                if was_heard or (caller_retries and not clock.ends_at) or monotonic() > gives_up_at:
+                    raise
+                reply.restart_utterance()
+                await asyncio.sleep(_RETRY_SEC)
+                continue
+            gives_up_at = math.inf
+            reply.finish_utterance(not config["raw_text"], bool(config["voice_tags"]))
+            if not await reply.has_more():
+                return
+
+    async def _utterance(
+        self, reply: Reply, config: Mapping[str, Any], timeout_sec: float, clock: PlaybackClock
+    ) -> AsyncGenerator[Spoken, None]:
+        socket, segment = await self._connect(timeout_sec), ""
+        sending = asyncio.create_task(_send(socket, reply, config))
         try:
             while True:
-                if isinstance(message := await socket.recv(), bytes):
+                message = await self._receive(socket, sending, timeout_sec, clock)
+                if isinstance(message, bytes):
+                    clock.add(len(message) / 2 / config["sample_rate"], monotonic())
+                    reply.heard_letters, segment = reply.heard_letters + len(letters_of(segment)), ""
                     yield message
                 elif (event := json.loads(message))["type"] == "session.done":
                     return
+                elif event["type"] == "audio.start":
+                    segment = event["sentence_text"]
+                elif event["type"] == "audio.done" and event["finish_reason"] in CUT_OFF_MESSAGES:
+                    yield GenerationError(CUT_OFF_MESSAGES[event["finish_reason"]])
                 elif event["type"] == "error":
-                    is_ours = event["error"]["type"] == "invalid_request_error"
-                    raise (InputError if is_ours else GenerationError)(event["message"])
+                    raise _error_of(event["error"])
         except ConnectionClosed as error:
             raise GenerationError(f"{self._url} closed the connection before the speech had ended") from error
+        except (json.JSONDecodeError, KeyError, TypeError) as error:
+            raise InputError(f"{self._url} is not a fast-tts server") from error
         finally:
             sending.cancel()
             socket.transport.abort()  # A closing handshake would wait behind the unread audio.
 
+    async def _connect(self, timeout_sec: float) -> ClientConnection:
+        try:
+            return await connect(
+                self._url,
+                additional_headers=self._headers,
+                open_timeout=timeout_sec,
+                proxy=None,
+                max_size=None,
+            )
+        except InvalidStatus as error:
+            if (status := error.response.status_code) >= 500 or status in _TEMPORARY_STATUSES:
+                raise GenerationError(f"{self._url} is busy or is restarting (HTTP {status})") from error
+            raise InputError(
+                f"{self._url} refused the connection (HTTP {status}); check the URL and the key"
+            ) from error
+        except (InvalidURI, ValueError) as error:
+            raise InputError(f"{self._url} is not a valid URL; check base_url") from error
+        except (OSError, asyncio.TimeoutError, WebSocketException) as error:
+            raise GenerationError(
+                f"cannot reach {self._url} ({first_line(error)}); is fast-tts serve running?"
+            ) from error
 
-async def _send(socket: ClientConnection, pieces: AsyncIterable[str], config: Mapping[str, Any]) -> None:
+    async def _receive(
+        self, socket: ClientConnection, sending: "asyncio.Task[float]", seconds: float, clock: PlaybackClock
+    ) -> str | bytes:
+        """A server may be silent while it waits for text, and while the listener still has audio to play."""
+        asked_at, left = monotonic(), seconds
+        while left > 0:
+            with suppress(asyncio.TimeoutError):
+                return await asyncio.wait_for(socket.recv(), left)
+            if sending.done():
+                left = max(asked_at, sending.result(), clock.ends_at) + seconds - monotonic()
+        raise GenerationError(f"{self._url} sent nothing for {seconds:g} s")
+
+
+async def _send(socket: ClientConnection, reply: Reply, config: Mapping[str, Any]) -> float:
+    """Send one utterance, and return the time when that was done."""
+    headers = socket.response.headers if socket.response else {}
+    most_chars, timeout_sec = (float(headers.get(name, default)) for name, default in _LIMITS.items())
+    messages = [{**config, "type": "session.config", "response_format": "pcm"}]
     with suppress(ConnectionClosed):  # The reader reports it.
-        await socket.send(json.dumps({**config, "type": "session.config", "response_format": "pcm"}))
-        has_text = False  # Blank text alone would be an error.
-        async for piece in pieces:
-            if has_text := has_text or bool(piece.strip()):
-                await socket.send(json.dumps({"type": "input.text", "text": piece}))
-        await socket.send(json.dumps({"type": "input.done"}))
+        while True:
+            for message in messages:
+                await socket.send(json.dumps(message))
+            if messages[-1]["type"] == "input.done":
+                break
+            messages = await reply.next_messages(int(most_chars), timeout_sec / 2)
+    return monotonic()
+
+
+def _error_of(error: Mapping[str, Any]) -> FastTTSError:
+    is_ours = error["type"] == "invalid_request_error" and error["code"] not in _TEMPORARY_CODES
+    return (InputError if is_ours else GenerationError)(error["message"])

@@ -1,6 +1,6 @@
 """Text to speech for LiveKit Agents."""
 
-from collections.abc import AsyncIterator
+import asyncio
 from contextlib import aclosing
 from typing import Any
 
@@ -8,8 +8,17 @@ from fast_tts.audio import SAMPLE_RATE
 from fast_tts.errors import CompatibilityError, FastTTSError, InputError
 
 try:
-    from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, tts, utils
+    from livekit.agents import (
+        DEFAULT_API_CONNECT_OPTIONS,
+        NOT_GIVEN,
+        APIConnectOptions,
+        APIError,
+        NotGivenOr,
+        tts,
+        utils,
+    )
 
+    from fast_tts.integrations._reply import Reply
     from fast_tts.integrations._websocket import SpeechClient
 except ModuleNotFoundError as error:
     raise CompatibilityError(
@@ -29,6 +38,10 @@ class TTS(tts.TTS[Any]):
         language: A name or a code. The default is the server's.
         instructions: How to speak, for the checkpoints that follow it.
         speed: From 0.25 to 4.
+        seed: Makes the speech repeatable.
+        raw_text: Speak Markdown, HTML and URLs as written. The default is the server's.
+        voice_tags: Let a `[voice NAME]` in the text change the voice. Whoever writes the text can then use
+            any of the server's voices.
         sample_rate: From 8,000 to 48,000.
         base_url: The server. The default is `FAST_TTS_SERVER`, or http://127.0.0.1:8000.
         api_key: The default is `FAST_TTS_API_KEY`.
@@ -44,6 +57,9 @@ class TTS(tts.TTS[Any]):
         language: str | None = None,
         instructions: str | None = None,
         speed: float | None = None,
+        seed: int | None = None,
+        raw_text: bool | None = None,
+        voice_tags: bool = False,
         sample_rate: int = SAMPLE_RATE,
         base_url: str | None = None,
         api_key: str | None = None,
@@ -52,7 +68,13 @@ class TTS(tts.TTS[Any]):
             capabilities=tts.TTSCapabilities(streaming=True), sample_rate=sample_rate, num_channels=1
         )
         self._client = SpeechClient(base_url, api_key)
-        self._config = {"voice": voice, "language": language, "instructions": instructions, "speed": speed}
+        self._config: dict[str, Any] = {
+            "voice": voice,
+            "language": language,
+            "instructions": instructions,
+            "speed": speed,
+        }
+        self._config |= {"seed": seed, "raw_text": raw_text, "voice_tags": voice_tags}
 
     @property
     def model(self) -> str:
@@ -64,54 +86,105 @@ class TTS(tts.TTS[Any]):
         """The name in LiveKit's metrics."""
         return "fast_tts"
 
+    def update_options(
+        self,
+        *,
+        voice: NotGivenOr[str | None] = NOT_GIVEN,
+        language: NotGivenOr[str | None] = NOT_GIVEN,
+        instructions: NotGivenOr[str | None] = NOT_GIVEN,
+        speed: NotGivenOr[float | None] = NOT_GIVEN,
+        seed: NotGivenOr[int | None] = NOT_GIVEN,
+        raw_text: NotGivenOr[bool | None] = NOT_GIVEN,
+    ) -> None:
+        """Change the options of later replies. None restores the server's default."""
+        changes: dict[str, Any] = {"voice": voice, "language": language, "instructions": instructions}
+        changes |= {"speed": speed, "seed": seed, "raw_text": raw_text}
+        self._config |= {name: value for name, value in changes.items() if utils.is_given(value)}
+
     def synthesize(
         self, text: str, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
     ) -> tts.ChunkedStream:
         """Speak a whole text."""
-        # LiveKit would repeat the audio that has been heard, if it tried a whole text again.
-        once = APIConnectOptions(max_retry=0, timeout=conn_options.timeout)
-        return self._synthesize_with_stream(text, conn_options=once)
+        return _WholeText(self, text, conn_options)
 
     def stream(
         self, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
     ) -> tts.SynthesizeStream:
         """Speak a text that arrives in pieces. Closing the stream stops the model."""
-        return _Stream(self._client, self._config, self, conn_options)
+        return _TextInPieces(self, conn_options)
 
 
-class _Stream(tts.SynthesizeStream):
-    """One reply."""
+class _Speaker:
+    """Speaks one reply, with the options that the plugin had when the reply began."""
 
-    def __init__(
-        self, client: SpeechClient, config: dict[str, Any], owner: TTS, options: APIConnectOptions
-    ) -> None:
-        super().__init__(tts=owner, conn_options=options)
-        self._client, self._config = client, config | {"sample_rate": owner.sample_rate}
+    def __init__(self, owner: TTS, stream: tts.ChunkedStream | tts.SynthesizeStream) -> None:
+        self._client, self._stream = owner._client, stream
+        self._config = owner._config | {"sample_rate": owner.sample_rate}
 
-    async def _run(self, output_emitter: tts.AudioEmitter) -> None:
-        output_emitter.initialize(
+    async def speak(self, reply: Reply, emitter: tts.AudioEmitter) -> None:
+        is_in_pieces, was_heard = isinstance(self._stream, tts.SynthesizeStream), False
+        emitter.initialize(
             request_id=utils.shortuuid(),
             sample_rate=self._config["sample_rate"],
             num_channels=1,
             mime_type="audio/pcm",
             frame_size_ms=_FRAME_MS,
-            stream=True,
+            stream=is_in_pieces,
         )
-        output_emitter.start_segment(segment_id=utils.shortuuid())
+        if is_in_pieces:
+            emitter.start_segment(segment_id=utils.shortuuid())
+        speech = self._client.speak(reply, self._config, self._stream._conn_options.timeout, True)
         try:
-            async with aclosing(
-                self._client.speak(self._pieces(), self._config, self._conn_options.timeout)
-            ) as speech:
-                async for audio in speech:
-                    output_emitter.push(audio)
+            async with aclosing(speech):
+                async for item in speech:
+                    if isinstance(item, bytes):
+                        was_heard = True
+                        emitter.push(item)
+                    else:
+                        self._stream._emit_error(APIError(str(item), retryable=False), recoverable=True)
         except FastTTSError as error:
-            raise APIError(str(error), retryable=not isinstance(error, InputError)) from error
-        output_emitter.end_segment()
+            if was_heard:  # LiveKit would drop the audio that it has not passed on yet.
+                emitter.end_input()
+                await emitter.join()
+            # It would also repeat what has been heard, if it tried the text again.
+            raise APIError(str(error), retryable=not (was_heard or isinstance(error, InputError))) from error
 
-    async def _pieces(self) -> AsyncIterator[str]:
+
+class _WholeText(tts.ChunkedStream):
+    """A reply that is complete from the start."""
+
+    def __init__(self, owner: TTS, text: str, options: APIConnectOptions) -> None:
+        super().__init__(tts=owner, input_text=text, conn_options=options)
+        self._speaker = _Speaker(owner, self)
+
+    async def _run(self, output_emitter: tts.AudioEmitter) -> None:
+        reply = Reply(self.input_text)
+        reply.end()
+        await self._speaker.speak(reply, output_emitter)
+
+
+class _TextInPieces(tts.SynthesizeStream):
+    """A reply that is still being written."""
+
+    def __init__(self, owner: TTS, options: APIConnectOptions) -> None:
+        super().__init__(tts=owner, conn_options=options)
+        self._speaker = _Speaker(owner, self)
+
+    async def _run(self, output_emitter: tts.AudioEmitter) -> None:
+        reply = Reply()
+        reading = asyncio.create_task(self._read_into(reply))
+        try:
+            await self._speaker.speak(reply, output_emitter)
+        finally:
+            reading.cancel()
+
+    async def _read_into(self, reply: Reply) -> None:
+        has_text = False
         async for piece in self._input_ch:
             if isinstance(piece, str):
+                has_text = True
                 self._mark_started()
-                yield piece
-            elif self._pushed_text:  # A flush. LiveKit accepts no text after it.
-                return
+                reply.add(piece)
+            elif has_text:  # A flush. LiveKit accepts no text after it.
+                break
+        reply.end()

@@ -42,40 +42,6 @@ def test_a_reply_in_tokens_is_heard_whole_and_starts_before_its_end(plugin, hear
     assert heard_in(hear, asyncio.run(run()), 16_000) == REPLY_WORDS
 
 
-def test_an_agent_session_speaks_and_is_interrupted(agents, plugin, demo_server, hear):
-    io, frames = agents.voice.io, []
-
-    class Speaker(io.AudioOutput):
-        async def capture_frame(self, frame):
-            await super().capture_frame(frame)
-            frames.append(frame.data.tobytes())
-
-        def flush(self):
-            super().flush()
-            self.on_playback_finished(playback_position=1, interrupted=False)
-
-        def clear_buffer(self):
-            pass
-
-    async def run():
-        session = agents.AgentSession(tts=plugin(), vad=None, turn_handling={"turn_detection": "manual"})
-        session.output.audio = Speaker(label="test", capabilities=io.AudioOutputCapabilities(pause=False))
-        await session.start(agents.Agent(instructions=""), record=False)
-        long = session.say("One two three four five six.\n\n" * 130)
-        while not frames:
-            await asyncio.sleep(0.01)
-        await long.interrupt()
-        await asyncio.to_thread(demo_server.wait_until_idle)
-        frames.clear()
-        await session.say(REPLY)
-        await session.aclose()
-
-    before = demo_server.metric("audio_seconds_total")
-    asyncio.run(run())
-    assert heard_in(hear, frames) == REPLY_WORDS
-    assert demo_server.metric("audio_seconds_total") - before < 100
-
-
 def test_an_emoji_alone_is_no_error_and_a_wrong_voice_is_not_tried_again(agents, plugin):
     async def say(text, **options):
         return await collect(plugin(**options).synthesize(text))

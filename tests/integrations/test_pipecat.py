@@ -68,6 +68,28 @@ def test_text_outside_a_reply_is_spoken(frames, speak, hear):
     assert heard_in(hear, audio_in(down)) == "good morning hello world"
 
 
+@pytest.mark.parametrize("mode", ["token", "sentence"])
+def test_a_filler_is_spoken_in_its_place_and_the_reply_stays_one(frames, speak, hear, mode):
+    start, *tokens, end = reply(frames, "Good morning. Hello world.")
+    sent = start, *tokens[:4], frames.LLMTextFrame("."), frames.TTSSpeakFrame("Yes, please.")
+    down, up = speak(*sent, frames.LLMTextFrame(" Hello world."), end, text_aggregation_mode=mode)
+    assert heard_in(hear, audio_in(down)) == "good morning yes please hello world"
+    kinds = (type(start), type(end), frames.TTSTextFrame, frames.ErrorFrame)
+    assert [getattr(f, "text", "").strip() for f in (*down, *up) if isinstance(f, kinds)] == [
+        *("", "Good morning.", "Yes, please.", "Hello world.", "")
+    ]
+
+
+@pytest.mark.parametrize("mode", ["token", "sentence"])
+def test_a_tool_call_and_a_whole_sentence_are_flushed(frames, speak, monkeypatch, mode):
+    flushes = []
+    monkeypatch.setattr("fast_tts.server.utterance.Utterance.flush", lambda _: flushes.append(1))
+    *sent, end = reply(frames, "Good morning. Hello")
+    call = [frames.FunctionCallInProgressFrame("weather", "1", {})] if mode == "token" else []
+    speak(*sent, *call, end, text_aggregation_mode=mode)
+    assert len(flushes) == (1 if call else 2)
+
+
 def test_a_wrong_voice_is_an_error_frame(frames, speak):
     _, up = speak(*reply(frames, REPLY), voice="nobody")
     assert "unknown voice" in next(frame.error for frame in up if isinstance(frame, frames.ErrorFrame))
