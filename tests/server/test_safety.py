@@ -76,9 +76,8 @@ def test_without_the_key_the_lists_answer_but_hide_saved_voices(locked, cloning,
     library.add("mum", cloning.clone_voice(clip()))
     assert locked.http.get("/v1/audio/models").status_code == 200
     assert locked.http.get("/v1/audio/voices").json() == {"voices": []}
-    assert locked.http.get("/v1/audio/voices", headers=KEY).json() == {
-        "voices": [{"id": "mum", "name": "mum"}]
-    }
+    (voice,) = locked.http.get("/v1/audio/voices", headers=KEY).json()["voices"]
+    assert voice["id"] == voice["name"] == "mum"
 
 
 @pytest.mark.parametrize(

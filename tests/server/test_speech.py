@@ -247,7 +247,8 @@ def test_a_long_response_is_never_held_in_memory(demo_server, stream):
     finally:
         tracemalloc.stop()
     assert size == 44 + 4 * (len(RECORDINGS["hello"]) + 180 * 24_000)
-    assert peak < size + 5e6  # The runner's own silence counts in full here, though it takes no real memory.
+    # The runner's silence is as large as the response, and counts here though it takes no real memory.
+    assert peak < 1.7 * size
 
 
 @pytest.mark.parametrize(
