@@ -76,7 +76,7 @@ def test_a_clone_whose_codec_loses_its_reference_after_the_first_chunk(checkpoin
 
     def decode_and_forget(runner, *arguments):
         audio = decode(runner, *arguments)
-        if runner.state.frames[0] == 1:  # Only the attention's window, so that nothing clicks.
+        if runner.state.frames[0] <= 1:  # Only the attention's window, so that nothing clicks.
             runner.codec._memory.cache[0, :, : runner.state.reference_frames[0]] = 0
         return audio
 

@@ -19,7 +19,7 @@ def audio_of(chunks):
 
 @pytest.fixture
 def steps(monkeypatch):
-    """The seeds of the segments in each step."""
+    """The seeds of the segments in each step. A lone segment's first frame is not a step."""
     seeds, advance, admit, in_slot = [], Runner.advance, Runner.admit, {}
 
     def note_seed(runner, slot, request):
@@ -42,13 +42,13 @@ def test_a_slow_device_runs_the_next_segments_side_by_side_with_the_same_audio(t
     steps.clear()
     device_speed(0.5)
     assert snr_db(alone, audio_of(tts.stream(**TEXT))) > 80
-    assert (steps[:7], max(map(len, steps))) == ([[1]] * 7, 4)
+    assert (steps[:6], max(map(len, steps))) == ([[1]] * 6, 4)
 
 
 def test_a_players_first_segment_runs_alone(tts, device_speed, steps, no_speakers, tmp_path):
     device_speed(0.5)
     tts.generate_and_play(save_wav=tmp_path / "a.wav", **TEXT)
-    assert steps[:23] == [[1]] * 23
+    assert steps[:22] == [[1]] * 22
     assert max(map(len, steps)) == 4
 
 
