@@ -76,6 +76,12 @@ def quick_garbage_collection(quiet_environment):
     gc.unfreeze()
 
 
+@pytest.fixture(autouse=True)
+def given_sample(monkeypatch):
+    """Random weights would try for hundreds of frames to make a described voice's sample, and fail."""
+    monkeypatch.setattr("fast_tts._patch.designed._generate", lambda *_: [[1] * 16, [2] * 16])
+
+
 @pytest.fixture
 def empty_cache(monkeypatch, tmp_path):
     """Gives the test a cache of its own, and returns that folder."""

@@ -179,17 +179,20 @@ class Session:
         text, language = sample.script(description, self.info.languages)
         key = hashlib.sha256(ascii((description, text, sample.seed)).encode()).hexdigest()[:16]
 
-        def start(seed: int, most_frames: int) -> Handle:
-            prompt = PromptOptions(language, True, instruct=description)
-            handle = self.open(text, prompt, StreamOptions(max_new_tokens=most_frames + 1), seed=seed)
+        def reference(codes: Codes) -> Reference | None:
+            return (
+                Reference(None, checked_codes(self.model, np.array(codes, np.int64)), text) if codes else None
+            )
+
+        def start(words: str, seed: int, most_frames: int, codes: Codes) -> Handle:
+            prompt = PromptOptions(language, True, instruct=description, reference=reference(codes))
+            handle = self.open(words, prompt, StreamOptions(max_new_tokens=most_frames + 1), seed=seed)
             handle.request = replace(handle.request, keeps_codes=True)
             return handle
 
         if key not in known:
             known[key] = self._shared.samples.get(key, text, sample.seed, start, is_cancelled)
-        if not known[key]:
-            return None
-        return Reference(None, checked_codes(self.model, np.array(known[key], np.int64)), text)
+        return reference(known[key])
 
     def count_tokens(self, text: str) -> int:
         return self.prompts.count_tokens(text)

@@ -81,7 +81,7 @@ class SpeechResponse(Response):
             config.options["skip_guards"] = "retry"
             config.options["lexicon"] = None if request.segment.has_lexicon else config.options["lexicon"]
         text = ParsedText.plain(request.input) if request.segment else request.input
-        async with aclosing(await service.speak(text, config, "input")) as speech:
+        async with aclosing(await service.speak(text, config, "input", request.segment)) as speech:
             async for chunk in speech:
                 await self._write_audio(await encoder.encode(chunk.audio), chunk.decode_ms)
         await self._write_audio(await encoder.finish(), 0)

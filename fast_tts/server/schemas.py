@@ -51,6 +51,8 @@ class ClientSegment(_Message):
     """Marks the input as one segment from `FastTTS.connect`, which has read its markup and will retry it."""
 
     has_lexicon: bool = False  # The client has applied its own, so the server's is not applied too.
+    is_whole_text: bool = False  # If not, the client has already identified the whole text's language.
+    sample: tuple[Annotated[int, Field(ge=0, lt=2**64)], Name] | None = None  # A described voice's speaker.
 
 
 class SpeechParams(_LibraryOptions):  # type: ignore[misc]

@@ -22,7 +22,7 @@ from fast_tts.server.errors import CANCELLED, APIError, bad_value, param_errors,
 from fast_tts.server.limits import CharacterCount, MemoryPermit, check_pauses
 from fast_tts.server.metrics import Metrics
 from fast_tts.server.model import ServedModel
-from fast_tts.server.schemas import LIBRARY_OPTIONS, SpeechParams
+from fast_tts.server.schemas import LIBRARY_OPTIONS, ClientSegment, SpeechParams, SpeechRequest
 from fast_tts.server.settings import Settings
 from fast_tts.server.speech import Speech, SpeechConfig
 from fast_tts.server.uploads import read_clip
@@ -31,7 +31,8 @@ from fast_tts.text.items import Pause
 from fast_tts.text.lexicon import open_lexicon
 from fast_tts.text.parsed import ParsedText
 from fast_tts.text.words import NothingToSay, check_speakable, check_string
-from fast_tts.voices.choice import no_voice
+from fast_tts.voices.choice import check_instruction, no_voice, usable_instruction
+from fast_tts.voices.samples import Sample
 from fast_tts.voices.voice import Voice, make_clone
 
 _PERMITS_FOR_EACH_SLOT = 2  # One request is being spoken, and one is being read or sent.
@@ -154,10 +155,15 @@ class Service:
         with param_errors("language"):
             info = self.infos[voices.checkpoint_of(voice)]
             language = info.language(params.language or self.settings.language)
+        # OpenAI's clients send instructions unasked. Our own client's are the user's wish.
+        segment = params.segment if isinstance(params, SpeechRequest) else None
+        if segment and segment.sample and (isinstance(voice, str) or not name):
+            with param_errors("instructions"):
+                check_instruction(info, params.instructions)
         options = {
             "speaker" if isinstance(voice, str) else "voice": voice,  # Only `voice` could name a file.
             "language": language,
-            "instruct": params.instructions,
+            "instruct": usable_instruction(info, params.instructions),
             "lexicon": self._lexicon,
             "raw_text": self.settings.raw_text,
             **params.model_dump(include=set(LIBRARY_OPTIONS), exclude_none=True),
@@ -179,7 +185,11 @@ class Service:
             return await asyncio.to_thread(make_clone, checkpoint, clip, transcript)
 
     async def speak(
-        self, text: str | ParsedText | AsyncIterable[Any], config: SpeechConfig, param: str
+        self,
+        text: str | ParsedText | AsyncIterable[Any],
+        config: SpeechConfig,
+        param: str,
+        segment: ClientSegment | None = None,
     ) -> Speech:
         """Start a text whose characters have been counted. `param` is its name in errors."""
         dispatcher, pause_sec = (await self.model.when_loaded()).dispatcher, 0.0
@@ -196,6 +206,9 @@ class Service:
                 request = dispatcher.request(text, config.options, config.find_voice)
             except NothingToSay:
                 return Speech(None, param, self.metrics, pause_sec)
+        if segment:
+            sample = Sample(*segment.sample) if segment.sample else None
+            request = replace(request, sample=sample, identifies=segment.is_whole_text)
         runner = dispatcher.for_listener(replace(request, may_be_empty=True))
         return Speech(runner.async_chunks(), param, self.metrics)
 

@@ -6,6 +6,8 @@ The folder's `index.json` lists objects with a `file` (24 kHz, mono), its `text`
 The recordings of the speaker who has the most are spoken as the segments of one text.
 """
 
+# ruff: noqa: T201
+
 import json
 import random
 import sys
@@ -24,6 +26,7 @@ from fast_tts.audio.loudness import LoudnessMeter
 from fast_tts.doctor import speech
 from fast_tts.testing import make_checkpoint
 from tests.support.scripted import RATE, speak_recordings
+from tests.support.speech import FRAME
 
 ORDERS = 20  # The first is that of the index, and the others are random.
 
@@ -83,12 +86,14 @@ def measure_alarms(tts, recordings, clips):
     noise, counts = np.random.default_rng(0), Counter()
     for clip in clips:
         floor = noise.uniform(-1, 1, 5 * RATE) * 10 ** (-50 / 20)  # As loud as one clone's silence.
-        rough, click = clip.copy(), clip.copy()
-        rough[2 * RATE :] += noise.normal(0, 2 * clip.std(), len(clip) - 2 * RATE)
-        click[7 * 1920 :] += 0.5
+        long = np.resize(clip, max(len(clip), 4 * RATE))  # The doctor needs so much to see a change.
+        rough, click = long.copy(), clip.copy()
+        rough[2 * RATE :] += noise.normal(0, 2 * clip.std(), len(long) - 2 * RATE)
+        joins = FRAME * np.array([1, 3, 7, 15])  # Of the first chunks. Loud speech hides a click.
+        click[min(joins, key=lambda at: np.ptp(clip[at - 240 : at + 240])) :] += 0.5
         faults = {
             "endless silence": ("endless_silence", np.concatenate([clip, floor])),
-            "noise from our codec": ("harmonics", rough, clip),
+            "noise from our codec": ("harmonics", rough, long),
             "noise from the model": ("harmonics", rough),
             "only noise": ("harmonics", noise.normal(0, clip.std(), len(clip))),
             "a click": ("audio", click),

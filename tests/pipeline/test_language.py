@@ -5,10 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from fast_tts import FastTTS, InputError, read_document
 from fast_tts._patch.session import Session
 from fast_tts.text.identification import identify_language
 from fast_tts.text.languages import LANGUAGE_CODES
+from fast_tts.voices import library
 from fast_tts.voices.samples import Sample
+from fast_tts.voices.voice import make_clone
+from tests.support.server import serving
+from tests.support.speech import clip
 
 TEXTS = {code: Sample(0, name).script("", ())[0] for name, code in LANGUAGE_CODES.items()}
 POLISH = "Pociąg odjechał ze stacji wcześnie rano. Przez długi czas nikt się nie odzywał."
@@ -67,6 +72,38 @@ def test_short_texts_and_a_documents_own_tag(text, declared, expected):
 def test_the_model_is_told(tts, told, caplog, text, language, expected):
     tts.synthesize(text, language=language, max_new_tokens=2)
     assert ([language for _, language in told], caplog.messages) == (expected, [])
+
+
+def test_a_documents_own_tag_reaches_the_model(tts, told, tmp_path):
+    (tmp_path / "a.html").write_text('<html lang="ja"><p>東京</p>', encoding="utf-8")
+    tts.save(read_document(tmp_path / "a.html"), tmp_path / "a.wav", max_new_tokens=2)
+    assert [language for _, language in told] == ["japanese"]
+
+
+def test_a_server_names_the_language_and_refuses_only_our_own_clients_instruction(checkpoint, told):
+    with serving(checkpoint(), max_streams=1) as server, FastTTS.connect(server.url) as client:
+        told.clear()
+        server.post(input=TEXTS["de"], instructions="Cheerful.", max_new_tokens=2).raise_for_status()
+        for text in (TEXTS["de"], f"Ja, gern.\n\n{TEXTS['de']}", f"{TEXTS['de']}\n\n{TEXTS['fr']}"):
+            client.synthesize(text, max_new_tokens=2)
+        assert [language for _, language in told] == ["german"] * 4 + ["auto"] * 2
+        with pytest.raises(InputError, match="cannot follow instruct"):
+            client.synthesize("Hello.", instruct="Cheerful.")
+
+
+def test_rules_and_language_are_those_of_the_checkpoint_that_speaks(
+    checkpoint, base_twin, told, saved_voices
+):
+    """The twin knows only the demo's words, eight at a time."""
+    library.add("me", make_clone("demo", clip(), None))
+    text = f"{TEXTS['de']} [voice me] {'yes ' * 9}"
+    with FastTTS(base_twin, "cpu", extra_models=[checkpoint()], lazy=True, quantize=None) as tts:
+        with pytest.raises(InputError, match="cannot say 'morgen'"):
+            tts.synthesize(f"{text} Morgen.")
+        assert tts.backend is None
+        tts.synthesize(text, max_new_tokens=2)
+    assert told[0] == (TEXTS["de"], "german")
+    assert [language for _, language in told[1:]] == ["auto"] * 2
 
 
 def test_a_language_that_the_model_lacks_gets_one_warning(tts, told, caplog, tmp_path):

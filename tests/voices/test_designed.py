@@ -1,5 +1,6 @@
 """A description is one speaker."""
 
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,10 +15,16 @@ from fast_tts._patch import designed
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.jobs import migrations
 from tests.support.scripted import UTTERANCE_FRAMES, make_inventor, speakers_of
+from tests.support.server import serving
 from tests.support.speech import FRAME, GREEDY, TEXT, eventually, one_pass, qwen_tts_codes, snr_db
 
 DEEP = {"instruct": "A deep voice.", "max_new_tokens": 3}
 LONG = f"{TEXT}\n\n" * 6
+
+
+@pytest.fixture
+def given_sample():
+    """Here the model makes its own."""
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +89,14 @@ def test_the_seed_chooses_the_speaker_whatever_was_spoken_before(inventor, heard
 def test_requests_at_the_same_time_share_one_sample(inventor, made_codes):
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(lambda _: inventor.synthesize(TEXT, seed=77, **DEEP), range(3)))
-    eventually(lambda: len(made_codes) >= 4)
-    assert sorted(map(len, made_codes)) == [2, 2, 2, UTTERANCE_FRAMES]
+    eventually(lambda: len(made_codes) >= 5)
+    assert sorted(map(len, made_codes)) == [
+        2,
+        2,
+        2,
+        UTTERANCE_FRAMES,
+        UTTERANCE_FRAMES,
+    ]  # With the sample's check.
 
 
 @pytest.mark.parametrize("output", ["a.wav", "chapters/", "rows/"])
@@ -167,3 +180,35 @@ def test_a_sample_that_does_not_end_is_not_used(designing, made_codes, monkeypat
     eventually(lambda: len(made_codes) == 3 + 2)
     assert not np.array_equal(*made_codes[:2])
     assert caplog.text.count("its speaker may change") == 1
+
+
+def test_a_sample_that_the_model_cannot_continue_is_not_used(inventor, monkeypatch, caplog):
+    prompts, admit = [], Runner.admit
+    monkeypatch.setattr(Runner, "admit", lambda r, slot, q: prompts.append(q.prompt) or admit(r, slot, q))
+    monkeypatch.setattr(designed, "_ATTEMPTS", 1)
+    # The check's sentence is then "T", and the model says far too much for that.
+    monkeypatch.setattr(designed, "_AFTER_A_SENTENCE", re.compile("h"))
+    inventor.synthesize(TEXT, seed=78, **DEEP)
+    assert [prompt.reference is not None for prompt in prompts] == [False, True, False]
+    assert "its speaker may change" in caplog.text
+
+
+def test_a_server_keeps_the_speaker_for_every_kind_of_client(folder, inventor, heard, made_codes):
+    with serving(folder, max_streams=2) as server, FastTTS.connect(server.url) as client:
+
+        def served():
+            server.wait_until_idle()
+            return speakers_of(made_codes)
+
+        served()
+        for text in (TEXT, LONG):
+            server.post(
+                input=text, instructions="A deep voice.", seed=None, max_new_tokens=3
+            ).raise_for_status()
+        client.synthesize(LONG, voice=client.design_voice("A deep voice."), max_new_tokens=3)
+        assert len(served()) == 1
+        for seed in (1, 2):
+            inventor.synthesize(TEXT, seed=seed, **DEEP)
+            expected = heard()
+            client.synthesize(LONG, seed=seed, **DEEP)
+            assert served() == expected
