@@ -14,10 +14,12 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 
 from fast_tts import FastTTS, FastTTSError, accelerate, apply_patch
+from fast_tts._patch import designed
 from fast_tts._patch.cards import activation_dtype
 from fast_tts._patch.loading import choose_device, choose_dtype, describe_device, load_sessions
 from fast_tts._patch.session import Session
@@ -41,7 +43,7 @@ from fast_tts.testing.start_time import describe_start, measure_start
 
 # Speaks at most so many frames, as chunks whose first item is the audio.
 Speak = Callable[[int], Iterable[tuple[Any, ...]]]
-_WARM_UP_FRAMES, _STREAMS = 16, 64
+_WARM_UP_FRAMES, _SAMPLE_FRAMES, _STREAMS = 16, 88, 64
 _SHORT = "Hello, how can I help you?"
 
 
@@ -184,7 +186,8 @@ def measure_lengths(quantize: str | None, folder: Path, arguments: argparse.Name
 
         def speak(text: str, frames: int) -> Iterable[tuple[Any, ...]]:
             options = {"language": arguments.language, "chunk_size": arguments.chunk_size}
-            return ((chunk.audio,) for chunk in tts.stream(text, max_new_tokens=frames + 1, **options))
+            chunks = tts.stream(text, max_new_tokens=frames + 1, **options)
+            return ((chunk.audio,) for chunk in chunks if not chunk.is_pause)
 
         time_utterance(partial(speak, arguments.text), _WARM_UP_FRAMES, seed=0)
         texts = {
@@ -200,6 +203,45 @@ def measure_lengths(quantize: str | None, folder: Path, arguments: argparse.Name
                     "peak_memory_gb": peak() / 1e9,
                 }
     return results
+
+
+def measure_design(folder: Path, arguments: argparse.Namespace) -> dict[str, Any]:
+    """A described voice with and without its sample. Random weights cannot make one, and are given one."""
+    codes = torch.randint(2048, (_SAMPLE_FRAMES, 16)).tolist()
+    with (
+        patch.object(designed, "_generate", return_value=codes) if arguments.synthetic else nullcontext(),
+        FastTTS(folder, arguments.torch_device, dtype=arguments.dtype, threads=arguments.threads) as tts,
+        turn_to_time(arguments),
+        peak_memory(choose_device(arguments.torch_device)) as peak,
+    ):
+
+        def speak(has_sample: bool, description: str, frames: int) -> Iterable[tuple[Any, ...]]:
+            options = {"instruct": description, "language": arguments.language, "max_new_tokens": frames + 1}
+            request = tts.dispatcher.request(arguments.text, options | {"chunk_size": arguments.chunk_size})
+            runner = tts.dispatcher.for_listener(request if has_sample else replace(request, sample=None))
+            return ((chunk.audio,) for chunk in runner.chunks())
+
+        time_utterance(partial(speak, True, "A voice."), 2, seed=0)
+        rows: dict[str, list[dict[str, float]]] = {
+            "no sample": [],
+            "a new sample": [],
+            "that sample again": [],
+        }
+        for run in range(arguments.runs):
+            codes[0][0] = run  # So that nothing of it is cached.
+            for name, runs in rows.items():
+                voice = partial(speak, name != "no sample", f"A calm voice, aged {30 + run}.")
+                row = time_utterance(voice, arguments.frames, seed=run)
+                # Without the first frame, whose time holds the prompt's.
+                later_ms = (row["frame_ms"] * row["frames"] - row["first_audio_ms"]) / max(
+                    1, row["frames"] - 1
+                )
+                runs.append(row | {"frame_ms": later_ms})
+        about = {"backend": tts.backend, "runs_on": tts.runs_on, "peak_memory_gb": peak() / 1e9}
+    return {
+        name: {key: statistics.median(row[key] for row in runs) for key in runs[0]} | about
+        for name, runs in rows.items()
+    }
 
 
 @contextmanager
@@ -346,9 +388,13 @@ def benchmark(arguments: argparse.Namespace) -> dict[str, Any]:
 
         return measure_int8_error(arguments.int8_error)
     device, report = choose_device(arguments.torch_device), {}
-    compares_engines = not (arguments.lengths or arguments.streams or arguments.segments or arguments.start)
-    with checkpoint_folder(arguments) as folder:
-        if arguments.segments:
+    compares_engines = not (
+        arguments.lengths or arguments.streams or arguments.segments or arguments.start or arguments.design
+    )
+    with checkpoint_folder(arguments, "voice_design" if arguments.design else "custom_voice") as folder:
+        if arguments.design:
+            report["engines"] = measure_design(folder, arguments)
+        elif arguments.segments:
             report["segments"] = compare_segments(folder, arguments)
         elif arguments.streams:
             report["engines"] = compare_streams(folder, device, arguments)
@@ -420,6 +466,9 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--runs", type=int, help="timed runs, of which the median counts (3; host only, 50)")
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--lengths", action="store_true", help="compare short and long texts instead of engines")
+    instead(
+        "--design", action="store_true", help="time a described voice with and without its sample instead"
+    )
     instead("--list", type=int, metavar="N", help="compare accelerate with qwen-tts, on a list of N texts")
     instead("--streams", type=int, metavar="N", help="compare N clients at once with one instead")
     instead("--start", action="store_true", help="time only the start, also the first one, with empty caches")
@@ -449,6 +498,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     if arguments.host_only or arguments.http:
         if (
             arguments.lengths
+            or arguments.design
             or arguments.list
             or arguments.start
             or arguments.segments

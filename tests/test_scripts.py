@@ -96,6 +96,12 @@ def test_the_benchmark_of_lengths(capsys, one_process):
     assert "| unquantised, ten times (eager) | 20 |" in table
 
 
+def test_the_benchmark_of_a_described_voice(capsys):
+    bench_sdpa.main([*TINY, "--frames", "2", "--design", "--runs", "1", "--json"])
+    rows = json.loads(capsys.readouterr().out)["engines"]
+    assert [row["frames"] for row in rows.values()] == [2, 2, 2]
+
+
 @pytest.mark.slow
 def test_both_starts_are_timed_as_real_processes(checkpoint):
     arguments = bench_sdpa.parse_arguments(["--runs", "1", "--torch-device", "cpu"])

@@ -24,7 +24,8 @@ def time_stream(model: dict[str, Any], text: str, options: dict[str, Any], runs:
             started, first_audio, seconds, checksum = time.perf_counter(), 0.0, 0.0, 0
             for chunk in tts.stream(text, **options):
                 first_audio = first_audio or time.perf_counter() - started
-                seconds, checksum = seconds + chunk.duration, zlib.crc32(chunk.audio.tobytes(), checksum)
+                seconds += chunk.duration if chunk.segment else 0  # A pause takes no work.
+                checksum = zlib.crc32(chunk.audio.tobytes(), checksum)
             rows.append((seconds, seconds / (time.perf_counter() - started), 1000 * first_audio))
             checksums.add(f"{checksum:08x}")
     medians = map(statistics.median, zip(*rows, strict=True))

@@ -52,7 +52,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
 
 
 @contextmanager
-def checkpoint_folder(arguments: argparse.Namespace) -> Iterator[Path]:
+def checkpoint_folder(arguments: argparse.Namespace, kind: str = "custom_voice") -> Iterator[Path]:
     if not arguments.synthetic:
         yield find_checkpoint(arguments.model)
         return
@@ -60,7 +60,7 @@ def checkpoint_folder(arguments: argparse.Namespace) -> Iterator[Path]:
         # The packed copy of these weights must not push a real model's out of the user's cache.
         is_on_gpu = choose_device(arguments.torch_device).type == "cuda"  # There the cache holds the tuning.
         with patch.dict(os.environ, {} if is_on_gpu else {cache.VARIABLE: folder}):
-            yield make_checkpoint(folder, size=arguments.synthetic, stops=False)
+            yield make_checkpoint(folder, kind, arguments.synthetic, stops=False)
 
 
 def turn_to_time(arguments: argparse.Namespace) -> AbstractContextManager[object]:
