@@ -53,6 +53,12 @@ def test_prose_that_looks_like_something_else_is_spoken(tmp_path, html, text):
     assert of_file(tmp_path, "a.html", html) == text
 
 
+def test_prompts_inside_an_article_are_left_out(tmp_path):
+    prompts = '<p>Read also: <a href="/b">The bakery on the hill has a new oven and a new owner</a></p><h3>Share this:</h3>'
+    html = f"{NAV}<article>{BODY}{prompts}<p>Read more: it is good for you.</p><p>{ONE.upper()}</p></article>"
+    assert of_file(tmp_path, "a.html", html) == f"{TEXT} Read more: it is good for you. {ONE.upper()}"
+
+
 def test_a_few_bad_bytes_are_passed_over_but_a_wrong_encoding_is_refused(tmp_path, caplog):
     assert of_file(tmp_path, "a.html", b"<!-- \xe4 -->" + "<p>Süße Grüße.</p>".encode()) == "Süße Grüße."
     assert of_file(tmp_path, "a.html", b"<meta charset=utf-8><p>Tea \xff time.</p>") == "Tea time."

@@ -26,6 +26,17 @@ _LINK_SECTION = regex.compile(
     r"|siehe auch|weblinks|einzelnachweise|voir aussi|liens externes|véase también|enlaces externos"
     r"|см\. также|ссылки|примечания|参见|外部链接|関連項目|外部リンク"
 )
+# A prompt is a short line of its own, or the label of a link to another page.
+_PROMPT = regex.compile(
+    r"(?i)\W*(?:read (?:more|also|next)|also read|related(?: posts| articles)?"
+    r"|you (?:may|might) also (?:like|enjoy)"
+    r"|more on this \w+|share (?:this|on)(?: \w+)?|like this|leave a (?:reply|comment)|no comments"
+    r"|advertisement|(?:lesen sie|lies) auch|auch interessant|mehr zum thema|weiterlesen|schon gelesen"
+    r"|das könnte \w+ (?:auch )?(?:interessieren|gefallen)|ähnliche (?:beiträge|artikel)|teilen(?: mit)?"
+    r"|(?:artikel|beitrag) teilen|gefällt mir|keine kommentare|anzeige|(?:à )?lire aussi|le[ae] también"
+    r"|te puede interesar|leggi anche|leia também|czytaj (?:także|też)|читайте также)"
+    r"(?: ?[:：](?P<rest>.+)|\W*)"
+)
 _LINKS_IN_A_MENU = 3
 _SHORTEST_PROSE = 15  # Words.
 _LINES_IN_A_LIST = 3
@@ -49,6 +60,9 @@ def read_web_page(text: str, name: str, raw: bool = False) -> Document:
             block.left_out = "" if block.left_out == CAPTIONS else block.left_out
     elif len(blocks) <= _MOST_BLOCKS and len(page := tree.html or "") <= _LARGEST_PAGE:
         _keep_article(blocks, _found_by_trafilatura(page, blocks))
+        for block in blocks:
+            if (prompt := _PROMPT.fullmatch(block.text)) and (block.is_link or not prompt["rest"]):
+                leave_out([block], OUTSIDE_ARTICLE)
     stated = tree.root.attributes if tree.root else {}
     language = (stated.get("lang") or stated.get("xml:lang") or "").strip()
     return Document(
