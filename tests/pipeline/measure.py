@@ -102,6 +102,9 @@ def measure_alarms(tts, recordings, clips):
         counts["no fault"] += bool(alarms(tts, recordings, "A clip.", clip))
         for name, (expected, *audio) in faults.items():
             counts[name] += expected in alarms(tts, recordings, "A clip.", *audio)
+    hnr, start = speech.harmonic_to_noise_db, 2 * RATE
+    fall = max(hnr(clip[:start]) - hnr(clip[start:]) for clip in clips if len(clip) >= 2 * start)
+    print(f"after two seconds, the harmonic-to-noise ratio falls by at most {fall:.1f} dB")
     for name, count in counts.items():
         print(f"{name}: an alarm for {count} of {len(clips)}")
 

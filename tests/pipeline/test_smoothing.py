@@ -133,6 +133,21 @@ def test_an_edit_leaves_the_other_segments_as_they_were(tts, asked, output):
     assert abs(lufs(after[0]) - lufs(before[0])) < 0.7
 
 
+@pytest.mark.parametrize("loudness", [None, -20])
+@pytest.mark.parametrize("stop_at", FIVE[:3])
+def test_a_resumed_book_equals_a_clean_run(tts, stop_at, loudness):
+    def stop(chunk):
+        if chunk.segment == stop_at:
+            raise KeyboardInterrupt
+
+    text = "\n\n".join(FIVE)
+    tts.save(text, "clean.wav", loudness=loudness)
+    with pytest.raises(KeyboardInterrupt):
+        tts.save(text, "a.wav", resume=True, loudness=loudness, on_chunk=stop)
+    assert tts.save(text, "a.wav", resume=True).reused_segments
+    assert np.array_equal(read("a.wav"), read("clean.wav"))
+
+
 def test_a_book_with_a_set_loudness_is_even_too(tts):
     tts.save("\n\n".join(FIVE), "a.wav", loudness=-18, keep_resume=True)
     sounds, silences = split(read("a.wav"))
