@@ -90,7 +90,7 @@ def test_errors_name_their_cause(run, server, monkeypatch):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         assert "is fast-tts serve running?" in error(f"--server=127.0.0.1:{unused.getsockname()[1]}")
-    monkeypatch.setattr(Runner, "advance", lambda *_: 1 / 0)
+    monkeypatch.setattr(Runner, "admit", lambda *_: 1 / 0)
     assert "division by zero" in error()
     monkeypatch.setenv("FAST_TTS_API_KEY", "wrong")
     assert "FAST_TTS_API_KEY" in error()

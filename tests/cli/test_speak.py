@@ -69,7 +69,7 @@ def test_a_runaway_is_not_a_success(run):
     status, _, err = run("Hello", "--output", "out.wav", "--skip-guard", "retry")
     assert status == 3
     assert "did not stop by itself" in err[0]
-    assert err[1].endswith("cut off by budget")
+    assert err[-1].endswith("cut off by budget")
     assert soundfile.info("out.wav").frames == 132 * FRAME
 
 

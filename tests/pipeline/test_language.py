@@ -100,7 +100,7 @@ def test_rules_and_language_are_those_of_the_checkpoint_that_speaks(
     with FastTTS(base_twin, "cpu", extra_models=[checkpoint()], lazy=True, quantize=None) as tts:
         with pytest.raises(InputError, match="cannot say 'morgen'"):
             tts.synthesize(f"{text} Morgen.")
-        assert tts.backend is None
+        assert tts.runs_on is None
         tts.synthesize(text, max_new_tokens=2)
     assert told[0] == (TEXTS["de"], "german")
     assert [language for _, language in told[1:]] == ["auto"] * 2
