@@ -31,11 +31,8 @@ def folder(checkpoint, tmp_path):
 
 
 @pytest.fixture
-def serve(monkeypatch, tmp_path, tts):
-    """Puts a folder on a local hub under the default model's name, with an empty cache.
-
-    `tts` has loaded the kernels, so no process starts to compile them.
-    """
+def serve(monkeypatch, tmp_path):
+    """Puts a folder on a local hub under the default model's name, with an empty cache."""
     hubs = []
     if sys.platform == "win32":  # As for most of its users. Wine reports that it made a link, and makes none.
         monkeypatch.setattr(file_download, "are_symlinks_supported", lambda *_, **__: False)

@@ -96,7 +96,7 @@ def _download_and_place(
     if torch_device.type == "cpu":
         process.check_not_forked()
     folders = []
-    with compiling_meanwhile() if torch_device.type == "cpu" and None in found else nullcontext():
+    with compiling_meanwhile() if torch_device.type == "cpu" else nullcontext():
         for index, source in enumerate(sources):
             # The self-test has ended before the weights take the card's memory.
             with selftest.running(partial(shapes.__getitem__, index), torch_device, torch_dtype, options):

@@ -240,7 +240,7 @@ def import_kernel(tmp_path, monkeypatch, caplog):
 
 @pytest.mark.parametrize("suffix", [".nbi", ".nbc"])
 def test_a_damaged_kernel_is_compiled_once_more(import_kernel, suffix):
-    assert (import_kernel(), import_kernel()) == (True, False)
+    assert (import_kernel(), import_kernel(), compiling.are_cached()) == (True, False, True)
     (name,) = (name for name in os.listdir(import_kernel.folder) if name.endswith(suffix))  # noqa: PTH208
     os.truncate(f"{import_kernel.folder}/{name}", 30)
     assert (import_kernel(), import_kernel()) == (True, False)
@@ -251,7 +251,7 @@ def test_a_kernel_runs_when_the_disk_is_full(import_kernel, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(IndexDataCacheFile, "_open_for_write", fail)
-    assert (import_kernel(), import_kernel()) == (True, True)
+    assert (import_kernel(), import_kernel(), compiling.are_cached()) == (True, True, False)
 
 
 def test_a_failed_download_stops_the_compiling_and_a_failed_compiling_is_no_error(monkeypatch):
@@ -263,6 +263,7 @@ def test_a_failed_download_stops_the_compiling_and_a_failed_compiling_is_no_erro
         )
 
     monkeypatch.setattr(cpu, "_work", None)
+    monkeypatch.setattr(compiling, "are_cached", lambda: False)
     start_instead("import time; time.sleep(600)")
     with pytest.raises(ZeroDivisionError), cpu.compiling_meanwhile():
         raise ZeroDivisionError

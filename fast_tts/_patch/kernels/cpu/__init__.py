@@ -4,7 +4,7 @@ import logging
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -51,15 +51,18 @@ def compiled_kernels_work() -> bool:
 
 @contextmanager
 def compiling_meanwhile() -> Iterator[None]:
-    """Fill Numba's cache during this block. Leaving the block waits for that.
+    """Fill Numba's cache during this block, if it lacks the kernels. Leaving the block waits for that.
 
-    It takes another process, because compiling holds Python's lock, which would slow a download. Whatever
-    that process does not finish is compiled here later.
+    It takes another process, because compiling would slow a download by holding Python's lock, and would
+    leave 0.3 GB of memory in use. Whatever that process does not finish is compiled here later.
     """
-    try:
-        child = start_python(f"from {__name__} import _compile; _compile()") if _work is None else None
-    except OSError:
-        child = None
+    child = None
+    with suppress(Exception):  # The trial reports why the kernels do not import.
+        if _work is None:
+            from fast_tts._patch.kernels.cpu import compiled, compiling  # noqa: F401 (it imports every kernel)
+
+            if not compiling.are_cached():
+                child = start_python(f"from {__name__} import _compile; _compile()")
     if child is None:
         yield
         return

@@ -28,6 +28,11 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
+def are_cached() -> bool:
+    """Return whether Numba's cache has every kernel that is imported."""
+    return all(cache._cache_file._load_index() for cache in _kernels)
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Numba's own cache raises for a damaged file at every start, and for a full disk."""
 
