@@ -1,6 +1,7 @@
 """Train the demo's talker and predictor on random word sequences, in every layout of prompt.
 
 Clone prompts are among them, with references to be ignored, so the same weights serve the Base twin.
+One attention head is taught to look at the word that is being spoken, as one does in the published models.
 """
 
 import json
@@ -15,6 +16,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Qwen2TokenizerFast
+from transformers.models.qwen2.modeling_qwen2 import rotate_half
 
 from fast_tts import apply_patch
 from fast_tts._patch.model.prompt import NOTHING, PromptBuilder, Reference
@@ -36,6 +38,7 @@ FRAMES = {
 }
 CODES = frame_codes()
 IGNORED = -100
+ALIGNMENT_LAYER, ALIGNMENT_HEAD = 2, 0
 
 
 def demo_config(token_ids):
@@ -119,6 +122,24 @@ class Trainee(nn.Module):
             layer.reset_parameters()
         nn.init.normal_(talker.model.codec_embedding.weight, std=0.15)
 
+    def alignment_loss(self, layer_input, is_wanted):
+        """`is_wanted` is [rows, queries, keys]. Its rows without any key are left out."""
+        model, layer = self.talker.model, self.talker.model.layers[ALIGNMENT_LAYER]
+        attention, x = layer.self_attn, layer.input_layernorm(layer_input)
+        positions = torch.arange(x.shape[1])
+        cos, sin = (each[0] for each in model.rotary_emb(x, positions.expand(3, 1, -1)))
+        query, key = (
+            norm(projection(x).unflatten(2, (-1, attention.head_dim))[:, :, ALIGNMENT_HEAD])
+            for norm, projection in (
+                (attention.q_norm, attention.q_proj),
+                (attention.k_norm, attention.k_proj),
+            )
+        )
+        query, key = (each * cos + rotate_half(each) * sin for each in (query, key))
+        scores = (query @ key.mT * attention.scaling).masked_fill(positions > positions[:, None], -1e4)
+        counts = is_wanted.any(2)
+        return -scores[counts].log_softmax(1).masked_fill(~is_wanted[counts], -1e4).logsumexp(1).mean()
+
     def forward(self, text_ids, codec_ids, frames, targets, spoken):
         talker, classes = self.talker, self.classes[text_ids.clamp(min=0)]
         tables = [talker.model.codec_embedding, *talker.code_predictor.model.codec_embedding]
@@ -128,7 +149,7 @@ class Trainee(nn.Module):
         x = x + F.embedding(frames.clamp(min=0), by_group.sum(1)) * (frames >= 0)[..., None]
         output = talker.model(inputs_embeds=x, use_cache=False, output_hidden_states=True)
 
-        speaking = targets != IGNORED
+        speaking, targets_by_position = targets != IGNORED, targets
         hidden, targets = output.last_hidden_state[speaking], targets[speaking]
         logits = F.linear(hidden, talker.codec_head.weight[: talker.config.codec_eos_token_id + 1])
         is_choice = torch.isin(targets, torch.tensor([f[0] for f in FRAMES.values()])) | (
@@ -136,9 +157,15 @@ class Trainee(nn.Module):
         )
         losses = F.cross_entropy(logits, targets, reduction="none")
 
-        read = ((classes >= 1) & (classes <= len(WORDS))).cumsum(1).masked_fill(spoken < 0, IGNORED)
+        is_word = (classes >= 1) & (classes <= len(WORDS))
+        read = is_word.cumsum(1).masked_fill(spoken < 0, IGNORED)
         counts = self.counter(F.rms_norm(output.hidden_states[2], (WIDTH,))).unflatten(2, (2, -1))
         counting = F.cross_entropy(counts.flatten(0, 2), torch.stack([read, spoken], 2).flatten())
+
+        # The step that chooses a frame looks at that frame's word. One that stops looks at the last word.
+        next_word = torch.maximum(spoken, spoken.roll(-1, 1) * (targets_by_position < CODEBOOK_SIZE))
+        is_wanted = speaking[:, :, None] & is_word[:, None] & (read[:, None] == next_word[:, :, None])
+        aligning = self.alignment_loss(output.hidden_states[ALIGNMENT_LAYER], is_wanted.tril())
 
         some = torch.multinomial((targets < CODEBOOK_SIZE).float(), 48, replacement=True)
         inputs = torch.cat([hidden[some, None].detach(), by_group[targets[some], :-1]], 1)
@@ -146,7 +173,7 @@ class Trainee(nn.Module):
         predicting = F.cross_entropy(predicted.flatten(0, 1), CODES[targets[some], 1:].flatten())
 
         wrong = (logits.argmax(1) != targets)[is_choice].float().mean()
-        return losses[is_choice].mean() + losses.mean() + counting + predicting, wrong.item()
+        return losses[is_choice].mean() + losses.mean() + counting + aligning + predicting, wrong.item()
 
 
 def main(steps):
