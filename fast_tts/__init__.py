@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from fast_tts.engine import FastTTS, FastTTSv14
     from fast_tts.output.playback import Playback
     from fast_tts.player import StreamingAudioPlayer
-    from fast_tts.results import Chunk, Result
+    from fast_tts.results import Chunk, Result, Word
     from fast_tts.text.documents import read_document
     from fast_tts.text.segments import split_segments
     from fast_tts.voices.voice import Voice
@@ -45,6 +45,7 @@ __all__ = [
     "Result",
     "StreamingAudioPlayer",
     "Voice",
+    "Word",
     "accelerate",
     "apply_patch",
     "read_document",
@@ -60,6 +61,7 @@ _LAZY_MODULES = {
     "Result": "results",
     "StreamingAudioPlayer": "player",
     "Voice": "voices.voice",
+    "Word": "results",
     "read_document": "text.documents",
     "split_segments": "text.segments",
 }

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from fast_tts.alignment.path import Attention
 from fast_tts.audio import PlaybackClock, Samples
 from fast_tts.checkpoint import CheckpointInfo
 from fast_tts.options import SpeechOptions
-from fast_tts.results import Backend
+from fast_tts.results import Backend, Word, WordSource
 from fast_tts.voices.samples import Codes, Sample
 from fast_tts.voices.voice import Voice
 
@@ -18,6 +19,9 @@ class RawChunk(NamedTuple):
     timing: dict[str, Any]  # As the patched methods give it.
     first_codes: Sequence[float] = ()  # For each frame.
     peaks: Sequence[float] = ()
+    attention: Attention | None = None  # If the checkpoint has a head that follows the text.
+    words: Sequence[Word] = ()  # A server sends these in its place, timed from the utterance's start.
+    word_source: WordSource = "estimate"
 
 
 class SlotNeeded(Exception):

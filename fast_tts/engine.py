@@ -266,7 +266,7 @@ class FastTTS:
             save_wav: A file to write too, as for `save`. It is written even with no audio output.
             chunk_size: The most frames in a chunk. A frame is 80 ms.
             min_start_sec: The least audio to buffer before playback starts.
-            subtitles: An .srt or .vtt file to write.
+            subtitles: An .srt, .vtt or .json file to write.
             on_chunk: Called with each chunk, in order.
             **options: Those of `FastTTS`, and those of `save` that describe the file.
 
@@ -354,12 +354,14 @@ class FastTTS:
             text: A string, or an iterable of its pieces.
             path: A name that ends in .wav, .flac, .ogg, .mp3, .opus, .m4a or .m4b. An open binary file gets
                 WAV. A folder, such as "book/", gets a file for each chapter of a document.
-            subtitles: An .srt or .vtt file to write.
+            subtitles: An .srt, .vtt or .json file to write. With only "srt", "vtt" or "json", each audio
+                file gets one of its own name.
             resume: Continue from `path` + ".resume", with the settings in it except those that are given.
                 A document always keeps its progress there. "strict" refuses to make a finished file again.
             on_chunk: Called with each chunk, in order.
             **options: Those of `FastTTS`, and `format`, `title`, `author`, `cover`, `loudness`,
-                `sample_rate`, `verify`, `keep_resume`, `redo` and `forget`. See docs/audiobooks.md.
+                `sample_rate`, `verify`, `keep_timing`, `keep_resume`, `redo` and `forget`.
+                See docs/audiobooks.md.
 
         Raises:
             InputError: The text or an option is not valid, or the resume file is for another run.
@@ -378,6 +380,7 @@ class FastTTS:
         folder: FilePath | None,
         *,
         encoding: str | None = None,
+        subtitles: str | None = None,
         resume: bool = False,
         on_row: Callable[[SavedRow, int], None] | None = None,
         **options: Unpack[SaveOptions],
@@ -388,6 +391,7 @@ class FastTTS:
             texts: A CSV, TSV, JSON Lines or text file. Or else strings, or dicts with that file's columns.
             folder: Where the files go. With None, nothing is written, and the rows say what would be spoken.
             encoding: Of the file. It is UTF-8 by default.
+            subtitles: "srt", "vtt" or "json", for a subtitle file beside each audio file.
             resume: Use the settings of the folder's last run, except those that are given.
             on_row: Called with each row when its fate is known, and with the number of all rows.
             **options: As for `save`. `redo` takes the names of rows.
@@ -402,7 +406,7 @@ class FastTTS:
         """
         if folder is None:
             return list(preview_batch(texts, encoding, options, self.preview))
-        with Batch(self.dispatcher, texts, encoding, folder, options, resume) as batch:
+        with Batch(self.dispatcher, texts, encoding, folder, subtitles, options, resume) as batch:
             return batch.save(on_row)
 
     def clone_voice(

@@ -141,6 +141,7 @@ class JobOptions(FileOptions, total=False):
     """How a file or a folder is made."""
 
     verify: Annotated[bool | None, Option(bool, "check each segment with Whisper (a 290 MB download)")]
+    keep_timing: Annotated[bool | None, Option(bool, "start each cue of an .srt or .vtt at its own time")]
     keep_resume: Annotated[
         bool | None, Option(bool, "so that --resume later generates only what changed", ONCE)
     ]

@@ -3,11 +3,15 @@
 import base64
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from fast_tts.audio import SAMPLE_RATE, Samples, to_pcm, wav_header
+
+if TYPE_CHECKING:
+    from fast_tts.alignment.words import SegmentWords
 
 # "stop" is the model's own end. Then the caller's, the text's and the KV cache's limits, and the guards.
 FinishReason = Literal["stop", "max_new_tokens", "budget", "max_seq_len", "silence", "loop"]
@@ -19,6 +23,25 @@ CUT_OFF_MESSAGES: dict[str | None, str] = {
     "loop": "the model fell into a loop, and was cut off; try another seed",
 }
 Backend = Literal["fused", "graphs", "eager"]
+WordSource = Literal["attention", "estimate"]
+
+
+class Word(NamedTuple):
+    """A word as it is written, with its punctuation, and when it is spoken.
+
+    Attributes:
+        text: In Chinese and Japanese, it is one character.
+        start: In seconds from the start of the output.
+        end: The next word's start, or the start of the pause before that.
+
+    Example:
+        >>> for word in tts.synthesize("Hello world.").words:
+        ...     print(word.text, word.start, word.end)
+    """
+
+    text: str
+    start: float
+    end: float
 
 
 def worst_reason(reasons: Iterable[FinishReason]) -> FinishReason:
@@ -63,6 +86,12 @@ class Chunk:
     frames_so_far: int = 0
     prefill_ms: float = 0.0
     decode_ms: float = 0.0
+    timer: "SegmentWords | None" = field(default=None, repr=False)
+
+    @property
+    def words(self) -> tuple[Word, ...]:
+        """The words whose times were decided since the chunk before. A segment's last chunk has the rest."""
+        return self.timer.of_chunk(self.index) if self.timer else ()
 
     @property
     def duration(self) -> float:
@@ -113,6 +142,7 @@ class Result:
         guards: The segment's index and the guard's name, for each guard that acted.
         cancelled: Whether `Playback.cancel` ended the speech early.
         reused_segments: How many segments came from a resume file.
+        too_long: With `keep_timing`, the start in seconds and the text of each cue that did not fit.
         doubtful: With `verify`, the start in seconds and the text of each segment that may be wrong.
 
     Example:
@@ -132,6 +162,18 @@ class Result:
     cancelled: bool = False
     reused_segments: int = 0
     doubtful: tuple[tuple[float, str], ...] = ()
+    too_long: tuple[tuple[float, str], ...] = ()
+    timers: "tuple[SegmentWords, ...]" = field(default=(), repr=False)
+
+    @cached_property
+    def words(self) -> tuple[Word, ...]:
+        """Every word, with its times."""
+        return tuple(word for timer in self.timers for word in timer.all())
+
+    @property
+    def word_sources(self) -> tuple[WordSource, ...]:
+        """For each segment, whether its words' times are from the model's "attention", or an "estimate"."""
+        return tuple(timer.timing().source for timer in self.timers)
 
     @property
     def complete(self) -> bool:

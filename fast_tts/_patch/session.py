@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,8 @@ from fast_tts import _compat
 from fast_tts._patch import selftest
 from fast_tts._patch.designed import SampleCache
 from fast_tts._patch.kernels import StoredWeights
-from fast_tts._patch.model.prompt import PromptBuilder, PromptOptions, Reference
+from fast_tts._patch.model.alignment import Head
+from fast_tts._patch.model.prompt import Prompt, PromptBuilder, PromptOptions, Reference
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.reference import checked_codes, encode_voice, read_clone_prompt
 from fast_tts._patch.runtime import loop as step_loop
@@ -23,6 +25,7 @@ from fast_tts._patch.runtime.handle import Handle
 from fast_tts._patch.runtime.loop import StepLoop
 from fast_tts._patch.runtime.memory import streams_that_fit
 from fast_tts._patch.runtime.request import Request, RequestBuilder
+from fast_tts._patch.selftest import heads
 from fast_tts._patch.selftest.int8 import choose_quantization
 from fast_tts._system import process
 from fast_tts.checkpoint import CheckpointInfo, id_of_digests
@@ -30,6 +33,7 @@ from fast_tts.errors import ModelError
 from fast_tts.options import EngineOptions, StreamOptions
 from fast_tts.results import Backend
 from fast_tts.text.languages import AUTO
+from fast_tts.text.rules import TextRules
 from fast_tts.voices.choice import usable_instruction
 from fast_tts.voices.samples import Codes, Sample
 from fast_tts.voices.voice import Voice
@@ -91,6 +95,11 @@ class Session:
         )
 
     @property
+    def head(self) -> Head | None:
+        """The attention head that gives word times. With none, they are estimated."""
+        return self.loop().runner.head
+
+    @property
     def options(self) -> EngineOptions:
         return self._shared.options
 
@@ -136,7 +145,10 @@ class Session:
             options, weights_at = options or shared.options, qwen_model.talker.codec_head.weight.data_ptr()
             if shared.loop is None or shared.started_with != (options, weights_at):
                 shared.close()
-                shared.loop = _start_loop(self.model, options, stored)
+                # The loop keeps this, so it must not refer to the model.
+                sampling = self.model._merge_generate_kwargs()
+                choose_head = partial(heads.choose_head, self.info, self.prompts, sampling, shared.digests)
+                shared.loop = _start_loop(self.model, options, stored, choose_head)
                 shared.options, shared.started_with = options, (options, weights_at)
                 shared.process = os.getpid()
             return shared.loop
@@ -207,19 +219,27 @@ class Session:
         is_open: bool = False,
     ) -> Handle:
         """Check a request, and return its handle. If `is_open`, more text will follow through `extend`."""
-        prompts, for_prompt = self.prompts, self.info.text_rules.for_prompt
+        prompts, rules = self.prompts, self.info.text_rules
         builder = RequestBuilder(options, self.model._merge_generate_kwargs(), self.options.max_seq_len)
-        request = builder.build(prompts.build(for_prompt(text), *prompt_options), seed, is_open)
+        prompt = prompts.build(rules.for_prompt(text), *prompt_options)
+        request = builder.build(_with_starts_in(text, prompt, rules), seed, is_open)
 
         def extend(request: Request, text: str, is_open: bool) -> Request:
-            return builder.extend(
-                request, prompts.with_longer_text(request.prompt, for_prompt(text)), is_open
-            )
+            longer = prompts.with_longer_text(request.prompt, rules.for_prompt(text))
+            return builder.extend(request, _with_starts_in(text, longer, rules), is_open)
 
         return Handle(self.loop(), request, extend, self.model)
 
 
-def _start_loop(model: Any, options: EngineOptions, stored: StoredWeights | None) -> StepLoop:
+def _with_starts_in(text: str, prompt: Prompt, rules: TextRules) -> Prompt:
+    tokens = prompt.text_tokens
+    starts = rules.token_starts(text, tokens.starts)
+    return prompt if starts is tokens.starts else replace(prompt, text_tokens=tokens._replace(starts=starts))
+
+
+def _start_loop(
+    model: Any, options: EngineOptions, stored: StoredWeights | None, choose_head: step_loop.ChooseHead
+) -> StepLoop:
     qwen_model = model.model
     options = _with_slots_that_fit(qwen_model, options, options.slots)
     shapes, weight = Shapes.of_model(qwen_model), qwen_model.talker.codec_head.weight
@@ -233,7 +253,7 @@ def _start_loop(model: Any, options: EngineOptions, stored: StoredWeights | None
     if options.quantize == "auto":
         options = replace(options, quantize=choose_quantization(model, options.threads))
     plan = selftest.choose_plan(shapes, weight.device, weight.dtype, options)
-    return StepLoop(qwen_model, options, plan, stored)
+    return StepLoop(qwen_model, options, plan, stored, choose_head)
 
 
 def _with_slots_that_fit(qwen_model: Any, options: EngineOptions, most: int) -> EngineOptions:

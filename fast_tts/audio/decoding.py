@@ -3,12 +3,14 @@
 import logging
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import av
 import numpy as np
+import soxr
 
-from fast_tts.audio import Samples
+from fast_tts.audio import SAMPLE_RATE, Samples
 from fast_tts.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -62,6 +64,13 @@ def decode(
     if not pieces:
         raise InputError(f"{name} ends at {position / rate:.1f} s, before the start at {start:g} s")
     return np.concatenate(pieces), rate
+
+
+def read_speech(path: Path) -> Samples:
+    """Return a whole file at the model's rate."""
+    with path.open("rb") as file:
+        samples, rate = decode(file, str(path), math.inf)
+    return soxr.resample(samples, rate, SAMPLE_RATE)
 
 
 def _float_frames(container: Any, name: str) -> Iterator[Any]:

@@ -284,7 +284,11 @@ def _speak_parser() -> _Parser:
 
     add = group("files, audiobooks and batches", JobOptions)
     add("--resume", action="store_true", help="continue an --output, with its stored settings")
-    add("--subtitles", metavar="FILE", help="also write .srt or .vtt, with a cue for each segment")
+    add(
+        "--subtitles",
+        metavar="FILE",
+        help="also write .srt, .vtt or .json (word times); for a folder, only the format",
+    )
     add("--list-chapters", action="store_true", help="list a document's chapters")
     add("--chapters", metavar="LIST", help="read only these, such as 2-5,7")
     add("--batch", metavar="FILE", help="a file for each line, CSV row or JSON line")

@@ -77,7 +77,7 @@ def _open(arguments: argparse.Namespace, segments: int = 1, device: int | str | 
 def _speak(arguments: argparse.Namespace, text: Any, options: dict[str, Any]) -> int:
     output, subtitles = _output(arguments.output), arguments.subtitles
     check_distinct({"the output": output, "the subtitles": subtitles}, {"the text on stdin": sys.stdin})
-    for name in ("resume", "keep_resume", "redo", "verify"):
+    for name in ("resume", "keep_resume", "redo", "verify", "keep_timing"):
         if getattr(arguments, name) and (arguments.play or not isinstance(output, str)):
             raise InputError(f"--{name.replace('_', '-')} needs a file as --output, and no --play")
     play, device, problem = _choose_playback(arguments, output)
@@ -119,8 +119,9 @@ def _run_batch(arguments: argparse.Namespace) -> int:
         return 0
     if not (folder := as_folder(arguments.output)):
         raise InputError("--batch needs a folder as its output, such as --output audio/")
-    if arguments.play or arguments.subtitles:
-        raise InputError("--batch cannot be combined with --play or --subtitles")
+    if arguments.play:
+        raise InputError("--batch cannot be combined with --play")
+    options["subtitles"] = arguments.subtitles
     with (
         _open(arguments, _FEW_SEGMENTS) as tts,
         tqdm(unit="file", disable=None, leave=False, smoothing=0) as bar,
@@ -214,6 +215,8 @@ def _summary(result: Result, output: Destination | None, tts: FastTTS) -> str:
         parts.append(
             "guards: " + ", ".join(f"{n} {g}" for g, n in Counter(g for _, g in result.guards).items())
         )
+    if result.too_long:
+        parts.append(f"cues that did not fit: {len(result.too_long)}")
     if result.underruns:
         parts.append(f"underruns: {result.underruns}")
     if not result.complete:

@@ -39,6 +39,9 @@ class Vocabulary(TextRules):
             )
         return " ".join(words)
 
+    def token_starts(self, segment: str, starts: Sequence[int]) -> Sequence[int]:
+        return [word.start() for word in WORD.finditer(segment)]  # Each word is one token.
+
     def _known_words(self, text: str) -> list[str]:
         words = words_of(text)
         for word in words:

@@ -64,6 +64,7 @@ class ModelChecks:
         checks["audio"] = lambda: speech.check_audio(self._spoken[0])
         checks["segments"] = lambda: speech.check_segments(self._spoken[0], self._spoken_text)
         checks["speed"] = lambda: speech.check_speed(*self._spoken)
+        checks["word times"] = self._word_times
         if with_whisper:
             checks["words"] = self._words
         if self._inspector.has_backends:
@@ -97,6 +98,19 @@ class ModelChecks:
     def _codes(self) -> Finding:
         agreement = self._inspector.agreement(self._utterance, _FRAMES_COMPARED)
         return speech.check_codes(*agreement, "int8" if self._inspector.quantized else self._inspector.dtype)
+
+    def _word_times(self) -> Finding:
+        sources = [chunk.timer.timing().source for chunk in self._spoken[0] if chunk.timer and chunk.is_final]
+        head, followed = self._tts.session.head, sources.count("attention")
+        summary = (
+            f"from head {head.index} of layer {head.layer} in {followed} of {len(sources)} segments"
+            if head
+            else "estimated from the pauses, because no attention head follows the text"
+        )
+        advice = "speech is right, but subtitles and barge-in are less exact where times are estimated"
+        return judge(
+            followed == len(sources), summary, advice, "warn", head=head and list(head), sources=sources
+        )
 
     def _words(self) -> Finding:
         audio = np.concatenate([chunk.audio for chunk in self._spoken[0]])

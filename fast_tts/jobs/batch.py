@@ -18,6 +18,7 @@ from fast_tts.audio.files import FORMATS
 from fast_tts.errors import FastTTSError, InputError, OutputError
 from fast_tts.jobs import memory, migrations, verify
 from fast_tts.jobs.fingerprint import Fingerprint, Fingerprinter
+from fast_tts.jobs.folder_subtitles import times_to_json
 from fast_tts.jobs.manifest import OF_A_BATCH, VERSION, Entry, Manifest
 from fast_tts.options import FilePath, SaveOptions, SpeechOptions, checked, only
 from fast_tts.output.files import FileSettings, OutputFiles, check_outputs, input_files
@@ -101,6 +102,7 @@ class Batch(ExitStack):
         texts: Texts,
         encoding: str | None,
         folder: FilePath,
+        subtitles: str | None,
         keywords: Mapping[str, Any],
         resume: bool,
     ) -> None:
@@ -112,8 +114,12 @@ class Batch(ExitStack):
         self._redo = {_file_stem(str(name)).casefold() for name in memory.as_list(asked["redo"])}
         if unknown := self._redo - {item.name.casefold() for item in self._items}:
             raise InputError(f"cannot redo {min(unknown)!r}: the batch has no row of that name")
+        if asked["keep_timing"]:
+            raise InputError("keep_timing needs a whole .srt or .vtt file as the text, and not a batch")
+        remembered = memory.read_folder(self._folder) if resume or self._redo else {}
+        self._subtitles = memory.subtitle_format(subtitles, remembered, keywords)
         if resume or self._redo:
-            keywords = memory.recall(dispatcher, memory.read_folder(self._folder), keywords, self._folder)
+            keywords = memory.recall(dispatcher, remembered, keywords, self._folder)
         self._options = checked(SaveOptions, keywords)
         self._settings = FileSettings.of(self._options, "wav")
         self._fingerprints = Fingerprinter(dispatcher.models, bool(self._options["verify"]))
@@ -157,7 +163,9 @@ class Batch(ExitStack):
                     raise InputError(f"line {lines[item.name.casefold()]} has the name {item.name!r} too")
                 if item.name.endswith(UNFINISHED):
                     raise InputError(f"a name must not end in {UNFINISHED}, which marks a file in the making")
-                check_outputs({"the output": self._folder / item.file}, inputs)
+                path = self._folder / item.file
+                beside = self._subtitles and path.with_suffix(self._subtitles)
+                check_outputs({"the output": path, "the subtitles": beside}, inputs)
                 if voice := voices.get(row.speaker):
                     options = {k: v for k, v in options.items() if k not in WHO_SPEAKS} | {"voice": voice}
                 request = self._dispatcher.request(text, options, edition=edition)
@@ -185,7 +193,7 @@ class Batch(ExitStack):
             entry, is_redone = manifest.entry(item.file), item.name.casefold() in self._redo
             if entry and not is_redone and manifest.is_current(item.file, self._fingerprint(item)):
                 manifest.keep(item.file, self._fingerprint(item), item.fields() | self._origin)
-                yield item.outcome("done before", self._folder / item.file)
+                yield self._done(item, "done before")
             elif not (manifest.is_ours(item.file) or (entry and is_redone)):
                 reason = (
                     "has been changed since this batch made it" if entry else "was not made by this batch"
@@ -200,7 +208,7 @@ class Batch(ExitStack):
         self._remember()
         for item in self._move_renamed(needed):
             needed.remove(item)
-            yield item.outcome("done before", self._folder / item.file)
+            yield self._done(item, "done before")
         for item in needed:
             changes.update(
                 manifest.changes(item.file, self._fingerprint(item)) if manifest.entry(item.file) else ()
@@ -218,7 +226,7 @@ class Batch(ExitStack):
 
     def _remember(self) -> None:
         settings = memory.remember(self._dispatcher, self._options, self._settings, self._folder)
-        memory.write_folder(self._folder, settings)
+        memory.write_folder(self._folder, settings | {"subtitles": self._subtitles})
 
     def _upgrade_old_entries(self, items: list[_Item]) -> None:
         old = [entry for entry in self._manifest.entries.values() if entry["version"] == 1]
@@ -299,6 +307,7 @@ class Batch(ExitStack):
                 with OutputFiles(path, None, self._settings, self._settings.tags()) as files:
                     for chunk in chunks:
                         files.write(chunk)
+                    fields["word_times"] = times_to_json(files.segments)
                     with manifest.finishing(item.file, made, fields):
                         files.finish()
             except OutputError:
@@ -308,7 +317,11 @@ class Batch(ExitStack):
         if reason in CUT_OFF_MESSAGES or result.doubtful:
             problem = "was cut off" if reason in CUT_OFF_MESSAGES else "may have skipped or repeated words"
             logger.warning("%s %s; --redo %r makes it again: %s", item.file, problem, item.name, item.spoken)
-        return item.outcome("cut off" if reason in CUT_OFF_MESSAGES else "written", path)
+        return self._done(item, "cut off" if reason in CUT_OFF_MESSAGES else "written")
+
+    def _done(self, item: _Item, status: Status) -> SavedRow:
+        self._manifest.write_subtitles(item.file, item.tasks, self._subtitles)
+        return item.outcome(status, self._folder / item.file)
 
     def _fail(self, item: _Item, error: FastTTSError) -> SavedRow:
         logger.warning("line %d: %s", item.row.line, error)

@@ -18,6 +18,7 @@ from fast_tts.audio.files import FORMATS, Destination
 from fast_tts.errors import FastTTSError, GenerationError, InputError
 from fast_tts.jobs import memory, migrations, verify
 from fast_tts.jobs.chapters import ChapterFolder
+from fast_tts.jobs.dubbing import Dubber
 from fast_tts.jobs.fingerprint import Fingerprinter
 from fast_tts.jobs.manifest import OF_CHAPTERS
 from fast_tts.jobs.plan import Plan
@@ -25,6 +26,7 @@ from fast_tts.jobs.store import Span, Store
 from fast_tts.options import FileOptions, FilePath, SaveOptions, SpeechOptions, checked, declared, only
 from fast_tts.output.files import FileSettings, OutputFiles, Reload, check_outputs, input_files
 from fast_tts.output.playback import Playback
+from fast_tts.output.subtitles import format_for_folder, format_of
 from fast_tts.pipeline.collecting import OnChunk, Tally
 from fast_tts.pipeline.dispatcher import Dispatcher
 from fast_tts.pipeline.joins import Joiner
@@ -58,10 +60,16 @@ class Book(ExitStack):
         if not self._folder and isinstance(destination, str | os.PathLike):
             self._path = check_path(destination, FORMATS)
         self._home = self._folder or (self._path and self._path.parent)
+        if self._folder:
+            self._subtitles = format_for_folder(subtitles)
+        elif self._path and (suffix := format_of(subtitles)):
+            self._subtitles = self._path.with_suffix(suffix)
         self._store: Store | None = None
+        self._dubber: Dubber | None = None
+        self._stored: dict[Task, tuple[int, Reload | None]] = {}  # Until they are written.
         self._plan: Plan | None = None
         self._tasks: list[Task] = []
-        self._skipped: list[tuple[int, float]] = []  # The segments and seconds of each current chapter.
+        self._skipped: dict[int, tuple[int, float]] = {}  # The segments and seconds of each current chapter.
         self._spans: list[Span] = []  # Of the file that is being written.
         self._chapter_start = self._doubts = 0
         self._last: Segment | None = None
@@ -81,6 +89,12 @@ class Book(ExitStack):
             if self._store and resumes:
                 keywords = self._recall(self._store, keywords, is_strict=resume == "strict")
             self._options = checked(SaveOptions, keywords)
+            if self._options["keep_timing"]:
+                if not (isinstance(text, DocumentText) and self._path and not plays):
+                    raise InputError(
+                        "keep_timing needs an .srt or .vtt file as the text, and one file as the output"
+                    )
+                text, self._dubber = text.with_cue_times(), Dubber()
             self._request = self._make_request(text, resumes)
             self._fingerprints = Fingerprinter(dispatcher.models, bool(self._options["verify"]))
             self._joiner, self._levels = Joiner(), SegmentLevels()
@@ -128,9 +142,9 @@ class Book(ExitStack):
             self._rescue(runner.unread() if runner else [])
             raise
         self._finish()
-        for segments, seconds in self._skipped:
+        for segments, seconds in self._skipped.values():
             tally.count_reused(segments, seconds)
-        return tally.result(runner)
+        return replace(tally.result(runner), too_long=tuple(self._dubber.too_long if self._dubber else ()))
 
     def _store_path(self) -> Path:
         return Path(f"{self._path}.resume") if self._folder is None else self._folder / "chapters.resume"
@@ -149,14 +163,17 @@ class Book(ExitStack):
                     f"there is nothing to resume: {self._destination} has no {store.path.name}; "
                     f"leave out {flag} to replace it"
                 )
-        if self._subtitles is None and (last := store.settings.get("subtitles")):
+        remembered = store.settings.get("options", of_folder)
+        if self._folder:
+            self._subtitles = memory.subtitle_format(self._subtitles, remembered, keywords)
+        elif self._subtitles is None and (last := store.settings.get("subtitles")):
             path = Path(os.path.normpath(home / last))
             is_edited = path.is_file() and path.stat().st_mtime_ns > store.path.stat().st_mtime_ns
             if is_edited and store.settings.get("is_finished"):
                 logger.warning("%s has been edited, so it stays; --subtitles would write it again", path)
             elif "subtitles" not in memory.as_list(keywords.get("forget")):
                 self._subtitles = path
-        return memory.recall(self._dispatcher, store.settings.get("options", of_folder), keywords, home)
+        return memory.recall(self._dispatcher, remembered, keywords, home)
 
     def _make_request(self, text: Text, resumes: bool) -> SynthesisRequest:
         store, folder = self._store, self._folder
@@ -179,9 +196,9 @@ class Book(ExitStack):
                 raise InputError(
                     "a folder as the output needs a document (--file) or --batch; or name a file"
                 )
-            if subtitles is not None:
-                raise InputError("subtitles need one file as the output, and not a folder")
-            return self.enter_context(ChapterFolder(self._folder, text, settings, inputs))
+            return self.enter_context(
+                ChapterFolder(self._folder, text, settings, format_of(subtitles), inputs)
+            )
         if settings.format != kind:
             raise InputError("format is for a folder as the output; a file's format comes from its name")
         check_outputs({"the output": self._destination, "the subtitles": subtitles}, inputs)
@@ -222,10 +239,11 @@ class Book(ExitStack):
             file = folder.files[number]
             if folder.manifest.entry(file) and not plan.has_audio_for(tasks):
                 if may_skip and folder.manifest.is_current(file, wanted := of_file(tasks)):
-                    self._skipped.append(folder.skip(number, wanted))
+                    self._skipped[number] = folder.skip(number, wanted)
                     continue
                 changes += folder.manifest.changes(file, of_file(tasks))
             self._tasks += tasks
+        folder.tasks = chapters
         folder.fingerprint, folder.on_file = lambda n: of_file(chapters[n], as_made=True), self._publish
         return changes
 
@@ -234,31 +252,41 @@ class Book(ExitStack):
             return
         options = memory.remember(self._dispatcher, self._options, self._settings, self._store.path.parent)
         keeps = self._store.settings.get("keeps") or self._options["keep_resume"] or self._redo
-        subtitles = self._subtitles and memory.relative(self._subtitles, self._store.path.parent)
+        subtitles = self._path and self._subtitles and memory.relative(self._subtitles, self._path.parent)
+        options |= {"subtitles": self._subtitles} if self._folder else {}
         self._plan.start(
             {"options": options, "keeps": bool(keeps), "subtitles": subtitles, "is_finished": False}
         )
         if self._folder:
             memory.write_folder(self._folder, options)
+        if isinstance(self._outputs, ChapterFolder):
+            for chapter in self._skipped:
+                self._outputs.write_subtitles(chapter)
 
     def _take(self, task: Task, tally: Tally, on_chunk: OnChunk | None) -> None:
         """Verify, store and write the next task."""
         if task.error:
             raise task.error
-        plan, segment, number, reload = self._plan, task.segment, None, None
+        plan = self._plan
         if plan:
             plan.load(task)
         if self._options["verify"]:
             verify.verify(self._dispatcher, task)
         gain_db = self._levels.gain_db(task)
-        if plan and segment:
+        if plan and task.segment:
             self._voices.save()
-            number, load = plan.keep(task, segment)
-            reload = partial(_leveled, load, gain_db)
-        if join := self._joiner.before(task):
+            number, load = plan.keep(task, task.segment)
+            # The store does not have a cue's audio as it was fitted.
+            self._stored[task] = number, None if self._dubber else partial(_leveled, load, gain_db)
+        if not self._dubber and (join := self._joiner.before(task)):
             tally.count(join)
             self._write(on_chunk, join)
-        start, task.chunks = tally.samples, with_gain(task.chunks, gain_db)
+        task.chunks = with_gain(task.chunks, gain_db)
+        for ready in self._dubber.take(task) if self._dubber else [task]:
+            self._place(ready, tally, on_chunk)
+
+    def _place(self, task: Task, tally: Tally, on_chunk: OnChunk | None) -> None:
+        segment, start, (number, reload) = task.segment, tally.samples, self._stored.pop(task, (None, None))
         if segment:
             self._report(task, segment, start)
             self._last, self._next_index = segment, task.index + 1
@@ -303,7 +331,8 @@ class Book(ExitStack):
                 self._publish()
         if self._store and self._store.segments:
             logger.warning("the progress is in %s; to continue, run again with --resume", self._store.path)
-        chunks = unread[0].chunks if unread and unread[0].index == self._next_index else []
+        is_next = unread and unread[0].index == self._next_index and not self._dubber
+        chunks = unread[0].chunks if is_next else []
         if self._folder and self._last and chunks and chunks[0].chapter != self._last.chapter:
             return  # Starting a chapter would put the one before in place, and that may lack its end.
         with suppress(FastTTSError):

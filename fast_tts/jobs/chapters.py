@@ -7,9 +7,11 @@ from pathlib import Path
 from fast_tts._system.paths import safe_name
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.jobs.fingerprint import Fingerprint
+from fast_tts.jobs.folder_subtitles import times_to_json
 from fast_tts.jobs.manifest import OF_CHAPTERS, Manifest
 from fast_tts.jobs.memory import relative
 from fast_tts.output.files import FileSettings, OutputFiles, Reload, check_outputs
+from fast_tts.pipeline.tasks import Task
 from fast_tts.results import Chunk, FinishReason, worst_reason
 from fast_tts.text.documents import DocumentText
 
@@ -18,7 +20,12 @@ class ChapterFolder(ExitStack):
     """Has the methods of `OutputFiles`. Each chapter's file is put in place as soon as it is complete."""
 
     def __init__(
-        self, folder: Path, text: DocumentText, settings: FileSettings, inputs: Mapping[str, object]
+        self,
+        folder: Path,
+        text: DocumentText,
+        settings: FileSettings,
+        subtitles: str | None,
+        inputs: Mapping[str, object],
     ) -> None:
         super().__init__()
         digits = max(2, len(str(text.chapter_count)))
@@ -28,7 +35,15 @@ class ChapterFolder(ExitStack):
             for number, title in self._titles.items()
         }
         for file in self.files.values():
-            check_outputs({"the output": folder / file}, inputs)
+            check_outputs(
+                {
+                    "the output": folder / file,
+                    "the subtitles": subtitles and (folder / file).with_suffix(subtitles),
+                },
+                inputs,
+            )
+        self._subtitles = subtitles  # Their suffix.
+        self.tasks: Mapping[int, list[Task]] = {}  # By chapter.
         self._settings, self._origin = (
             settings,
             {"source": relative(text.source, folder), "title": text.title},
@@ -66,10 +81,15 @@ class ChapterFolder(ExitStack):
         files.flush()
         fields = {"line": self._chapter, **self._origin, "seconds": round(self._samples / SAMPLE_RATE, 3)}
         fields |= {"segments": len(self._reasons), "finish_reason": worst_reason(self._reasons)}
+        fields["word_times"] = times_to_json(files.segments)
         with self.manifest.finishing(self.files[self._chapter], self.fingerprint(self._chapter), fields):
             files.finish()
             self._close_chapter()
             self.on_file()
+        self.write_subtitles(self._chapter)
+
+    def write_subtitles(self, chapter: int) -> None:
+        self.manifest.write_subtitles(self.files[chapter], self.tasks[chapter], self._subtitles)
 
     def skip(self, chapter: int, wanted: Fingerprint) -> tuple[int, float]:
         """Keep a chapter's current file. Return its number of segments and its seconds."""

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from fast_tts._system.paths import make_folder
 from fast_tts._system.writing import replace_file, signals_held, unfinished_path, write_errors
 from fast_tts.audio.files import seconds_of
 from fast_tts.errors import InputError, OutputError
+from fast_tts.jobs import folder_subtitles
 from fast_tts.jobs.fingerprint import WORDS, Fingerprint, differences
+from fast_tts.pipeline.tasks import Task
 from fast_tts.results import CUT_OFF_MESSAGES
 
 logger = logging.getLogger(__name__)
@@ -106,9 +108,19 @@ class Manifest(ExitStack):
         """Around the swap of a file that `begin` announced."""
         with signals_held():
             yield
-            self.entries.pop(file, None)
-            described = {**fields, "settings": made.words, "sound": made.sound}
+            described = {name: value for name, value in fields.items() if name != "subtitles"}
+            described |= {"settings": made.words, "sound": made.sound}
+            if subtitles := self.entries.pop(file, {}).get("subtitles"):  # They belong to the name.
+                described["subtitles"] = subtitles
             self.note(file, described | _content(self.folder / file), at_once=True)
+
+    def write_subtitles(self, file: str, tasks: Sequence[Task], suffix: str | None) -> None:
+        """Bring the subtitles beside a current file up to date."""
+        entry = self.entry(file)
+        with signals_held():
+            hashes = folder_subtitles.update(self.folder / file, entry, tasks, suffix)
+            if hashes != entry.get("subtitles", {}):
+                self.note(file, {"subtitles": hashes}, at_once=True)
 
     def begin(self, file: str, fields: Mapping[str, Any]) -> Path:
         """Announce that a file will be written, so that a later run knows whose it is. Return its path."""
@@ -133,6 +145,7 @@ class Manifest(ExitStack):
             with signals_held(), write_errors(path):
                 unfinished_path(path).unlink(missing_ok=True)
                 path.unlink(missing_ok=True)
+                folder_subtitles.remove(path, entry)
                 del self.entries[file]
             logger.warning("removed %s, which is no longer in the text", path)
             for parent in list(Path(file).parents)[:-1]:

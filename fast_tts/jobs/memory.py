@@ -20,6 +20,7 @@ from fast_tts.jobs.fingerprint import as_json
 from fast_tts.jobs.store import Store
 from fast_tts.options import DEFAULT_SPEAKER, DEFAULT_VOICE, ONCE, SaveOptions, declared
 from fast_tts.output.files import FileSettings
+from fast_tts.output.subtitles import format_for_folder
 from fast_tts.pipeline.dispatcher import Dispatcher, LocalModels
 from fast_tts.pipeline.request import Learned
 from fast_tts.voices import library
@@ -76,6 +77,12 @@ def recall(
     if isinstance(dispatcher.models, LocalModels):
         dispatcher.models.choose_unless_given(of_the_model)
     return recalled | given
+
+
+def subtitle_format(given: object, remembered: Remembered, keywords: Mapping[str, Any]) -> str | None:
+    """Return the suffix of a folder's subtitles: the one that is given, or else that of the last run."""
+    is_forgotten = "subtitles" in (str(name).lstrip("-") for name in as_list(keywords.get("forget")))
+    return format_for_folder(given if given is not None or is_forgotten else remembered.get("subtitles"))
 
 
 def read_folder(folder: Path) -> Remembered:

@@ -73,6 +73,7 @@ def _to_version_3(database: sqlite3.Connection) -> None:
         "CREATE TABLE sources (number INTEGER PRIMARY KEY, spoken TEXT, sound TEXT NOT NULL, "
         "attempt INTEGER NOT NULL, is_doubtful INTEGER, is_rejected INTEGER NOT NULL, position INTEGER)"
     )
+    database.execute("CREATE TABLE word_times (number INTEGER PRIMARY KEY, json TEXT NOT NULL)")
     database.execute("ALTER TABLE timeline ADD run INTEGER NOT NULL DEFAULT 1")
     database.execute("DELETE FROM settings WHERE name NOT IN ('max_chars', 'is_kept')")
     if not old:

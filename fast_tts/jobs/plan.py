@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 from functools import partial
 from itertools import takewhile
 
+from fast_tts.alignment.words import SegmentWords
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.errors import InputError
 from fast_tts.jobs import migrations
@@ -16,7 +17,7 @@ from fast_tts.jobs.store import Store, StoredSegment
 from fast_tts.options import SpeechOptions
 from fast_tts.output.files import Reload
 from fast_tts.pipeline.request import SynthesisRequest
-from fast_tts.pipeline.segment import spoken_form
+from fast_tts.pipeline.segment import spoken_form, wording_of
 from fast_tts.pipeline.tasks import Task, tasks_from, tasks_of
 from fast_tts.results import Chunk
 from fast_tts.text.documents import DocumentText
@@ -109,7 +110,17 @@ class Plan:
     def load(self, task: Task) -> None:
         """Give a stored task its audio."""
         if task.segment and not task.is_needed:
-            task.chunks = [self._load(self._numbers[task], task.segment)]
+            chunk, wording = (
+                self._load(self._numbers[task], task.segment),
+                wording_of(self._request, task.segment),
+            )
+            timing = self._store.timing(self._numbers[task])
+            timer = SegmentWords.stored(wording, chunk.duration, timing) if timing else None
+            task.chunks = [
+                replace(
+                    chunk, timer=timer or SegmentWords.estimated(wording, chunk.audio, self._request.speed)
+                )
+            ]
             is_doubtful = self._store.segments[self._numbers[task]].is_doubtful
             task.is_doubtful = None if is_doubtful is None else bool(is_doubtful)
 

@@ -16,6 +16,7 @@ import numpy as np
 import soundfile
 
 from fast_tts._system.writing import signals_held
+from fast_tts.alignment.words import Timing
 from fast_tts.audio import FULL_SCALE, SAMPLE_RATE, to_pcm
 from fast_tts.errors import InputError, OutputError, first_line
 from fast_tts.jobs.fingerprint import Sound
@@ -93,6 +94,12 @@ class Store:
             audio=audio, segment=text, finish_reason=reason, guards=tuple(guards.split()), is_reused=True
         )
 
+    def timing(self, number: int) -> Timing | None:
+        """Return the times of a segment's words. Earlier releases stored none."""
+        with signals_held(), self._errors():
+            row = self._database.execute("SELECT json FROM word_times WHERE number = ?", [number]).fetchone()
+            return Timing.from_json(json.loads(row[0])) if row else None
+
     def save(self, number: int | None, segment: StoredSegment, chunks: list[Chunk]) -> int:
         """Add a segment, or replace the one with that number. With no `chunks`, its audio stays."""
         with self._transaction():
@@ -103,6 +110,9 @@ class Store:
                 number = int(
                     self._database.execute("REPLACE INTO segments VALUES (?,?,?,?,?,?)", row).lastrowid
                 )
+                if last.timer:
+                    times = number, json.dumps(last.timer.timing().to_json())
+                    self._database.execute("REPLACE INTO word_times VALUES (?, ?)", times)
             self._describe(number, segment)
         return number
 

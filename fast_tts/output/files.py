@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from fast_tts._system.paths import check_distinct
 from fast_tts._system.writing import signals_held, unfinished_path
+from fast_tts.alignment.words import SegmentWords
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.audio.encoders import choose_rate
 from fast_tts.audio.files import FORMATS, Destination, audio_file
@@ -79,7 +80,8 @@ class OutputFiles(ExitStack):
         super().__init__()
         self._titles, self._tags = titles if titles and len(titles) > 1 else {}, tags
         tags.chapter_titles = list(self._titles.values())
-        self._chapter = self._samples = 0
+        self._chapter = self._samples = self._taken = self._segment_start = 0
+        self.segments: list[tuple[SegmentWords, float]] = []  # With their starts, in seconds.
         self._audio, self._subtitles, self._leveler = None, None, None
         with signals_held(), ExitStack() as stack:
             if audio is not None:
@@ -105,8 +107,13 @@ class OutputFiles(ExitStack):
             self._leveler.write(chunk, reload)
         else:
             self._write_audio(chunk)
-        if self._subtitles:
-            self._subtitles.write(chunk)
+        self._segment_start = self._taken if chunk.index == 0 else self._segment_start
+        self._taken += len(chunk.audio)
+        if chunk.timer and chunk.is_final:
+            chunk.timer.timing()  # The times take far less memory than what they are worked out from.
+            self.segments.append((chunk.timer, self._segment_start / SAMPLE_RATE))
+            if self._subtitles:
+                self._subtitles.write(*self.segments[-1])
 
     def flush(self) -> None:
         """Write the audio that waits for its loudness. For a book that takes minutes."""

@@ -80,7 +80,7 @@ class Leveler:
                 # Beside the output, because the system's temporary folder may be in memory.
                 self._spool = self._spool or tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
                 reload = partial(_read_back, self._spool, self._spool.tell())
-                data = memoryview(pickle.dumps(replace(pieces[-1], audio=pcm)))
+                data = memoryview(pickle.dumps(replace(pieces[-1], audio=pcm, timer=None)))
                 while data:
                     data = data[self._spool.write(data) :]
         self._segments.append(reload)

@@ -5,11 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import regex
 
 from fast_tts._threads import Worker, delay_exit
+from fast_tts.alignment.words import SegmentWords
 from fast_tts.errors import AudioDeviceError
 from fast_tts.options import check_number
 from fast_tts.output.buffering import PlaybackBuffer
@@ -18,24 +19,13 @@ from fast_tts.pipeline.dispatcher import Dispatcher
 from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.player import StreamingAudioPlayer
 from fast_tts.results import Chunk, Result
-from fast_tts.text.words import UNSPACED, usual_seconds
+from fast_tts.text.words import UNSPACED, word_spans
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
 _EXIT_WAIT_FOR_TEXT_SEC = 5.0
-_WORD = regex.compile(rf"[{UNSPACED}]\p{{P}}*|[^\s{UNSPACED}]+")
 _JOIN_WITHOUT_SPACE = regex.compile(rf"(?<=[{UNSPACED}，。！？、；：”」])\n(?=[{UNSPACED}“「])")
-
-
-@dataclass
-class _Span:
-    """Where a segment is in the audio, in seconds."""
-
-    start: float
-    text: str = ""
-    length: float = 0.0
-    is_whole: bool = False
 
 
 class Playback:
@@ -55,12 +45,13 @@ class Playback:
         min_start_sec: float,
     ) -> None:
         check_number("min_start_sec", min_start_sec, float, 0)
-        self._runner, self._speed = dispatcher.for_listener(request), request.speed
+        self._runner = dispatcher.for_listener(request)
         self._runner.has_player = True
         self._player = StreamingAudioPlayer(device_id=device_id)
         self._buffer = PlaybackBuffer(self._player, min_start_sec, request.speed)
         self._tally = Tally(dispatcher.backend)
-        self._spans: list[_Span] = []
+        self._segments: list[tuple[SegmentWords, float]] = []  # With their starts, in the player's seconds.
+        self._added_sec = 0.0
         self._heard_at_end: float | None = None
         self._cancelled, self._busy_at = False, 0.0
         self._ended = threading.Event()
@@ -100,18 +91,10 @@ class Playback:
 
     @property
     def spoken_text(self) -> str:
-        """The text that has been heard so far. Inside a segment, this is an estimate in whole words."""
+        """The text that has been heard so far. A word counts once half of it has been played."""
         heard = self._player._heard_seconds() if self._heard_at_end is None else self._heard_at_end
-        parts = [self._heard_of(span, heard - span.start) for span in list(self._spans)]
+        parts = [_heard_of(words, heard - start) for words, start in list(self._segments) if start < heard]
         return _JOIN_WITHOUT_SPACE.sub("", "\n".join(filter(None, parts))).replace("\n", " ")
-
-    def _heard_of(self, span: _Span, seconds: float) -> str:
-        length = span.length if span.is_whole else max(span.length, usual_seconds(span.text) / self._speed)
-        if span.is_whole and seconds >= length - 1e-3:
-            return span.text
-        reached = len(span.text) * seconds / max(length, 1e-3)
-        ends = (word.end() for word in _WORD.finditer(span.text) if word.start() + word.end() <= 2 * reached)
-        return span.text[: max(ends, default=0)]
 
     def _start(self) -> None:
         """Play on a thread of its own. The output opens here, so that a failure raises in the caller."""
@@ -177,16 +160,19 @@ class Playback:
         )
 
     def _note(self, chunk: Chunk) -> None:
-        if chunk.index == 0:
-            self._spans.append(_Span(self._spans[-1].start + self._spans[-1].length if self._spans else 0.0))
-        span = self._spans[-1]
-        span.text, span.length, span.is_whole = (
-            chunk.segment,
-            span.length + chunk.duration,
-            chunk.is_final,
-        )
+        if chunk.timer and chunk.index == 0:
+            self._segments.append((chunk.timer, self._added_sec))
+        self._added_sec += chunk.duration
 
     def _stop_audio(self) -> None:
         if self._heard_at_end is None:
             self._heard_at_end = self._player._heard_seconds()
         self._player.stop()
+
+
+def _heard_of(words: SegmentWords, seconds: float) -> str:
+    text = words.wording.text
+    if words.finish_reason and seconds >= words.duration - 1e-3:
+        return text
+    timed = zip(word_spans(text), words.all(0.0), strict=False)
+    return text[: max((end for (_, end), word in timed if word.start + word.end < 2 * seconds), default=0)]

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fast_tts.alignment.words import SegmentWords
 from fast_tts.audio import SAMPLE_RATE
 from fast_tts.errors import FastTTSError
 from fast_tts.pipeline.dispatcher import Dispatcher
@@ -30,8 +31,12 @@ class Tally:
         self._finish_reasons: list[FinishReason] = []
         self._guards: list[tuple[int, str]] = []
         self._doubtful: list[tuple[float, str]] = []
+        self._timers: list[SegmentWords] = []
 
     def count(self, chunk: Chunk) -> None:
+        if chunk.timer and chunk.index == 0:
+            chunk.timer.start_sec = self.samples / SAMPLE_RATE
+            self._timers.append(chunk.timer)
         self.samples += len(chunk.audio)
         self._made_samples += 0 if chunk.is_pause or chunk.is_reused else len(chunk.audio)
         if chunk.finish_reason:
@@ -77,6 +82,7 @@ class Tally:
             guards=tuple(self._guards),
             reused_segments=self._reused,
             doubtful=tuple(self._doubtful),
+            timers=tuple(self._timers),
         )
 
 

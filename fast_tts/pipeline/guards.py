@@ -19,6 +19,7 @@ class OutputGuard:
     def __init__(self, guards: Collection[str], is_first: bool) -> None:
         self.fired: list[str] = []
         self.finish_reason: FinishReason | None = None
+        self.skipped_frames = 0  # Of leading silence.
         self._guards = guards
         self._kept_silence = _KEPT_SILENCE_FIRST if is_first else _KEPT_SILENCE_LATER
         self._held: list[Samples] = []
@@ -42,6 +43,7 @@ class OutputGuard:
             is_leading = not self._has_sound and "leading_silence" in self._guards
             if is_leading and not silent_run and len(self._held) > self._kept_silence:
                 self.fired.append("leading_silence")
+                self.skipped_frames = len(self._held) - self._kept_silence
                 del self._held[: -self._kept_silence]
             self._has_sound |= not silent_run
             self._held.append(frame)

@@ -52,7 +52,7 @@ class SegmentRunner:
         self.has_player = False  # It knows best how long its listener has waited, and shortens the joins.
         self.error: Exception | None = None
         self.first_audio_at: float | None = None
-        self.work_sec = self._audio_sec = self._decode_sec = 0.0
+        self.work_sec = self._audio_sec = self._decode_sec = self._sent_sec = 0.0
         self._sessions: Sequence[Session] | None = sessions  # None once there is nothing more to start.
         self._width, self._most_width = 1 if by_chunk else width, width
         self._prompts: dict[object, tuple[Session, Any]] = {}
@@ -284,7 +284,10 @@ class SegmentRunner:
         chunks, task.chunks = [pause_chunk(task.pause_sec)] if task.pause_sec else task.chunks, []
         for chunk in (join, *chunks) if join else chunks:
             task.was_heard = True
-            self.clock.add(chunk.duration, time.monotonic())
+            if chunk.timer and chunk.index == 0:
+                chunk.timer.start_sec = self._sent_sec
+            self._sent_sec += (duration := chunk.duration)
+            self.clock.add(duration, time.monotonic())
             self._queue.put(chunk)
 
     def _widen_if_slow(self, task: Task, chunk: Chunk) -> None:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fast_tts.alignment.words import SegmentWords
 from fast_tts.audio import SAMPLE_RATE, PlaybackClock, Samples
 from fast_tts.audio.tempo import Tempo
 from fast_tts.backend import Handle, RawChunk, SlotNeeded
@@ -13,6 +14,7 @@ from fast_tts.pipeline.guards import OutputGuard
 from fast_tts.pipeline.request import SynthesisRequest
 from fast_tts.pipeline.tasks import Task
 from fast_tts.results import CUT_OFF_MESSAGES, Chunk
+from fast_tts.text.lexicon import Wording
 from fast_tts.text.segments import Segment
 
 logger = logging.getLogger(__name__)
@@ -56,13 +58,15 @@ class SegmentGenerator:
         self._tempo = None if request.speed == 1 else Tempo(request.speed)
         self._dropped_timing: dict[str, Any] | None = None  # Of raw chunks that gave no audio yet.
         self._chunk_index = 0
+        self._timer = SegmentWords(wording_of(request, self._segment, self._task.is_open), request.speed)
         is_followed = self._owner.by_chunk and not self._segment.is_last
         self.handle.start(self, is_followed, self._seed + self._retries * _RETRY_SEED_STEP)
 
     def extend(self) -> None:
         """Pass on the words that an open task has gained."""
         self._segment = self._task.segment or self._segment
-        self.handle.extend(spoken_form(self._request, self._segment, self._task.is_open), self._task.is_open)
+        self._timer.wording = wording = wording_of(self._request, self._segment, self._task.is_open)
+        self.handle.extend(wording.spoken, self._task.is_open)
 
     def is_full(self) -> bool:
         return not self.is_ahead and self._owner.is_full()
@@ -94,6 +98,9 @@ class SegmentGenerator:
         reason = guard.finish_reason or timing.get("finish_reason")
         if reason in _RETRIED and self._retry(CUT_OFF_MESSAGES[reason].partition(";")[0]):
             return
+        self._timer.add(raw.peaks, raw.attention)
+        if raw.words:
+            self._timer.add_words(raw.words, raw.word_source)
         if self._tempo:
             audio = self._tempo.change(audio, reason is not None)
         if self._dropped_timing:
@@ -108,6 +115,8 @@ class SegmentGenerator:
             audio = fade_in(audio)
         if reason and (guard.finish_reason or not segment.is_last):
             audio = fade_out(audio)
+        self._timer.skipped_frames = guard.skipped_frames
+        self._timer.end_chunk(len(audio) / SAMPLE_RATE, reason)
         chunk = Chunk(
             audio=audio,
             segment=segment.text,
@@ -120,6 +129,7 @@ class SegmentGenerator:
             frames_so_far=timing["total_steps_so_far"],
             prefill_ms=timing["prefill_ms"],
             decode_ms=timing["decode_ms"],
+            timer=self._timer,
         )
         self._chunk_index += 1
         if reason:
@@ -143,7 +153,12 @@ class SegmentGenerator:
 
 def spoken_form(request: SynthesisRequest, segment: Segment, is_open: bool = False) -> str:
     """Return the text that the model is given for a segment."""
-    return request.lexicon.apply(segment.text if is_open else segment.utterance)
+    return wording_of(request, segment, is_open).spoken
+
+
+def wording_of(request: SynthesisRequest, segment: Segment, is_open: bool = False) -> Wording:
+    _, spoken, replacements = request.lexicon.wording(segment.text if is_open else segment.utterance)
+    return Wording(segment.text, spoken, replacements)
 
 
 def fade_in(audio: Samples) -> Samples:

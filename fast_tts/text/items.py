@@ -48,6 +48,14 @@ class ChapterStart(NamedTuple):
     number: int
 
 
+class CueTime(NamedTuple):
+    """Where a cue of a subtitle file begins, if its times are kept. They are in seconds."""
+
+    start: float
+    end: float
+    number: int  # Two cues may have the same times.
+
+
 class Boundary(NamedTuple):
     """Starts a block. An "underline" makes the text before it a heading, and a "break" separates scenes."""
 
@@ -62,7 +70,7 @@ class Skipped(NamedTuple):
     text: str
 
 
-Item = str | Pause | VoiceChange | ChapterStart | Boundary | Skipped
+Item = str | Pause | VoiceChange | ChapterStart | CueTime | Boundary | Skipped
 IsVoice = Callable[[str], bool]  # Whether a `[voice]` tag with this name counts. If not, it is text.
 
 

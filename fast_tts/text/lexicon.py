@@ -4,7 +4,9 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
 import regex
+from numpy.typing import NDArray
 
 from fast_tts.errors import InputError
 from fast_tts.text.pairs import Pairs, read_pairs
@@ -23,6 +25,21 @@ class _Entry(NamedTuple):
     tokens: tuple[str, ...]
     has_capitals: bool
     spoken: str
+
+
+class Wording(NamedTuple):
+    """A text as it is written, and as the model is given it."""
+
+    text: str
+    spoken: str
+    replacements: tuple[tuple[int, int, int, int], ...] = ()  # The start and the end in each of the two.
+
+    def places_in_spoken(self, places: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Return where these places of the written text are. Inside a replacement, that is proportional."""
+        written = [0, *(place for each in self.replacements for place in each[:2])]
+        spoken = [0, *(place for each in self.replacements for place in each[2:])]
+        rest = len(self.text) + 1 - written[-1]
+        return np.interp(places, [*written, written[-1] + rest], [*spoken, spoken[-1] + rest])
 
 
 class Lexicon:
@@ -46,7 +63,10 @@ class Lexicon:
             candidates.sort(key=lambda entry: (-len(entry.tokens), not entry.has_capitals))
 
     def apply(self, text: str) -> str:
-        parts, done = [], 0
+        return self.wording(text).spoken
+
+    def wording(self, text: str) -> Wording:
+        parts, replacements, done, length = [], [], 0, 0
         for start, end, spoken in self.matches(text):
             # A space keeps the new words apart from a neighbour, as for "&" in "R&D".
             before, after = (
@@ -54,8 +74,10 @@ class Lexicon:
                 for pair in (text[start - 1 : start] + spoken[0], spoken[-1] + text[end : end + 1])
             )
             parts += [text[done:start], before, spoken, after]
-            done = end
-        return "".join([*parts, text[done:]])
+            spoken_start = length + start - done + len(before)
+            replacements.append((start, end, spoken_start, spoken_start + len(spoken)))
+            done, length = end, spoken_start + len(spoken) + len(after)
+        return Wording(text, "".join([*parts, text[done:]]), tuple(replacements))
 
     def matches(self, text: str, may_continue: bool = False) -> Iterator[tuple[int, int, str]]:
         """Start, end and spoken form. If the text `may_continue`, a match may be incomplete at its end."""

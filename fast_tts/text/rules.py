@@ -1,7 +1,7 @@
 """What text a checkpoint can speak."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
@@ -28,3 +28,7 @@ class TextRules:
     def for_prompt(self, segment: str) -> str:
         """The segment as the model should read it."""
         return segment
+
+    def token_starts(self, segment: str, starts: Sequence[int]) -> Sequence[int]:
+        """Return where each token begins in the segment, given where it begins in `for_prompt(segment)`."""
+        return starts

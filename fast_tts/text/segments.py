@@ -15,6 +15,7 @@ from fast_tts.text.documents import DocumentText
 from fast_tts.text.items import (
     Boundary,
     ChapterStart,
+    CueTime,
     IsVoice,
     Item,
     Pause,
@@ -31,6 +32,7 @@ from fast_tts.text.sentences import CONTEXT, LOOKAHEAD, sentence_ends
 from fast_tts.text.spoken import NO_SPACE
 from fast_tts.text.words import (
     CLOSERS,
+    SENTENCE_END,
     UNSPACED,
     check_string,
     is_speakable,
@@ -70,6 +72,7 @@ class Segment(NamedTuple):
     is_last: bool = False
     voice: str | None = None  # The name in the tag before it.
     chapter: int | None = None
+    cue: CueTime | None = None
 
     @property
     def utterance(self) -> str:
@@ -117,7 +120,7 @@ class Segmenter:
         self._normalizer, self._lexicon = TextNormalizer(raw, cast, is_voice), lexicon
         self._cast, self._is_voice = cast, is_voice
         self._raw: deque[str | Flush | Iterator[Item]] = deque()
-        self._normalized: deque[str | Pause | VoiceChange | ChapterStart | Flush] = deque()
+        self._normalized: deque[str | Pause | VoiceChange | ChapterStart | CueTime | Flush] = deque()
         self._before = self._text = ""  # The end of what was taken, and what is next, up to any pause.
         self._gap = ""  # The space between those two.
         self._stable_chars = 0
@@ -125,6 +128,7 @@ class Segmenter:
         self._cast_line: Literal["none", "named", "begun"] = "none"
         self.voice: str | None = None  # Of the next segment.
         self.chapter: int | None = None
+        self._cue: CueTime | None = None
         self.closed = False
 
     @property
@@ -179,10 +183,11 @@ class Segmenter:
             ended = self._fill(stalled)
             if not self._text:
                 item = self._normalized.popleft() if self._normalized else None
-                if not isinstance(item, VoiceChange | ChapterStart | Flush):
+                if not isinstance(item, VoiceChange | ChapterStart | CueTime | Flush):
                     return item if isinstance(item, Pause) else None
                 self.voice = item.name if isinstance(item, VoiceChange) else self.voice
                 self.chapter = item.number if isinstance(item, ChapterStart) else self.chapter
+                self._cue = item if isinstance(item, CueTime) else self._cue
                 continue
             if (cut := self._choose_cut(ended or (given_up and not self._raw), buffer_low, stalled)) is None:
                 return None
@@ -193,7 +198,11 @@ class Segmenter:
             self._before = (self._before + text + self._gap)[-CONTEXT:]
             if is_speakable(text):
                 self._fill(False)
-                return Segment(text.strip(), ends_sentence, self.exhausted, self.voice, self.chapter)
+                if self._cue and not self.exhausted:  # A sentence often goes on in the next cue.
+                    ends_sentence = bool(SENTENCE_END.search(text))
+                return Segment(
+                    text.strip(), ends_sentence, self.exhausted, self.voice, self.chapter, self._cue
+                )
 
     def skip(self, spoken: Iterable[str]) -> bool:
         """Skip segments that were spoken before, however they were cut. False if the text differs."""

@@ -1,5 +1,7 @@
 """Letters and words in every writing system: whether a string has any, and how long they take to say."""
 
+from itertools import pairwise
+
 import regex
 
 from fast_tts.errors import InputError
@@ -19,6 +21,15 @@ _WRITTEN_WORD = regex.compile(
 # What is left of bytes that were decoded with the wrong encoding.
 _UNDECODED = regex.compile(r"[\x00\p{Surrogate}]")
 _LAST_WORD_IS_OPEN = regex.compile(rf"(?r)([\p{{L}}\p{{N}}\p{{M}}\p{{S}}%])[{CLOSERS}]*\Z")
+SENTENCE_END = regex.compile(rf"(?r)[.!?…。！？] ?[{CLOSERS}]*\Z")
+CLAUSE_END = regex.compile(rf"(?r)(?:[.!?…。！？,;:—–，、；：)）]| -) ?[{CLOSERS}]*\Z")
+# In Chinese and Japanese, a word that gets a time is one character, and any small kana after it.
+_BARE_WORD = regex.compile(
+    rf"[{UNSPACED}][ーぁぃぅぇぉゃゅょっァィゥェォャュョッ]*"
+    rf"|{_SPEAKABLE.pattern}(?:[^\s—{UNSPACED}]*[{_SPEAKABLE.pattern}--[{UNSPACED}]])?",
+    regex.V1,
+)
+_OPENING_MARKS = regex.compile(r"(?r)(?:[«‹]\s)?(?:(?<=\s)\S*|[\p{Ps}\p{Pi}]*)\Z")
 _LAST_LETTER = regex.compile(r"(?r)\p{L}")
 _IS_UNSPACED = regex.compile(f"[{UNSPACED}]")
 _SYLLABLE = regex.compile(rf"[{UNSPACED}\p{{Hangul}}]")
@@ -44,6 +55,13 @@ def letters_of(text: str) -> str:
 def written_words(text: str) -> list[str]:
     """Return the runs of letters and digits. In Chinese and Japanese, each character counts as a word."""
     return _WRITTEN_WORD.findall(text)
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Return where each word starts and ends, with its marks. Together they cover all but the spaces."""
+    gaps = ((one.end(), other.start()) for one, other in pairwise(_BARE_WORD.finditer(text)))
+    starts = [0, *(marks.start() for gap in gaps if (marks := _OPENING_MARKS.search(text, *gap))), len(text)]
+    return [(start, start + len(text[start:end].rstrip())) for start, end in pairwise(starts)]
 
 
 def check_string(name: str, text: object) -> str:

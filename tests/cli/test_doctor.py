@@ -24,8 +24,12 @@ def having(status, checks):
 
 def test_the_demo_voice_is_healthy(doctor, hear, speakers):
     checks = doctor("--model", "demo", "--torch-device", "cpu", "--transcribe", "--device", "studio")
-    expected = "outputs versions device model path codes codec harmonics audio segments words"
-    assert [name for name in having("ok", checks) if name != "speed"] == expected.split()
+    expected = "outputs versions device model path codes codec harmonics audio segments"
+    assert [name for name in having("ok", checks) if name != "speed"] == [
+        *expected.split(),
+        "word times",
+        "words",
+    ]
     assert checks["words"]["values"]["word_error_rate"] == 0
     assert checks["codes"]["values"] == {"codes": 12 * 16, "same": 1, "shortfall": 0}
     assert checks["path"]["summary"] == "eager, because graphs need a CUDA device"

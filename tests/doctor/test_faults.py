@@ -103,9 +103,9 @@ def test_a_wrong_forward_pass_fails_and_rounding_does_not(checkpoint, monkeypatc
     assert (healthy.values["same"] == 1) == (arithmetic == "float32")
     assert ("unquantised model's" in healthy.summary) == (arithmetic == "int8")
 
-    def run_without_rope(kernels, stream, layers, eps, cache, metadata):
+    def run_without_rope(kernels, stream, layers, eps, cache, metadata, part):
         unturned = metadata.rope[:1].expand_as(metadata.rope).contiguous()
-        run_layers(kernels, stream, layers, eps, cache, replace(metadata, rope=unturned))
+        run_layers(kernels, stream, layers, eps, cache, replace(metadata, rope=unturned), part)
 
     monkeypatch.setattr(kind, "run_layers_", run_without_rope)
     assert model_checks._codes().status == "fail"

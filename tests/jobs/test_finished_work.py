@@ -246,7 +246,7 @@ def test_a_folder_never_holds_a_clones_recording_or_its_words(cloning):
         ("book.md", "a.wav", {"author": "Me"}, "wav cannot hold a title or an author"),
         ("book.md", "a.opus", {"sample_rate": 44_100}, "opus has no rate of 44100"),
         ("book.md", "a.mp3", {"format": "flac"}, "comes from its name"),
-        ("book.md", "c/", {"subtitles": "b.srt"}, "not a folder"),
+        ("book.md", "c/", {"subtitles": "b.srt"}, "only their format"),
         ("book.md", "a.wav", {"redo": "1"}, "nothing to resume"),
         ("book.md", "old.wav", {"resume": "strict"}, "nothing to resume"),
         ("book.md", "old/", {"resume": "strict"}, "nothing to resume"),

@@ -143,7 +143,7 @@ def test_bad_chapter_lists(chapters):
         ("a.mp3", {"cover": "book.epub"}, "not a JPEG"),
         ("a.mp3", {"format": "flac"}, "comes from its name"),
         ("out/", {"format": "aiff"}, "must be one of"),
-        ("out/", {"subtitles": "a.srt"}, "not a folder"),
+        ("out/", {"subtitles": "a.srt"}, "only their format"),
         ("a.mp3", {"loudness": 18}, "from -40 to -10"),
     ],
 )

@@ -15,3 +15,10 @@ RECORDINGS = dict(zip(FRAMES, np.split(SAMPLES, FRAME * np.cumsum(list(FRAMES.va
 
 def assert_says(audio, words):
     assert snr_db(np.concatenate([RECORDINGS[word] for word in words.split()]), audio) > 80
+
+
+def true_starts(words, speed=1.0):
+    """When each word's sound begins, in seconds from the start of its segment."""
+    clips = [RECORDINGS[word] for word in words.split()]
+    starts = np.cumsum([0, *map(len, clips[:-1])]) + [np.argmax(np.abs(clip) > 0.01) for clip in clips]
+    return starts / 24_000 / speed

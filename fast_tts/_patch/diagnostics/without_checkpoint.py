@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fast_tts._patch.diagnostics.random_weights import random_weights
 from fast_tts._patch.kernels import Kernels
+from fast_tts._patch.model.alignment import Head
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.options import EngineOptions
@@ -40,7 +41,9 @@ def runner_of_shapes(
             module.load_state_dict({name: each.to(device) for name, each in weights.items()}, assign=True)
     tokenizer = SimpleNamespace(decoder=decoder, config=SimpleNamespace(dtype=torch.float32))
     model = SimpleNamespace(talker=talker, speech_tokenizer=SimpleNamespace(model=tokenizer))
-    return Runner(model, options, kernels)
+    runner = Runner(model, options, kernels)
+    runner.read_head(Head(shapes.talker["num_hidden_layers"] // 2, 0))  # As in a checkpoint that has one.
+    return runner
 
 
 class LaunchCounter(TorchDispatchMode):

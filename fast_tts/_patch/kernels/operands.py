@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 # An [outputs, inputs] tensor, or what `Kernels.pack` made of one.
 Weight = Any
+ALL = slice(None)
 
 
 class Layer(NamedTuple):

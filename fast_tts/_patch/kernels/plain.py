@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from fast_tts._patch.kernels.noise import Noise
 from fast_tts._patch.kernels.operands import (
+    ALL,
     AttentionMetadata,
     Convolution,
     ConvState,
@@ -63,10 +64,16 @@ class Kernels:
         return conv._replace(weight=_rounded_to_tf32(conv.weight)) if self.uses_tf32 else conv
 
     def run_layers_(
-        self, stream: Tensor, layers: list[Layer], eps: float, cache: Tensor, metadata: AttentionMetadata
+        self,
+        stream: Tensor,
+        layers: list[Layer],
+        eps: float,
+        cache: Tensor,
+        metadata: AttentionMetadata,
+        part: slice = ALL,
     ) -> None:
-        """One pass of a stack over [tokens, width], in place. `cache` is [rows, layers, positions, ...]."""
-        for layer, layer_cache in zip(layers, cache.unbind(1), strict=True):
+        """Run a stack, or a `part` of it, on [tokens, width] in place. `cache` is [rows, layers, ...]."""
+        for layer, layer_cache in zip(layers[part], cache.unbind(1)[part], strict=True):
             qkv = self.norm_linear(stream, layer.attention_norm, eps, layer.qkv)
             mixed = self.attend(qkv, layer.qk_scale, eps, layer_cache, metadata)
             self.add_linear_(stream, mixed, layer.output)

@@ -14,13 +14,17 @@ from torch.nn import functional as F
 
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.kernels.operands import ConvState
+from fast_tts._patch.model.alignment import HeadReader
+from fast_tts._patch.model.state import FrameState
 from fast_tts._patch.model.transfer import upload
 from fast_tts._patch.model.transformer import Transformer
 from fast_tts._patch.model.vocoder import Convolutions
+from fast_tts.alignment.path import STRONGEST
 from fast_tts.errors import ModelError
 
 MAX_FRAMES, MAX_ROWS = 8, 16  # In one step. At that size, arithmetic is already the limit.
-HEADER = 2 * MAX_FRAMES  # Values before the samples, in a row of the output.
+# Where the attention and the samples begin, in a row of the output.
+ATTENTION, HEADER = 2 * MAX_FRAMES, (2 + 2 * STRONGEST) * MAX_FRAMES
 
 
 class _Memory(NamedTuple):
@@ -37,10 +41,11 @@ class Codec:
     Few slots end a chunk at the same frame, so a step gathers those into its rows.
     """
 
-    def __init__(self, module: Any, kernels: Kernels, codes: Tensor) -> None:
-        slots, max_seq_len, groups = codes.shape
-        device = codes.device
-        self._codes = codes
+    def __init__(self, module: Any, kernels: Kernels, state: FrameState) -> None:
+        slots, max_seq_len, groups = state.codes.shape
+        device = state.codes.device
+        self._codes, self._reference_frames = state.codes, state.reference_frames
+        self.reader: HeadReader | None = None  # Its record goes to the host together with the audio.
 
         first, rest = module.quantizer.rvq_first, module.quantizer.rvq_rest
         books = [layer._codebook for layer in (*first.vq.layers, *rest.vq.layers)]
@@ -73,9 +78,12 @@ class Codec:
         self.rows: int = min(slots, MAX_ROWS)
         self._selection = torch.zeros(3, self.rows, dtype=torch.long, device=device)
         self._slots, self._source_rows, self._counts = self._selection
-        # Each row: the frames' first codes, their peaks, and their samples. The host reads it in one copy.
+        # Each row: the frames' first codes, peaks, attention and samples. The host reads it in one copy.
         self.output = torch.zeros(self.rows, HEADER + MAX_FRAMES * self.samples_per_frame, device=device)
-        self.first_codes, self.peaks, self.audio = self.output.tensor_split([MAX_FRAMES, HEADER], 1)
+        self.first_codes, self.peaks, attention, self.audio = self.output.tensor_split(
+            [MAX_FRAMES, ATTENTION, HEADER], 1
+        )
+        self._attention = attention.unflatten(1, (MAX_FRAMES, 2, STRONGEST))
 
     def reset(self, slot: int) -> None:
         self._sources[slot] = self._zero_row
@@ -129,6 +137,13 @@ class Codec:
         metadata = transformer.plan(position[:, 0], conv_state.frames, self._ring, window=self._window)
         codes = self._codes[self._slots[rows, None], metadata.positions.clamp(max=self._codes.shape[1] - 1)]
         self.first_codes[rows, : conv_state.frames] = codes[:, :, 0]
+        if reader := self.reader:
+            slots = self._slots[rows, None]
+            steps = (metadata.positions - self._reference_frames[slots] - 1).clamp_(
+                0, self._codes.shape[1] - 1
+            )
+            for half, record in enumerate((reader.positions, reader.weights)):
+                self._attention[rows, : conv_state.frames, half] = record[slots, steps, 0]
         vectors = F.embedding(codes + self._codebook_starts, self._codebooks)
         x = kernels.linear(torch.cat([vectors[:, :, 0], vectors[:, :, 1:].sum(2)], -1), self._codebook_output)
         x = kernels.linear(

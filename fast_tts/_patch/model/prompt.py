@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from fast_tts.alignment.path import TextTokens
+
 NOTHING = -1
 # These would merge with the newline that ends the chat template's header.
 _LEADING_NEWLINES = re.compile(r"\A\s*[\r\n]")
@@ -32,12 +34,16 @@ class Prompt:
     text_ids: list[int]
     codec_ids: list[int]  # NOTHING beside the template's text, and where the reference goes
     later_text_ids: list[int]  # fed one a frame; the last is padding, and repeats
-    spoken_tokens: int
+    text_tokens: TextTokens
     reference: Reference | None
     speaker_position: int  # Of the reference's embedding, or NOTHING
 
     def __len__(self) -> int:
         return len(self.text_ids)
+
+    @property
+    def spoken_tokens(self) -> int:
+        return len(self.text_tokens.starts)
 
     @property
     def reference_codes(self) -> NDArray[np.int64] | None:
@@ -91,29 +97,34 @@ class PromptBuilder:
         text_ids = [*header, *[pad] * len(tags), config.tts_bos_token_id]
         codec_ids = [*[NOTHING] * len(header), *tags, talker.codec_pad_id]
 
-        spoken = self._encode(text)
+        spoken, starts = self._encode_with_starts(text)
         text_side, codec_side = [*spoken, config.tts_eos_token_id], [talker.codec_bos_id]
         if reference and reference.codes is not None:
             text_side = self._encode(reference.transcript) + text_side
             codec_side += [NOTHING] * len(reference.codes)
+        tokens = TextTokens(len(text_ids), len(text_ids) + len(text_side) - len(spoken) - 1, starts)
         if whole_text_first:
             codec_side = [talker.codec_pad_id] * len(text_side) + codec_side
         text_side += [pad] * (len(codec_side) - len(text_side))
         text_ids += text_side[: len(codec_side)]
         later = [*text_side[len(codec_side) :], pad]
-        return Prompt(text_ids, codec_ids + codec_side, later, len(spoken), reference, speaker_position)
+        return Prompt(text_ids, codec_ids + codec_side, later, tokens, reference, speaker_position)
 
     def with_longer_text(self, prompt: Prompt, text: str) -> Prompt:
         """For a prompt that holds only the first token of its text. `text` must start with that token."""
-        spoken = self._encode(text)
+        spoken, starts = self._encode_with_starts(text)
         later = [*spoken[1:], self._config.tts_eos_token_id, self._config.tts_pad_token_id]
-        return replace(prompt, later_text_ids=later, spoken_tokens=len(spoken))
+        return replace(prompt, later_text_ids=later, text_tokens=prompt.text_tokens._replace(starts=starts))
 
     def count_tokens(self, text: str) -> int:
         return len(self._encode(text))
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(_LEADING_NEWLINES.sub("", text)).ids
+
+    def _encode_with_starts(self, text: str) -> tuple[list[int], list[int]]:
+        encoded = self._tokenizer.encode(rest := _LEADING_NEWLINES.sub("", text))
+        return encoded.ids, [len(text) - len(rest) + start for start, _ in encoded.offsets]
 
     def _language_tags(self, language: str, speaker: str | None) -> list[int]:
         talker = self._talker

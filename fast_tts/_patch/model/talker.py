@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fast_tts._patch.kernels import Kernels
 from fast_tts._patch.kernels.operands import LogitsConstraints
+from fast_tts._patch.model.alignment import HeadReader
 from fast_tts._patch.model.sampling import Sampler
 from fast_tts._patch.model.state import FrameState
 from fast_tts._patch.model.transfer import InputBuffer
@@ -43,6 +44,7 @@ class Talker:
         self._min_frames = inputs.add(torch.int64, slots)
         self._penalty = inputs.add(torch.float32, slots, 1, fill=1)
         self.last_text_index = inputs.add(torch.int64, slots)
+        self.readers: list[HeadReader] = []  # In the order of their layers.
 
     def configure(self, slot: int, prompt_length: int, penalty: float, min_frames: int) -> None:
         """Takes effect with the next upload of the inputs."""
@@ -60,9 +62,13 @@ class Talker:
         # The clamp is for a row that has filled its cache, and has not been released yet.
         position = (self._prompt_length.device[rows] + state.frames).clamp_(max=self.cache.shape[2] - 1)
         metadata = self.transformer.plan(position, 1, length)
-        output = self.transformer.run_(
-            kernels, text.add_(state.embedding[:, None]), self.cache[rows], metadata
-        )
+        x, cache, layer, queries = text.add_(state.embedding[:, None]), self.cache[rows], 0, []
+        for reader in self.readers:
+            self.transformer.run_(kernels, x, cache, metadata, slice(layer, layer := reader.layer))
+            queries.append(reader.queries(kernels, x[:, 0]))
+        output = self.transformer.run_(kernels, x, cache, metadata, slice(layer, None))
+        for reader, own in zip(self.readers, queries, strict=True):
+            reader.record(rows, state.frames, position, own, cache[:, :, :length])
         state.frames.add_(state.running)
         self.sample(kernels, rows, output[:, 0])
 

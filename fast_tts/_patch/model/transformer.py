@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.kernels.operands import AttentionMetadata, Layer
+from fast_tts._patch.kernels.operands import ALL, AttentionMetadata, Layer
 from fast_tts.errors import ModelError
 
 
@@ -37,7 +37,7 @@ class Transformer:
         # The talker's three M-RoPE axes always hold the same position, which makes it plain RoPE.
         exponents = torch.arange(0, self.head_dim, 2, device=self.device).float() / self.head_dim
         angles = torch.arange(max_positions, device=self.device)[:, None] * (1 / config.rope_theta**exponents)
-        self._rope = torch.cat([angles.cos(), angles.cos(), -angles.sin(), angles.sin()], 1).to(self.dtype)
+        self.rope = torch.cat([angles.cos(), angles.cos(), -angles.sin(), angles.sin()], 1).to(self.dtype)
 
     def _pack(self, layer: Any, kernels: Kernels) -> Layer:
         attention, mlp = layer.self_attn, layer.mlp
@@ -77,11 +77,13 @@ class Transformer:
         return torch.from_numpy(untouched).view(self.dtype).view(shape)
 
     def plan(self, starts: Tensor, steps: int, length: int, **kind: Any) -> AttentionMetadata:
-        return AttentionMetadata(self._rope, self.heads, self.kv_heads, starts, steps, length, **kind)
+        return AttentionMetadata(self.rope, self.heads, self.kv_heads, starts, steps, length, **kind)
 
-    def run_(self, kernels: Kernels, x: Tensor, cache: Tensor, metadata: AttentionMetadata) -> Tensor:
+    def run_(
+        self, kernels: Kernels, x: Tensor, cache: Tensor, metadata: AttentionMetadata, part: slice = ALL
+    ) -> Tensor:
         """Overwrite [rows, steps, width] with the last layer's output, which still lacks the final norm."""
-        kernels.run_layers_(x.view(-1, x.shape[2]), self.layers, self.eps, cache, metadata)
+        kernels.run_layers_(x.view(-1, x.shape[2]), self.layers, self.eps, cache, metadata, part)
         return x
 
 

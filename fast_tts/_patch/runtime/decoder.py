@@ -6,23 +6,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fast_tts._patch.kernels import Kernels
-from fast_tts._patch.model.codec import HEADER, MAX_FRAMES, Codec
+from fast_tts._patch.model.codec import ATTENTION, HEADER, MAX_FRAMES, Codec
 from fast_tts._patch.model.transfer import Download
 from fast_tts._patch.runtime.graphs import CodecGraph
+from fast_tts.alignment.path import STRONGEST
 from fast_tts.audio import Samples
 
 _FEW_ROWS = 4  # Up to these, padding costs less than another step.
 
 
 class Decoded(NamedTuple):
-    """One slot's audio, with the first code and the peak of each frame."""
+    """One slot's audio, with the first code, the peak and the attention of each frame."""
 
     audio: Samples
     first_codes: list[float]
     peaks: list[float]
+    attention: NDArray[np.float32] = np.zeros((0, 2 * STRONGEST), np.float32)
 
 
 class PendingAudio:
@@ -39,12 +42,14 @@ class PendingAudio:
         parts: dict[int, list[Decoded]] = {slot: [] for slot in self._slots}
         for batch, download in self.steps:
             output = download.wait()
-            for (slot, frames), row, header in zip(
-                batch.items(), output, output[:, :HEADER].tolist(), strict=True
+            attention = output[:, ATTENTION:HEADER].copy().reshape(len(output), MAX_FRAMES, -1)
+            for row, ((slot, frames), header) in enumerate(
+                zip(batch.items(), output[:, :ATTENTION].tolist(), strict=True)
             ):
                 # A copy, or a chunk that is kept would keep the whole batch's pinned memory.
-                audio = row[HEADER : HEADER + frames * self._samples_per_frame].copy()
-                parts[slot].append(Decoded(audio, header[:frames], header[MAX_FRAMES : MAX_FRAMES + frames]))
+                audio = output[row, HEADER : HEADER + frames * self._samples_per_frame].copy()
+                peaks = header[MAX_FRAMES : MAX_FRAMES + frames]
+                parts[slot].append(Decoded(audio, header[:frames], peaks, attention[row, :frames]))
         return {slot: each[0] if len(each) == 1 else _joined(each) for slot, each in parts.items()}
 
 
@@ -53,6 +58,7 @@ def _joined(parts: list[Decoded]) -> Decoded:
         np.concatenate([np.zeros(0, np.float32), *(part.audio for part in parts)]),
         [code for part in parts for code in part.first_codes],
         [peak for part in parts for peak in part.peaks],
+        np.concatenate([Decoded._field_defaults["attention"], *(part.attention for part in parts)]),
     )
 
 

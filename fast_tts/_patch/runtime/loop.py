@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from fast_tts._patch.kernels import StoredWeights
+from fast_tts._patch.model.alignment import Head
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts._patch.runtime.stepper import Stepper
@@ -22,6 +23,7 @@ from fast_tts.options import EngineOptions
 from fast_tts.results import Backend
 
 T = TypeVar("T")
+ChooseHead = Callable[[Runner], Head | None]
 
 # MPS aborts the process if two threads use it at once.
 SINGLE_THREAD_DEVICES = ("mps",)
@@ -40,7 +42,12 @@ class StepLoop:
     runner: Runner
 
     def __init__(
-        self, qwen_model: Any, options: EngineOptions, plan: Plan, stored: StoredWeights | None = None
+        self,
+        qwen_model: Any,
+        options: EngineOptions,
+        plan: Plan,
+        stored: StoredWeights | None,
+        choose_head: ChooseHead,
     ) -> None:
         self.options = options
         self.scheduler = Scheduler(options.slots)
@@ -48,7 +55,9 @@ class StepLoop:
         self._closed = False
         self._exclusive = exclusive_use(qwen_model.talker.codec_head.weight.device)
         ready: Future[Backend] = Future()
-        self._thread = Worker("step", partial(self._main, qwen_model, plan, stored, ready), self.close)
+        self._thread = Worker(
+            "step", partial(self._main, qwen_model, plan, stored, choose_head, ready), self.close
+        )
         self._thread.start()
         try:
             self.backend = ready.result()
@@ -83,7 +92,12 @@ class StepLoop:
             self._thread.join()
 
     def _main(
-        self, qwen_model: Any, plan: Plan, stored: StoredWeights | None, ready: Future[Backend]
+        self,
+        qwen_model: Any,
+        plan: Plan,
+        stored: StoredWeights | None,
+        choose_head: ChooseHead,
+        ready: Future[Backend],
     ) -> None:
         device = qwen_model.talker.codec_head.weight.device
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
@@ -91,6 +105,10 @@ class StepLoop:
                 # Not inference mode: the model's parameters become views of ours.
                 with self._exclusive, torch.no_grad():
                     self.runner = Runner(qwen_model, self.options, stored=stored)
+                with self._exclusive, torch.inference_mode():
+                    head = choose_head(self.runner)
+                with self._exclusive, torch.no_grad():
+                    self.runner.read_head(head)
                 with self._exclusive, torch.inference_mode():
                     ready.set_result(warm_up(self.runner, plan))
             except Exception as error:

@@ -14,6 +14,7 @@ from fast_tts._patch import cards
 from fast_tts._patch.kernels import Kernels, StoredWeights, kernels_for
 from fast_tts._patch.kernels.cpu.threads import use_threads
 from fast_tts._patch.kernels.plain import Bfloat16Kernels
+from fast_tts._patch.model.alignment import Head, HeadReader
 from fast_tts._patch.model.codec import Codec, float32_decoder
 from fast_tts._patch.model.predictor import Predictor
 from fast_tts._patch.model.prefill import Prefill
@@ -78,10 +79,12 @@ class Runner:
             like,
         )
         self.codec = Codec(
-            float32_decoder(qwen_model.speech_tokenizer.model, self.device), self.kernels, self.state.codes
+            float32_decoder(qwen_model.speech_tokenizer.model, self.device), self.kernels, self.state
         )
         release_freed_memory(self.device)  # The codec's weights as they were read, before the caches.
         self.talker = Talker(talker, self.kernels, self.state, inputs)
+        self.head: Head | None = None
+        self._talker_stack = talker.model
         self.predictor = Predictor(talker, self.kernels, self.state, inputs)
         self._prefill = Prefill(talker, self.plain_kernels, self.talker, inputs)
         release_freed_memory(self.device)
@@ -107,6 +110,12 @@ class Runner:
     def is_captured(self) -> bool:
         """Whether the steps are graphs, which take the host almost no time to queue."""
         return self.decoder.stream is not None
+
+    def read_head(self, head: Head | None) -> None:
+        """Send this head's attention with the audio. Call it before any graph is captured."""
+        stack, size = self.talker.transformer, self.state.codes.shape[:2]
+        reader = head and HeadReader.of_head(self._talker_stack, stack, self.plain_kernels, head, *size)
+        self.head, self.codec.reader, self.talker.readers = head, reader, [reader] if reader else []
 
     def capture_graphs(self) -> None:
         # Capturing runs each step a few times, so let those runs change no slot.

@@ -22,6 +22,7 @@ from fast_tts._patch.runtime.job import Job
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts._patch.runtime.scheduler import Scheduler
 from fast_tts._patch.runtime.stream import RawChunk
+from fast_tts.alignment.path import Attention
 from fast_tts.errors import GenerationError, wrap_error
 from fast_tts.results import CUT_OFF_MESSAGES
 
@@ -221,11 +222,11 @@ class Stepper:
                 self._send(job, audio[job.slot])
 
     def _send(self, job: Job, decoded: Decoded) -> None:
-        audio, first_codes, peaks = decoded
+        audio, first_codes, peaks, rows = decoded
         timing, stream = job.end_chunk(len(peaks)), job.stream
         if (frames := timing["chunk_steps"]) < len(peaks):  # The rest came after the stop token.
             audio = audio[: frames * self.runner.codec.samples_per_frame]
-            first_codes, peaks = first_codes[:frames], peaks[:frames]
+            first_codes, peaks, rows = first_codes[:frames], peaks[:frames], rows[:frames]
         if not math.isfinite(sum(peaks)):
             self._fail([job], self._nan_error("the codec's audio"))
             return
@@ -235,7 +236,8 @@ class Stepper:
             if job.request.keeps_codes:
                 stream.codes = self.runner.codes(job.slot)
             self._release(job)
-        stream.send(RawChunk(audio, timing, first_codes, peaks))
+        attention = self.runner.head and Attention(job.request.prompt.text_tokens, rows)
+        stream.send(RawChunk(audio, timing, first_codes, peaks, attention))
         if timing["is_final"]:
             self._scheduler.reserve_for_next_segment(stream)
 

@@ -20,6 +20,7 @@ from fast_tts._patch.model.sampling import Sampling
 from fast_tts._patch.runtime import graphs
 from fast_tts._patch.runtime.request import Request
 from fast_tts._patch.runtime.runner import Runner
+from fast_tts.alignment.path import TextTokens
 from fast_tts.audio import Samples
 from fast_tts.errors import first_line
 from fast_tts.options import EngineOptions
@@ -32,7 +33,7 @@ Output = tuple[Tensor, Samples]  # A probe's codes and audio.
 _PROMPT_LENGTHS = (4, 60, 300)  # Between them, these reach every variant of matmul and of attention.
 _SAMPLING = Sampling(do_sample=True, temperature=0.9, top_k=50, top_p=1.0)
 _PROBE = Request(
-    prompt=Prompt([], [], [5, 6], spoken_tokens=1, reference=None, speaker_position=0),
+    prompt=Prompt([], [], [5, 6], TextTokens(0, 0, [0]), reference=None, speaker_position=0),
     talker=replace(_SAMPLING, top_p=0.9),
     predictor=_SAMPLING,
     repetition_penalty=1.05,

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import regex
 
-from fast_tts.text.items import NOT_PROSE, Item, Pause, Skipped, VoiceChange, split_tags
+from fast_tts.text.items import NOT_PROSE, CueTime, Item, Pause, Skipped, VoiceChange, split_tags
 from fast_tts.text.spoken import SpokenText, join_lines, joined
 from fast_tts.text.words import written_words
 
@@ -82,6 +82,7 @@ class Document:
     author: str = ""
     language: str = ""  # The tag that the file states, such as "en-GB".
     cover: bytes | None = None
+    cues: list[tuple[CueTime, str]] = field(default_factory=list)  # Of a subtitle file, with their lines.
 
     def left_out(self) -> Counter[str]:
         """The number of words for each reason."""

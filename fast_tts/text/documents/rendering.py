@@ -1,18 +1,21 @@
 """A document as the items to speak, and as a string that shows them."""
 
 from collections.abc import Container, Iterator
+from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
 import regex
 
+from fast_tts.errors import InputError
 from fast_tts.text.cast import Cast
-from fast_tts.text.documents.model import Block, Document, count_spoken
+from fast_tts.text.documents.model import Block, Document, blocks_of_prose, count_spoken
 from fast_tts.text.items import NOT_PROSE, Boundary, ChapterStart, IsVoice, Item, Pause, VoiceChange
 from fast_tts.text.markdown import FORMULA
 from fast_tts.text.words import is_speakable, is_tiny, usual_seconds
 
 _AFTER_PARAGRAPH, _BEFORE_HEADING, _AFTER_HEADING, _SCENE_BREAK = map(Pause, (0.4, 1.0, 0.7, 1.5))
+_LATEST_CUE_SEC = 24 * 3600
 _ITEM_MARK = regex.compile(r"\A(?:• +|(\d{1,9})[.)] )")
 _MARKUP = regex.compile(
     r"\\(?!\w)|\\(?=begin|_)|[`|]|(?<!\d)\*|\*(?!\d)|(?<![A-Za-z\d])_|_(?![A-Za-z\d])|~(?=~)|(?<=~)~|<(?=\S)"
@@ -56,6 +59,22 @@ class DocumentText(str):
         if len(self.chapters) == self.chapter_count:
             return self
         return render(self.document, self.source, self.is_raw, range(1, self.chapter_count + 1))
+
+    def with_cue_times(self) -> "DocumentText":
+        """Return the same subtitle file cue by cue, in the order of their times."""
+        if not self.document.cues or len(self.chapters) < self.chapter_count:
+            raise InputError("keep_timing needs a whole .srt or .vtt file as the text")
+        timed, items = copy(self), list[Item]([ChapterStart(1)])
+        for time, lines in sorted(self.document.cues, key=lambda cue: cue[0].start):
+            if time.start > _LATEST_CUE_SEC or time.end > _LATEST_CUE_SEC:
+                raise InputError(
+                    f"cannot keep the timing of {self.source}: a cue ends after more than 24 hours"
+                )
+            items.append(time)
+            for block in blocks_of_prose(lines, self.is_raw):
+                items += [] if block.left_out else [Boundary(), *block.items]
+        timed._items = items
+        return timed
 
     def spoken_items(self, cast: Cast | None, is_voice: IsVoice | None = None) -> Iterator[Item]:
         """Yield what is spoken. A name of the cast at the start of a block becomes its voice."""

@@ -21,6 +21,7 @@ from fast_tts._patch.kernels.cpu.stored import PackingOrder, StoredWeights
 from fast_tts._patch.kernels.cpu.threads import use_threads
 from fast_tts._patch.kernels.noise import Noise
 from fast_tts._patch.kernels.operands import (
+    ALL,
     AttentionMetadata,
     Convolution,
     ConvState,
@@ -67,12 +68,18 @@ class CompiledKernels(BlasKernels):
         return stack.PackedLayers(layers)
 
     def run_layers_(
-        self, stream: Tensor, layers: list[Layer], eps: float, cache: Tensor, metadata: AttentionMetadata
+        self,
+        stream: Tensor,
+        layers: list[Layer],
+        eps: float,
+        cache: Tensor,
+        metadata: AttentionMetadata,
+        part: slice = ALL,
     ) -> None:
         if len(stream) > _MOST_ROWS or not isinstance(layers, stack.PackedLayers):
-            super().run_layers_(stream, layers, eps, cache, metadata)
+            super().run_layers_(stream, layers, eps, cache, metadata, part)
             return
-        weights = layers.table, layers.norms, layers.qk_scales
+        weights = layers.table, layers.norms, layers.qk_scales, *part.indices(len(layers))[:2]
         where = (
             metadata.rope.numpy(),
             metadata.starts.contiguous().numpy(),

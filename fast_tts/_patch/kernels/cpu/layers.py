@@ -90,6 +90,8 @@ def run_layers(
     table: Array,
     norms: Array,
     qk_scales: Array,
+    first_layer: int,
+    end_layer: int,
     eps: float,
     caches: Array,
     rope: Array,
@@ -100,7 +102,7 @@ def run_layers(
 ) -> None:
     tokens, rows, dim = len(stream), len(caches), caches.shape[4]
     steps, no_norm = tokens // rows, norms[0, 0, :0]
-    for layer in range(len(table)):
+    for layer in range(first_layer, end_layer):
         qkv = np.zeros((rows, steps, heads + caches.shape[3], dim), np.float32)
         _add_matmuls(qkv.reshape(tokens, -1), stream, norms[layer, 0], eps, table[layer, _QKV])
         mixed = np.zeros((rows, steps, heads, dim), np.float32)
