@@ -5,6 +5,7 @@ import logging
 import sys
 from pathlib import Path
 
+from fast_tts._system.paths import as_folder, make_folder
 from fast_tts.audio.clips import Clip
 from fast_tts.checkpoint import BASE, VOICE_DESIGN, example_of, read_info
 from fast_tts.cli.process import show
@@ -56,8 +57,9 @@ def _show(file: Path) -> None:
 
 
 def _export(file: Path, destination: str | None) -> None:
-    target = Path(destination or ".").expanduser()
-    target = target / file.name if target.is_dir() else target
+    if folder := as_folder(destination := destination or "."):
+        make_folder(folder)
+    target = folder / file.name if folder else Path(destination).expanduser()
     if target.exists():
         raise InputError(f"{target} is there already; remove it first, or choose another name")
     Voice.load(file).save(target)

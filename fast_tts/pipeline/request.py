@@ -85,6 +85,8 @@ class Script:
     def preview(self, rules: TextRules | None) -> list[str]:
         if isinstance(self.text, ParsedText):
             self.text.check()
+            if self.cast:
+                self.cast.check_names(self.text.text)
             if self.text.left_out:
                 logger.warning("%s", self.text.left_out)
         segments = (item for item in iter(self.segmenter(rules).take, None) if isinstance(item, Segment))

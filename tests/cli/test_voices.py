@@ -59,6 +59,8 @@ def test_show_rename_export_and_replace(run, saved_voices, tmp_path):
     assert (shown("me"), "Hello world" in shown("you")) == ("", True)
 
     assert [run("voices", "export", "you", *to)[0] for to in ([], [], ["copy.safetensors"])] == [0, 2, 0]
+    run("voices", "export", "you", "new/")
+    assert (tmp_path / "new" / "you.safetensors").is_file()
     assert run("voices", "export", "you", "you.txt")[0] != 0
     assert (
         Voice.load("you.safetensors").transcript == Voice.load("copy.safetensors").transcript == "Hello world"

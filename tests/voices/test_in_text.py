@@ -90,6 +90,7 @@ def test_a_stage_direction_after_a_name_is_not_spoken(tts, label):
 @pytest.mark.parametrize("label", ["Ana:", "**Annna (softly):**", "- Anan:", "Petre:"])
 def test_a_name_that_is_nearly_in_the_cast_is_refused(tts, label):
     cast = {"Anna": "Serena", "Peter": "Ryan"}
-    with pytest.raises(InputError, match=r"not in the cast; did you mean (Anna|Peter)"):
-        tts.stream(f"Anna: Hello.\n{label} Come in.", cast=cast)
+    for method in (tts.stream, tts.preview):
+        with pytest.raises(InputError, match=r"not in the cast; did you mean (Anna|Peter)"):
+            method(f"Anna: Hello.\n{label} Come in.", cast=cast)
     tts.stream("Note: one.\nAna: two.\nThen Anan: three.", cast=cast | {"Ana": "default"}).close()
