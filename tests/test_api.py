@@ -99,7 +99,7 @@ def test_generate_and_play_takes_qwen3_tts_streamings_positions(demo, no_speaker
 
 
 @pytest.mark.parametrize(
-    ("pieces", "warns"),
+    ("pieces", "are_whole"),
     [
         (["First line", "Second line"], True),
         (("first line", "second line"), True),
@@ -112,15 +112,18 @@ def test_generate_and_play_takes_qwen3_tts_streamings_positions(demo, no_speaker
         (["你好", "。", "再见"], False),
         (["It costs 3.", "50"], False),
         (["One text"], False),
+        (["Good morn", "ing to you"], False),
+        (["你好 世界", "很好 Hello"], False),
     ],
 )
-def test_a_list_that_looks_like_a_batch_gets_a_warning(tts, caplog, pieces, warns):
-    tts.stream(pieces).close()
-    assert caplog.text.count("joined into one text") == warns
+def test_a_list_of_whole_texts_is_told_from_a_list_of_pieces(tts, pieces, are_whole):
+    expected = ("\n\n" if are_whole else "").join(filter(None, pieces))
+    spoken = [chunk.segment for chunk in tts.stream(pieces, max_new_tokens=2) if chunk.is_final]
+    assert spoken == tts.preview(expected)
 
 
-def test_such_a_list_is_still_joined(demo):
-    assert_says(demo.synthesize(["good mor", "ning world"]).audio, "good morning world")
+def test_an_iterator_is_always_joined(demo):
+    assert_says(demo.synthesize(iter(["good mor", "ning world"])).audio, "good morning world")
 
 
 @pytest.fixture(scope="module")

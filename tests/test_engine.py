@@ -139,8 +139,8 @@ def test_memory_does_not_grow_with_the_text_when_saving(tts, tmp_path):
         tracemalloc.stop()
         return most
 
-    more_audio = 16 * 15 * FRAME * 4
-    assert peak(22) - peak(6) < more_audio / 3
+    more_audio = 32 * 15 * FRAME * 4  # Up to 12 finished segments may wait for the writer.
+    assert peak(38) - peak(6) < more_audio / 2
 
 
 def test_closing_ends_streams_and_threads(checkpoint):

@@ -52,7 +52,7 @@ def with_gain(chunks: list[Chunk], decibels: float) -> list[Chunk]:
 
     audio = _as_stored(np.concatenate([chunk.audio for chunk in chunks])) * np.float32(10 ** (decibels / 20))
     audio = limit(audio) if decibels > 0 and _peak(audio) > PEAK_CEILING else audio
-    parts = np.split(audio, np.cumsum([len(chunk.audio) for chunk in chunks[:-1]], dtype=int))
+    parts = np.split(_as_stored(audio), np.cumsum([len(chunk.audio) for chunk in chunks[:-1]], dtype=int))
     return [replace(chunk, audio=part) for chunk, part in zip(chunks, parts, strict=True)]
 
 

@@ -21,7 +21,7 @@ from fast_tts.text.lexicon import Lexicon, open_lexicon
 from fast_tts.text.parsed import ParsedText
 from fast_tts.text.rules import TextRules
 from fast_tts.text.segments import Segment, Segmenter
-from fast_tts.text.words import check_string
+from fast_tts.text.words import UNSPACED, check_string
 from fast_tts.voices.choice import FindVoice, TextVoices, can_speak, check_instruction, choose_voice
 from fast_tts.voices.samples import Codes, Sample
 from fast_tts.voices.voice import Voice
@@ -32,7 +32,8 @@ Text = str | Iterable[str | None]
 AnyText = Text | AsyncIterable[str | None] | ParsedText
 
 # Where two pieces meet, with a newline added between them: a sentence's end, or a capital letter.
-_NEW_TEXT_STARTS = regex.compile(r"\p{Sentence_Terminal}\n[\p{Lu}\p{Lo}]|[\p{Ll}\p{N}]\n\p{Lu}\p{Ll}")
+_NEW_TEXT_STARTS = regex.compile(r"\p{Sentence_Terminal}\n\p{L}|[\p{Ll}\p{N}]\n\p{Lu}\p{Ll}")
+_UNSPACED = regex.compile(f"[{UNSPACED}]")
 EDITION = 2  # Of the defaults that can be heard. A job keeps the edition that it began with.
 SMOOTHING = frozenset(("joins", "levels"))  # The guards that act on finished segments.
 
@@ -229,10 +230,15 @@ def _are_whole_texts(pieces: Sequence[object]) -> bool:
     texts = [piece for piece in pieces if isinstance(piece, str) and piece and piece == piece.strip()]
     if len(texts) < 2 or len(texts) < sum(piece not in ("", None) for piece in pieces):
         return False
+    # A sentence that was cut at a fixed length goes on in lower case, or in a script with no spaces.
+    is_a_sentence = texts[0][0].isupper()
     return all(
         _NEW_TEXT_STARTS.match(f"{before[-1]}\n{after[:2]}")
-        # A sentence that was cut at a fixed length goes on in lower case.
-        or (" " in before and " " in after and not (texts[0][0].isupper() and after[0].islower()))
+        or (
+            " " in before
+            and " " in after
+            and not (_UNSPACED.match(after) or (is_a_sentence and after[0].islower()))
+        )
         for before, after in pairwise(texts)
     )
 

@@ -47,7 +47,7 @@ def test_the_base_twin_ignores_its_reference(base_twin, embedding_only, non_stre
 
 def test_text_as_people_type_it_and_more_words_than_it_learnt(demo):
     assert_says(demo.synthesize("“HELLO” — wOrld 42!").audio, "hello world four two")
-    segments = dict.fromkeys(chunk.segment for chunk in demo.stream("0123456789"))
+    segments = dict.fromkeys(chunk.segment for chunk in demo.stream("0123456789") if not chunk.is_join)
     assert list(segments) == ["0123456", "789"]
     with pytest.raises(InputError, match="at most 8 words"):
         demo.session.model.generate_custom_voice_streaming("0123456789", "Sohee")
