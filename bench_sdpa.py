@@ -36,6 +36,7 @@ from fast_tts.testing.measuring import (
     isolated,
     new_process,
     peak_memory,
+    reading_a_head,
     turn_to_time,
 )
 from fast_tts.testing.memory_floor import describe_floor, measure_floor
@@ -71,7 +72,8 @@ def load_ours(
     folder: Path, arguments: argparse.Namespace, dtype: str | None = None, **options: Any
 ) -> Engine:
     started, engine = time.perf_counter(), replace(EngineOptions(quantize="auto"), **options)
-    (session,) = load_sessions([folder], arguments.torch_device, dtype or arguments.dtype, engine, fill=False)
+    with reading_a_head(arguments):
+        (session,) = load_sessions([folder], arguments.torch_device, dtype or arguments.dtype, engine, False)
 
     def speak(frames: int) -> Iterable[tuple[Any, ...]]:
         return session.model.generate_custom_voice_streaming(
@@ -180,6 +182,7 @@ def measure_lengths(quantize: str | None, folder: Path, arguments: argparse.Name
     results = {}
     settings = {"dtype": arguments.dtype, "quantize": quantize, "threads": arguments.threads}
     with (
+        reading_a_head(arguments),
         FastTTS(folder, arguments.torch_device, arguments.speaker, **settings) as tts,
         turn_to_time(arguments),
     ):
@@ -297,6 +300,7 @@ def measure_streams(variant: dict[str, Any], folder: Path, arguments: argparse.N
     name = ", ".join(labels) or "default"
     results: dict[str, Any] = {}
     with (
+        reading_a_head(arguments),
         instant_graphs() if arguments.host_only else nullcontext(),
         peak_memory(choose_device(arguments.torch_device)) as peak,
         (http_clients if arguments.http else library_clients)(

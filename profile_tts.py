@@ -25,6 +25,7 @@ from fast_tts._patch.selftest import choose_plan
 from fast_tts._patch.session import Session
 from fast_tts.options import BACKENDS, EngineOptions, StreamOptions, check_number
 from fast_tts.testing.measuring import (
+    TIMED_HEAD,
     argument_parser,
     checkpoint_configs,
     checkpoint_folder,
@@ -68,6 +69,10 @@ def count_launches(arguments: argparse.Namespace) -> dict[str, dict[str, int]]:
         runner.predictor_graph([0])  # Its first run derives some constants.
         for name, runner.kernels in choices.items():
             counts[f"{name}_launches_a_frame"] = {stage: counter.of(step) for stage, step in steps.items()}
+        runner.read_head(None)
+        counts[f"{name}_launches_without_word_times"] = {
+            stage: counter.of(step) for stage, step in steps.items()
+        }
     return counts
 
 
@@ -96,6 +101,20 @@ def time_codec(runner: Runner, context: int, frames: int) -> float:
     return chunk_ms / frames
 
 
+def time_head(runner: Runner, request: Request, frames: int) -> float:
+    """Return what reading the head adds to the talker's step. The two kinds of step take turns."""
+    readers, added = runner.talker.readers, []
+    runner.admit(0, request)
+    for frame in range(0, frames - 1, 2):
+        times = []
+        for step, runner.talker.readers in enumerate(([], readers), frame + 1):
+            runner.predictor_graph([0])
+            times.append(timed_ms(runner.device, runner.talker_graph, [0], len(request.prompt) + step)[0])
+        added.append(times[1] - times[0])
+    runner.release(0)
+    return statistics.median(added or [0.0])
+
+
 def profile(arguments: argparse.Namespace) -> dict[str, Any]:
     check_number("--frames", arguments.frames, int, 1)
     check_number("--chunk-size", arguments.chunk_size, int, 1, 256)
@@ -110,6 +129,7 @@ def profile(arguments: argparse.Namespace) -> dict[str, Any]:
     with checkpoint_folder(arguments) as folder, torch.no_grad():
         once["load"], model = timed(load_model, folder, arguments.torch_device, arguments.dtype, options)
         once["allocate"], runner = timed(Runner, model.model, options)
+        runner.read_head(TIMED_HEAD)
         with torch.inference_mode():
             plan = choose_plan(Shapes.of_model(model.model), device, runner.dtype, options)
             once["capture"], backend = timed(warm_up, runner, plan)
@@ -119,6 +139,8 @@ def profile(arguments: argparse.Namespace) -> dict[str, Any]:
                 with torch.profiler.profile() if arguments.trace else nullcontext() as trace:
                     stages, frames, stopped = time_utterance(runner, request, most_frames)
                 codec = {each: time_codec(runner, each, request.chunk_size) for each in _CODEC_CONTEXTS}
+                if not runner.is_captured:  # A graph always reads the head.
+                    stages["word times, of the talker's"] = time_head(runner, request, most_frames)
             if trace:
                 trace.export_chrome_trace(arguments.trace)
     once["prefill"] = stages.pop("prefill")
@@ -151,7 +173,7 @@ def main(argv: list[str] | None = None) -> None:
     for section, rows in report.items():
         print(section.replace("_", " "))
         for name, value in rows.items():
-            print(f"  {name!s:20}{value:,.2f}" if isinstance(value, float) else f"  {name!s:20}{value}")
+            print(f"  {name!s:30}{value:,.2f}" if isinstance(value, float) else f"  {name!s:30}{value}")
 
 
 if __name__ == "__main__":

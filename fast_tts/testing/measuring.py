@@ -17,6 +17,8 @@ import torch
 from filelock import FileLock
 
 from fast_tts._patch.loading import choose_device
+from fast_tts._patch.model.alignment import Head
+from fast_tts._patch.selftest import heads
 from fast_tts._system import cache
 from fast_tts.checkpoint import find_checkpoint, read_configs
 from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, DTYPES, StreamOptions, defaults_of
@@ -25,6 +27,7 @@ from fast_tts.testing.configs import SIZES, synthetic_configs
 from fast_tts.testing.tokenizer import SAMPLE_TEXT
 
 FRAME_MS = 80
+TIMED_HEAD = Head(1, 0)  # Every head costs the same.
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
@@ -61,6 +64,11 @@ def checkpoint_folder(arguments: argparse.Namespace, kind: str = "custom_voice")
         is_on_gpu = choose_device(arguments.torch_device).type == "cuda"  # There the cache holds the tuning.
         with patch.dict(os.environ, {} if is_on_gpu else {cache.VARIABLE: folder}):
             yield make_checkpoint(folder, kind, arguments.synthetic, stops=False)
+
+
+def reading_a_head(arguments: argparse.Namespace) -> AbstractContextManager[object]:
+    """Random weights have no head that gives word times. The published ones do, so its cost must count."""
+    return patch.object(heads, "choose_head", lambda *_: TIMED_HEAD) if arguments.synthetic else nullcontext()
 
 
 def turn_to_time(arguments: argparse.Namespace) -> AbstractContextManager[object]:
