@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from copy import copy
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -127,7 +128,8 @@ class AudioFile:
             except _ENCODER_ERRORS as error:
                 raise OSError(first_line(error)) from error
             if self._sink and self._sink.error:
-                raise self._sink.error
+                # A copy, because an `ExitStack` loops for ever if its callbacks raise one error twice.
+                raise copy(self._sink.error)
 
 
 class WavStream:
