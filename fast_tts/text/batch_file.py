@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from w3lib.encoding import read_bom
 
 from fast_tts.errors import InputError
 from fast_tts.text.decoding import LARGEST_TEXT, decode, read_bytes
@@ -48,6 +47,8 @@ class Row(NamedTuple):
 
 
 def read_batch_file(path: str | os.PathLike[str], encoding: str | None) -> list[Row]:
+    from w3lib.encoding import read_bom  # Late, so that speaking a string does not wait for it.
+
     file = Path(os.path.expanduser(path))
     kind = file.suffix.lower()
     if kind in (".xlsx", ".xls", ".ods", ".json"):

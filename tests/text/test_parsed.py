@@ -1,5 +1,8 @@
 """A whole text is parsed once, and its checks see what its segments see."""
 
+import subprocess
+import sys
+
 import pytest
 
 from fast_tts import InputError, read_document
@@ -72,6 +75,12 @@ def test_a_wrong_tag_is_refused_unless_it_is_in_code(tag):
 def test_nothing_to_say(text, message):
     with pytest.raises(NothingToSay, match=message):
         ParsedText(text).check()
+
+
+def test_a_plain_string_needs_no_library_for_documents():
+    libraries = {"anydoc", "lxml", "pypdfium2", "selectolax", "tinycss2", "trafilatura", "w3lib"}
+    code = "import sys, fast_tts.engine; fast_tts.split_segments('Hello **you**.'); print(*sys.modules)"
+    assert not libraries & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
 
 def test_a_plain_text_has_no_tags():
