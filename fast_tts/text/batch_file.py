@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-
 from fast_tts.errors import InputError
 from fast_tts.text.decoding import LARGEST_TEXT, decode, read_bytes
 

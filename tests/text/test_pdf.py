@@ -320,3 +320,20 @@ def test_no_word_of_a_generated_pdf_is_lost_silently(tmp_path, seed):
     drawn = Counter(word for page in pages for line in page for word in written_words(line[2].lower()))
     assert Counter(written_words(words(file, read_all=True).lower())) == drawn
     assert len(heard) + read_document(file).document.left_out().total() == drawn.total()
+
+
+def test_an_outlines_chapter_starts_at_its_heading(tmp_path):
+    canvas = Canvas(str(file := tmp_path / "a.pdf"))
+    for title, lines in (
+        ("Out", [(700, "Out", 18), (660, "The ferry left.", 11)]),
+        ("Home", [(740, "It was far.", 11), (700, "Home", 18), (660, "The ferry came back.", 11)]),
+    ):
+        canvas.bookmarkPage(title), canvas.addOutlineEntry(title, title)
+        for y, text, size in lines:
+            canvas.setFont("Helvetica", size), canvas.drawString(72, y, text)
+        canvas.showPage()
+    canvas.setTitle("Ferry"), canvas.save()
+    assert [words(file, chapters=[n]) for n in (1, 2)] == [
+        "Out The ferry left. It was far.",
+        "Home The ferry came back.",
+    ]
