@@ -21,7 +21,8 @@ from contextlib import nullcontext
 from types import SimpleNamespace as Object
 
 ModelError = RuntimeError
-FastTTS = lambda: nullcontext(Object(stream=lambda text: [Object(duration=42, audio=array("f"))]))
+chunk = Object(duration=42, segment="Hello", audio=array("f"))
+FastTTS = lambda: nullcontext(Object(stream=lambda text: [chunk]))
 """
 
 

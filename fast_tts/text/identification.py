@@ -2,9 +2,9 @@
 
 from collections import Counter
 from functools import cache
+from typing import Any
 
 import regex
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from fast_tts.text.words import UNSPACED
 
@@ -64,5 +64,7 @@ def _label(part: str) -> str | None:
 
 
 @cache
-def identifier() -> LanguageIdentifier:
+def identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier  # Late: the patched methods do not need it.
+
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

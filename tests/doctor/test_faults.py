@@ -34,9 +34,11 @@ def spoil(monkeypatch):
 
         def decode_badly(runner, frames, exclusive):
             pending, decoded = start(runner, frames, exclusive), {}
-            for slot, (audio, codes, _) in pending.wait().items():
+            for slot, (audio, codes, _, attention) in pending.wait().items():
                 audio = change(audio, int(runner.state.frames[slot]))
-                decoded[slot] = Decoded(audio, codes, np.abs(audio).reshape(-1, 1920).max(1).tolist())
+                decoded[slot] = Decoded(
+                    audio, codes, np.abs(audio).reshape(-1, 1920).max(1).tolist(), attention
+                )
             pending.wait = lambda: decoded
             return pending
 

@@ -147,7 +147,7 @@ def test_a_cpu_says_that_it_runs_eagerly(tmp_path, capsys):
     )
     messages = capsys.readouterr().err
     assert messages.count("the fused backend needs a CUDA device") == 1
-    assert "(eager)" in messages
+    assert "(cpu, int8)" in messages
 
 
 def test_an_unknown_backend_is_refused_before_loading():

@@ -184,7 +184,7 @@ def test_a_cancelled_streams_pending_audio_cannot_fail_the_slots_next_request(ca
         if frames[0] == 4:
             eventually(lambda: following._handle._stream)
             cancelled.close()
-            pending.wait = lambda: {0: Decoded(np.full(9, np.nan), [0], [np.nan])}
+            pending.wait = lambda: {0: Decoded(np.full(9, np.nan), [0], [np.nan], None)}
         return pending
 
     monkeypatch.setattr(Runner, "start_decode", cancel_meanwhile)

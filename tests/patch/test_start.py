@@ -158,7 +158,7 @@ def test_another_version_replaces_the_files_of_this_one(checkpoint, empty_cache,
         assert (start(checkpoint()), len(slow_work)) == (first, 3)
     finally:
         cache.code_version.cache_clear()
-    assert (len(list(empty_cache.glob("*/*"))), files & set(empty_cache.glob("*/*"))) == (3, set())
+    assert (len(list(empty_cache.glob("*/*"))), files & set(empty_cache.glob("*/*"))) == (len(files), set())
 
 
 def test_a_damaged_cache_costs_one_slow_start(checkpoint, empty_cache, slow_work, caplog):

@@ -180,10 +180,10 @@ def test_the_earlier_options_stay_when_preparing_fails(own_model, monkeypatch):
     own_model.prepare_streaming(max_streams=2)
     expected, allocate = joined(speak(own_model, seed=1)), Runner.__init__
 
-    def allocate_few(runner, model, options):
+    def allocate_few(runner, model, options, stored):
         if options.slots > 2:
             raise RuntimeError("out of memory")
-        allocate(runner, model, options)
+        allocate(runner, model, options, stored=stored)
 
     monkeypatch.setattr(Runner, "__init__", allocate_few)
     with pytest.raises(ModelError, match="out of memory"):

@@ -25,7 +25,7 @@ class Decoded(NamedTuple):
     audio: Samples
     first_codes: list[float]
     peaks: list[float]
-    attention: NDArray[np.float32] = np.zeros((0, 2 * STRONGEST), np.float32)
+    attention: NDArray[np.float32]
 
 
 class PendingAudio:
@@ -58,7 +58,7 @@ def _joined(parts: list[Decoded]) -> Decoded:
         np.concatenate([np.zeros(0, np.float32), *(part.audio for part in parts)]),
         [code for part in parts for code in part.first_codes],
         [peak for part in parts for peak in part.peaks],
-        np.concatenate([Decoded._field_defaults["attention"], *(part.attention for part in parts)]),
+        np.concatenate([np.zeros((0, 2 * STRONGEST), np.float32), *(part.attention for part in parts)]),
     )
 
 

@@ -18,7 +18,15 @@ from fast_tts._system.environment import is_writable, temporary_cache
 
 _VERSION = 1
 # The code that packs the CPU's weights, and that checks int8 and MPS.
-_SOURCES = ("kernels/*.py", "kernels/cpu/*.py", "model/*.py", "selftest/int8.py", "selftest/mps.py")
+_SOURCES = (
+    "kernels/*.py",
+    "kernels/cpu/*.py",
+    "model/*.py",
+    "selftest/heads.py",
+    "selftest/int8.py",
+    "selftest/mps.py",
+    "../alignment/path.py",
+)
 
 
 class _Entry(NamedTuple):
