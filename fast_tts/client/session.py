@@ -22,7 +22,7 @@ from fast_tts.checkpoint import BASE, CUSTOM_VOICE, KIND_OF_TASK, VOICE_DESIGN, 
 from fast_tts.client.connection import Busy, Connection
 from fast_tts.errors import FastTTSError, GenerationError, InputError, ModelError
 from fast_tts.options import DEFAULT_VOICE, LOCAL, SERVER, SpeechOptions, StreamOptions, declared
-from fast_tts.results import Backend, worst_reason
+from fast_tts.results import Backend, Word, worst_reason
 from fast_tts.text.languages import AUTO
 from fast_tts.text.rules import TextRules
 from fast_tts.voices import library
@@ -141,7 +141,7 @@ class ServerSession:
     ) -> "ServerHandle":
         body: dict[str, Any] = {name: options.get(name) for name in declared(StreamOptions, SERVER)}
         body |= {"input": text, "response_format": "pcm", "stream_format": "sse", "raw_text": True}
-        body |= prompt_options
+        body |= {"word_timestamps": True, **prompt_options}
         body["segment"] = body["segment"] | {"has_lexicon": options["lexicon"] is not None}
         return ServerHandle(self._server, body, random.getrandbits(62) if seed is None else seed)
 
@@ -189,18 +189,22 @@ class ServerHandle:
                     return
                 if event["type"] == "error":
                     raise GenerationError(event["error"]["message"])
+                words = [
+                    Word(w["word"], w["start_ms"] / 1000, w["end_ms"] / 1000) for w in event.get("words", ())
+                ]
                 if event["type"] == "speech.audio.done":
                     ending = {
                         "total_steps_so_far": frames,
                         "finish_reason": worst_reason(event["finish_reasons"]),
                     }
-                    receive(RawChunk(held, timing | ending))
+                    source = (event.get("word_sources") or ["estimate"])[0]
+                    receive(RawChunk(held, timing | ending, words=words, word_source=source))
                     return
                 pcm = np.frombuffer(base64.b64decode(event["audio"]), "<i2")
                 audio, held = np.split(np.concatenate([held, pcm / np.float32(FULL_SCALE)]), [-_HELD_SAMPLES])
                 frames += (steps := round(len(pcm) / SAMPLE_RATE / FRAME_SEC))
                 counts = {"chunk_steps": steps, "total_steps_so_far": frames, "decode_ms": event["decode_ms"]}
-                receive(RawChunk(audio, timing | counts))
+                receive(RawChunk(audio, timing | counts, words=words))
         raise GenerationError(
             f"the server at {self._server.url} closed the connection before the speech had ended"
         )

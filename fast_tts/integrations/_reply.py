@@ -10,7 +10,7 @@ from typing import Any
 import regex
 
 from fast_tts.text.items import VOICE
-from fast_tts.text.words import CLOSERS, letters_of
+from fast_tts.text.words import CLOSERS
 
 # How long an utterance waits for more text, as during a tool call. A half sentence is worth a longer wait.
 _WAIT_AFTER_SENTENCE_SEC, _WAIT_IN_SENTENCE_SEC = 2.0, 10.0
@@ -19,7 +19,7 @@ _ENDS_SENTENCE = regex.compile(rf"(?r)(?:(?<!\d)\.|[!?…。！？])[{CLOSERS}]*
 _CLEAR_END = regex.compile(rf"(?:(?<=\p{{Ll}}{{4}})\.|[!?…])[{CLOSERS}]*\s|\n\n|[。！？]")
 _LAST_SPACE = regex.compile(r"(?r)\s")
 # A block that the server leaves out, from its start to its end or to the end of the text.
-_BLOCK = regex.compile(
+BLOCK = regex.compile(
     r"(?sm)^ *(?P<start>(?P<fence>`{3,})[^`\n]*\n).*?(?:(?P=fence)`*|(?P<open>\Z))"
     r"|^ *(?P<start><(?P<name>think|thinking|reasoning|tool_call)>).*?(?:</(?P=name)>|(?P<open>\Z))"
 )
@@ -30,10 +30,10 @@ class Reply:
 
     def __init__(self, text: str = "") -> None:
         self.has_ended = False
-        self.heard_letters = 0  # An estimate of how much of the text has reached its audio.
+        self.carried = 0  # The length of the markup that this utterance repeats from the one before.
         self._text = text  # From the start of the current utterance.
         self._flushes: list[int] = []
-        self._sent = self._flushed = self._carried = self._earlier_letters = 0
+        self._sent = self._flushed = 0
         self._changed = asyncio.Event()
 
     def add(self, piece: str) -> None:
@@ -55,7 +55,7 @@ class Reply:
 
     async def has_more(self) -> bool:
         """Wait for the text of another utterance, or for the reply's end."""
-        while not (has_text := bool(self._text[self._carried :].strip())) and not self.has_ended:
+        while not (has_text := bool(self._text[self.carried :].strip())) and not self.has_ended:
             await self._wait()
         return has_text
 
@@ -74,15 +74,13 @@ class Reply:
     def finish_utterance(self, has_markup: bool, has_voice_tags: bool) -> None:
         """Drop what was spoken. The next utterance stays in the same voice, and in a block that is open."""
         spoken, rest = self._text[: self._sent], self._text[self._sent :]
-        self._earlier_letters += len(letters_of(spoken[self._carried :]))
-        self.heard_letters = self._earlier_letters
         voices = [tag[0] for tag in VOICE.finditer(spoken)] if has_voice_tags else []
-        blocks = [block["start"] for block in _BLOCK.finditer(spoken) if block["open"] is not None]
+        blocks = [block["start"] for block in BLOCK.finditer(spoken) if block["open"] is not None]
         carried = "\n".join(voices[-1:] + blocks * has_markup)
-        if rest and self._sent <= self._carried:
+        if rest and self._sent <= self.carried:
             carried = ""  # Each utterance must get further, whatever the server's limit is.
         self._flushes = [at - self._sent + len(carried) for at in self._flushes if at > self._sent]
-        self._text, self._carried = carried + rest, len(carried)
+        self._text, self.carried = carried + rest, len(carried)
         self.restart_utterance()
 
     def _take(self, most_chars: int, is_complete: bool) -> list[dict[str, Any]]:

@@ -4,13 +4,15 @@ Each utterance has a connection of its own, so an interruption or a restart leav
 """
 
 import asyncio
+import base64
+import binascii
 import json
 import math
 import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, WebSocketException
@@ -18,9 +20,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, W
 from fast_tts.audio import PlaybackClock
 from fast_tts.errors import FastTTSError, GenerationError, InputError, first_line
 from fast_tts.integrations._reply import Reply
+from fast_tts.integrations._transcript import Transcript
 from fast_tts.options import API_KEY_VARIABLE, SERVER_VARIABLE
-from fast_tts.results import CUT_OFF_MESSAGES
-from fast_tts.text.words import letters_of
+from fast_tts.results import CUT_OFF_MESSAGES, Word
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
 _RETRY_SEC = 0.5
@@ -29,7 +31,46 @@ _TEMPORARY_CODES = ("idle", "timeout")
 # The server states its limits in these headers. The numbers are its defaults, in case a proxy drops them.
 _LIMITS = {"x-max-text-chars": 4096, "x-timeout-sec": 60}
 
-Spoken = bytes | GenerationError
+
+class Audio(NamedTuple):
+    """A piece of a reply's speech, and the words whose times have become known. Either may be empty.
+
+    Each word has the reply's own text since the word before. Its times count only the reply's audio.
+    """
+
+    samples: bytes  # Of 16 bits.
+    seconds: float
+    words: list[Word]
+
+
+Spoken = Audio | GenerationError
+
+
+class _Listener:
+    """Turns the audio and the word times of a reply's utterances into `Audio`."""
+
+    def __init__(self, sample_rate: int) -> None:
+        self.clock, self._sample_rate = PlaybackClock(), sample_rate
+        self._seconds = self._segment_start = 0.0
+
+    def start_segment(self) -> None:
+        self._segment_start = self._seconds
+
+    def take_chunk(self, samples: bytes, timed: list[dict[str, Any]], transcript: Transcript) -> Audio:
+        if seconds := len(samples) / 2 / self._sample_rate:
+            self.clock.add(seconds, monotonic())
+            self._seconds += seconds
+        words = []
+        for word in timed:
+            if text := transcript.take(word["word"]):
+                start, end = (self._segment_start + word[key] / 1000 for key in ("start_ms", "end_ms"))
+                words.append(Word(text, start, end))
+        return Audio(samples, seconds, words)
+
+    def take_rest(self, transcript: Transcript) -> Audio:
+        """Return the text after an utterance's last word, such as an emoji."""
+        text = transcript.take_rest()
+        return Audio(b"", 0, [Word(text, self._seconds, self._seconds)] if text else [])
 
 
 class SpeechClient:
@@ -45,16 +86,17 @@ class SpeechClient:
     async def speak(
         self, reply: Reply, config: Mapping[str, Any], timeout_sec: float, caller_retries: bool = False
     ) -> AsyncGenerator[Spoken, None]:
-        """Yield 16-bit samples, and an error for each segment that was cut off. The reply goes on after one.
+        """Yield the speech, and an error for each segment that was cut off. The reply goes on after one.
 
         An utterance that fails before its audio is tried again for `timeout_sec`. With `caller_retries`,
         that starts only after the reply's first audio. An `InputError` means that trying again cannot help.
         """
-        clock, gives_up_at = PlaybackClock(), math.inf
+        listener = _Listener(config["sample_rate"])
+        clock, gives_up_at = listener.clock, math.inf
         while True:
             ended_before = clock.ends_at
             try:
-                async with aclosing(self._utterance(reply, config, timeout_sec, clock)) as speech:
+                async with aclosing(self._utterance(reply, config, timeout_sec, listener)) as speech:
                     async for item in speech:
                         yield item
             except GenerationError:
@@ -71,28 +113,35 @@ class SpeechClient:
                 return
 
     async def _utterance(
-        self, reply: Reply, config: Mapping[str, Any], timeout_sec: float, clock: PlaybackClock
+        self, reply: Reply, config: Mapping[str, Any], timeout_sec: float, listener: _Listener
     ) -> AsyncGenerator[Spoken, None]:
-        socket, segment = await self._connect(timeout_sec), ""
-        sending = asyncio.create_task(_send(socket, reply, config))
+        socket, transcript = (
+            await self._connect(timeout_sec),
+            Transcript(reply.carried, not config["raw_text"]),
+        )
+        sending = asyncio.create_task(_send(socket, reply, config, transcript))
         try:
             while True:
-                message = await self._receive(socket, sending, timeout_sec, clock)
-                if isinstance(message, bytes):
-                    clock.add(len(message) / 2 / config["sample_rate"], monotonic())
-                    reply.heard_letters, segment = reply.heard_letters + len(letters_of(segment)), ""
-                    yield message
-                elif (event := json.loads(message))["type"] == "session.done":
-                    return
+                message = await self._receive(socket, sending, timeout_sec, listener.clock)
+                if isinstance(message, bytes):  # From a server that has no word times.
+                    yield listener.take_chunk(message, [], transcript)
+                elif (event := json.loads(message))["type"] == "audio.chunk":
+                    yield listener.take_chunk(
+                        base64.b64decode(event["audio_b64"]), event["words"], transcript
+                    )
                 elif event["type"] == "audio.start":
-                    segment = event["sentence_text"]
+                    listener.start_segment()
+                    transcript.start_segment(event["sentence_text"])
+                elif event["type"] == "session.done":
+                    yield listener.take_rest(transcript)
+                    return
                 elif event["type"] == "audio.done" and event["finish_reason"] in CUT_OFF_MESSAGES:
                     yield GenerationError(CUT_OFF_MESSAGES[event["finish_reason"]])
                 elif event["type"] == "error":
                     raise _error_of(event["error"])
         except ConnectionClosed as error:
             raise GenerationError(f"{self._url} closed the connection before the speech had ended") from error
-        except (json.JSONDecodeError, KeyError, TypeError) as error:
+        except (binascii.Error, json.JSONDecodeError, KeyError, TypeError) as error:
             raise InputError(f"{self._url} is not a fast-tts server") from error
         finally:
             sending.cancel()
@@ -133,14 +182,17 @@ class SpeechClient:
         raise GenerationError(f"{self._url} sent nothing for {seconds:g} s")
 
 
-async def _send(socket: ClientConnection, reply: Reply, config: Mapping[str, Any]) -> float:
+async def _send(
+    socket: ClientConnection, reply: Reply, config: Mapping[str, Any], transcript: Transcript
+) -> float:
     """Send one utterance, and return the time when that was done."""
     headers = socket.response.headers if socket.response else {}
     most_chars, timeout_sec = (float(headers.get(name, default)) for name, default in _LIMITS.items())
-    messages = [{**config, "type": "session.config", "response_format": "pcm"}]
+    messages = [{**config, "type": "session.config", "response_format": "pcm", "word_timestamps": True}]
     with suppress(ConnectionClosed):  # The reader reports it.
         while True:
             for message in messages:
+                transcript.add(message.get("text", ""))
                 await socket.send(json.dumps(message))
             if messages[-1]["type"] == "input.done":
                 break

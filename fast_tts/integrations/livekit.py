@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing
 from typing import Any
 
-from fast_tts.audio import SAMPLE_RATE
+from fast_tts.audio import SAMPLE_RATE, PlaybackClock
 from fast_tts.errors import CompatibilityError, FastTTSError, InputError
 
 try:
@@ -17,9 +17,11 @@ try:
         tts,
         utils,
     )
+    from livekit.agents.voice.io import TimedString
 
     from fast_tts.integrations._reply import Reply
-    from fast_tts.integrations._websocket import SpeechClient
+    from fast_tts.integrations._transcript import Timeline
+    from fast_tts.integrations._websocket import Audio, SpeechClient
 except ModuleNotFoundError as error:
     raise CompatibilityError(
         f'the plugin needs {error.name}; run: pip install "qwen3-fast-tts[livekit]"'
@@ -32,6 +34,8 @@ _FRAME_MS = 20  # LiveKit holds back audio until it has a whole frame.
 
 class TTS(tts.TTS[Any]):
     """Speaks an agent's reply through a fast_tts server, from its first tokens.
+
+    With the session's `use_tts_aligned_transcript`, an interrupted reply is kept only as far as it was heard.
 
     Args:
         voice: A preset or a saved voice. The default is the server's.
@@ -47,7 +51,7 @@ class TTS(tts.TTS[Any]):
         api_key: The default is `FAST_TTS_API_KEY`.
 
     Example:
-        >>> session = AgentSession(stt=stt, llm=llm, tts=TTS(voice="Ryan"))
+        >>> session = AgentSession(stt=stt, llm=llm, tts=TTS(voice="Ryan"), use_tts_aligned_transcript=True)
     """
 
     def __init__(
@@ -64,9 +68,8 @@ class TTS(tts.TTS[Any]):
         base_url: str | None = None,
         api_key: str | None = None,
     ) -> None:
-        super().__init__(
-            capabilities=tts.TTSCapabilities(streaming=True), sample_rate=sample_rate, num_channels=1
-        )
+        capabilities = tts.TTSCapabilities(streaming=True, aligned_transcript=True)
+        super().__init__(capabilities=capabilities, sample_rate=sample_rate, num_channels=1)
         self._client = SpeechClient(base_url, api_key)
         self._config: dict[str, Any] = {
             "voice": voice,
@@ -120,9 +123,11 @@ class _Speaker:
     def __init__(self, owner: TTS, stream: tts.ChunkedStream | tts.SynthesizeStream) -> None:
         self._client, self._stream = owner._client, stream
         self._config = owner._config | {"sample_rate": owner.sample_rate}
+        self._timeline = Timeline(PlaybackClock())
+        self._first_audio_at: float | None = None
 
     async def speak(self, reply: Reply, emitter: tts.AudioEmitter) -> None:
-        is_in_pieces, was_heard = isinstance(self._stream, tts.SynthesizeStream), False
+        is_in_pieces = isinstance(self._stream, tts.SynthesizeStream)
         emitter.initialize(
             request_id=utils.shortuuid(),
             sample_rate=self._config["sample_rate"],
@@ -137,17 +142,28 @@ class _Speaker:
         try:
             async with aclosing(speech):
                 async for item in speech:
-                    if isinstance(item, bytes):
-                        was_heard = True
-                        emitter.push(item)
+                    if isinstance(item, Audio):
+                        self._push(item, emitter)
                     else:
                         self._stream._emit_error(APIError(str(item), retryable=False), recoverable=True)
         except FastTTSError as error:
+            was_heard = self._first_audio_at is not None
             if was_heard:  # LiveKit would drop the audio that it has not passed on yet.
                 emitter.end_input()
                 await emitter.join()
             # It would also repeat what has been heard, if it tried the text again.
             raise APIError(str(error), retryable=not (was_heard or isinstance(error, InputError))) from error
+
+    def _push(self, audio: Audio, emitter: tts.AudioEmitter) -> None:
+        """LiveKit times words from the start of playback, and passes them on with the next audio."""
+        if audio.samples:
+            now = asyncio.get_running_loop().time()
+            self._first_audio_at = self._first_audio_at or now
+            self._timeline.add(audio.seconds, now - self._first_audio_at)
+        for text, start, end in map(self._timeline.place, audio.words):
+            emitter.push_timed_transcript(TimedString(text, start_time=start, end_time=end))
+        if audio.samples:
+            emitter.push(audio.samples)
 
 
 class _WholeText(tts.ChunkedStream):

@@ -1,15 +1,18 @@
 """Text to speech for Pipecat."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+import regex
+
+from fast_tts.audio import PlaybackClock
 from fast_tts.errors import CompatibilityError, FastTTSError
 from fast_tts.options import check_number
-from fast_tts.text.words import letters_of
+from fast_tts.results import Word
+from fast_tts.text.words import UNSPACED, letters_of
 
 try:
     from pipecat.frames.frames import (
@@ -17,9 +20,9 @@ try:
         ErrorFrame,
         Frame,
         FunctionCallInProgressFrame,
+        InterruptionFrame,
         LLMFullResponseEndFrame,
         LLMFullResponseStartFrame,
-        TextFrame,
         TTSAudioRawFrame,
         TTSSpeakFrame,
         TTSStoppedFrame,
@@ -30,7 +33,8 @@ try:
     from pipecat.services.tts_service import TextAggregationMode, TTSService
 
     from fast_tts.integrations._reply import Reply
-    from fast_tts.integrations._websocket import SpeechClient
+    from fast_tts.integrations._transcript import Timeline
+    from fast_tts.integrations._websocket import Audio, SpeechClient
 except ModuleNotFoundError as error:
     raise CompatibilityError(
         f'the plugin needs {error.name}; run: pip install "qwen3-fast-tts[pipecat]"'
@@ -39,21 +43,24 @@ except ModuleNotFoundError as error:
 __all__ = ["FastTTSService"]
 
 _LONGEST_WAIT_SEC = 120.0  # Pipecat's own 3 s would end a reply while the LLM or a slow server is at work.
+_IS_UNSPACED = regex.compile(f"[{UNSPACED}]")
 
 
 @dataclass
 class _Context:
-    """One of Pipecat's audio contexts. Its text frames wait for their audio, since the LLM reads them."""
+    """One of Pipecat's audio contexts."""
 
     reply: Reply
+    timeline: Timeline
     task: "asyncio.Task[Any]"
-    held: deque[TextFrame] = field(default_factory=deque)
-    released_letters: int = 0
+    untimed_letters: int = 0
+    has_failed: bool = False
 
 
 class FastTTSService(TTSService):
     """Speaks a bot's reply through a fast_tts server, from its first tokens.
 
+    Each word enters the LLM's context when it is played.
     A `TTSUpdateSettingsFrame` changes the voice or the language of later replies.
 
     Args:
@@ -99,13 +106,16 @@ class FastTTSService(TTSService):
             # Pipecat would never speak again after three failed replies, as during a restart.
             "max_consecutive_zero_audio_contexts": 0,
         }
-        super().__init__(push_start_frame=True, settings=settings, **defaults | kwargs)
+        super().__init__(
+            push_start_frame=True, push_text_frames=False, settings=settings, **defaults | kwargs
+        )
         check_number("timeout_sec", timeout_sec, float, 0.1)
         self._client, self._timeout_sec = SpeechClient(base_url, api_key), timeout_sec
         self._config: dict[str, Any] = {"instructions": instructions, "speed": speed, "seed": seed}
         self._config |= {"raw_text": raw_text, "voice_tags": voice_tags}
         self._contexts: dict[str, _Context] = {}
         self._own_frames: set[int] = set()  # These go no further than this service.
+        self._playback, self._uninterruptible_until = PlaybackClock(), 0.0  # On the pipeline's clock.
 
     def can_generate_metrics(self) -> bool:
         """Pipecat measures the time to the first audio."""
@@ -123,16 +133,30 @@ class FastTTSService(TTSService):
         await super().process_frame(frame, direction)
 
     async def push_frame(self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM) -> None:
-        """Pass a frame on."""
+        """Pass a frame on, and note when the transport will play it."""
         if frame.id in self._own_frames:
             self._own_frames.remove(frame.id)
-        else:
-            await super().push_frame(frame, direction)
+            return
+        if isinstance(frame, InterruptionFrame):
+            self._playback.ends_at = self._uninterruptible_until
+        elif isinstance(frame, TTSTextFrame) and frame.pts:
+            # Pipecat overlooks a word that waited for its sentence's end, and would end the reply too soon.
+            tracker = self._word_timestamp_tracker
+            tracker.last_pts = max(tracker.last_pts, frame.pts)
+        await super().push_frame(frame, direction)
+        if isinstance(frame, TTSAudioRawFrame):
+            context = self._contexts.get(frame.context_id or "")
+            seconds, now = frame.num_frames / frame.sample_rate, self.get_clock().get_time() / 1e9
+            (context.timeline if context else self._playback).add(seconds, now)
+            if not frame.interruptible:
+                self._uninterruptible_until = self._playback.ends_at
 
     async def run_tts(self, text: str, context_id: str) -> AsyncGenerator[Frame | None, None]:
         """Send the next piece of a reply. Its audio arrives through the reply's context."""
         if context_id not in self._contexts:
-            self._contexts[context_id] = _Context(Reply(), self.create_task(self._speak(context_id)))
+            task = self.create_task(self._speak(context_id))
+            self._contexts[context_id] = _Context(Reply(), Timeline(self._playback), task)
+        self._contexts[context_id].untimed_letters += len(letters_of(text))
         reply = self._contexts[context_id].reply
         reply.add(text)
         if not self._is_streaming_tokens:  # Pipecat has waited for the sentence's end already.
@@ -141,14 +165,6 @@ class FastTTSService(TTSService):
         if context_id != self._turn_context_id:  # Pipecat never ends text that is outside a reply.
             reply.end()
         yield None
-
-    async def append_to_audio_context(self, context_id: str | None, frame: Any) -> None:
-        """Queue a frame for playback. Text is queued only when its audio has come."""
-        if isinstance(frame, TextFrame) and context_id in self._contexts:
-            self._contexts[context_id].held.append(frame)
-            await self._release_text(context_id)
-        else:
-            await super().append_to_audio_context(context_id, frame)
 
     async def flush_audio(self, context_id: str | None = None) -> None:
         """End a reply's text, or that of all replies."""
@@ -182,32 +198,55 @@ class FastTTSService(TTSService):
             self._contexts.pop(context_id, None)
 
     async def _speak(self, context_id: str) -> None:
-        reply, settings, rate = self._contexts[context_id].reply, self._settings, self.sample_rate
+        context, settings, rate = self._contexts[context_id], self._settings, self.sample_rate
         config = {**self._config, "voice": settings.voice, "language": settings.language, "sample_rate": rate}
         try:
-            async with aclosing(self._client.speak(reply, config, self._timeout_sec)) as speech:
+            async with aclosing(self._client.speak(context.reply, config, self._timeout_sec)) as speech:
                 async for item in speech:
-                    await self._release_text(context_id)
-                    await self.append_to_audio_context(
-                        context_id,
-                        TTSAudioRawFrame(item, rate, 1, context_id=context_id)
-                        if isinstance(item, bytes)
-                        else ErrorFrame(str(item), exception=item),
-                    )
-            await self._release_text(context_id, is_all_heard=True)
+                    if isinstance(item, Audio):
+                        await self._queue_audio(context_id, item)
+                    else:
+                        await self.append_to_audio_context(context_id, ErrorFrame(str(item), exception=item))
         except FastTTSError as error:
+            context.has_failed = True
             await self.append_to_audio_context(context_id, ErrorFrame(str(error), exception=error))
-            await reply.wait_for_end()  # The rest of it would start in the middle of a sentence.
+            await context.reply.wait_for_end()  # The rest of it would start in the middle of a sentence.
         await self.append_to_audio_context(context_id, TTSStoppedFrame(context_id=context_id))
         await self.remove_audio_context(context_id)
 
-    async def _release_text(self, context_id: str, is_all_heard: bool = False) -> None:
-        """Queue each sentence whose middle has been reached. The server's words may differ a little."""
+    async def _queue_audio(self, context_id: str, audio: Audio) -> None:
+        if audio.samples:
+            frame = TTSAudioRawFrame(audio.samples, self.sample_rate, 1, context_id=context_id)
+            await self.append_to_audio_context(context_id, frame)
+        for word in audio.words:
+            await self._queue_word(context_id, word)
+
+    async def _queue_word(self, context_id: str, word: Word) -> None:
         context = self._contexts[context_id]
-        while context.held:
-            frame = context.held[0]
-            letters = len(letters_of(frame.text)) if isinstance(frame, TTSTextFrame) else 0
-            if not is_all_heard and context.released_letters + letters / 2 > context.reply.heard_letters:
-                return
-            context.released_letters += letters
-            await super().append_to_audio_context(context_id, context.held.popleft())
+        context.untimed_letters -= len(letters_of(word.text))
+        if not context.untimed_letters:
+            # Pipecat holds a sentence's words until the next sentence begins, but this one has been spoken.
+            frames = await self._aggregated_frame_sequencer.finalize(context_id)
+            await self._push_sequencer_frames(frames, context_id)
+        for part in word.text.split():
+            await self.add_word_timestamps([(part, word.start)], context_id, bool(_IS_UNSPACED.search(part)))
+
+    async def _add_word_timestamps(
+        self,
+        word_times: list[tuple[str, float]],
+        context_id: str | None = None,
+        includes_inter_frame_spaces: bool = False,
+    ) -> None:
+        """Time words by when their audio is played. Pipecat assumes that it starts at once, with no gap."""
+        tracker = self._word_timestamp_tracker
+        if (context := self._contexts.get(context_id or "")) and tracker.started:
+            start = tracker.pts(0) / 1e9
+            word_times = [(word, max(0, context.timeline.time_of(at) - start)) for word, at in word_times]
+        await super()._add_word_timestamps(word_times, context_id, includes_inter_frame_spaces)
+
+    async def _apply_force_complete(self, context_id: str) -> None:
+        """Pipecat adds a reply's untimed words to the LLM's context. Those of a failed one were not heard."""
+        if (context := self._contexts.get(context_id)) and context.has_failed:
+            self._aggregated_frame_sequencer.force_complete(context_id, 0)
+        else:
+            await super()._apply_force_complete(context_id)

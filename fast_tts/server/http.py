@@ -12,12 +12,13 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from fast_tts.audio.encoders import MEDIA_TYPES, WholeFile
-from fast_tts.results import worst_reason
-from fast_tts.server.errors import CANCELLED, APIError, StreamAborted, client_left, param_errors
+from fast_tts.output.subtitles import SubtitleText
+from fast_tts.results import Chunk, WordSource, worst_reason
+from fast_tts.server.errors import CANCELLED, APIError, StreamAborted, bad_value, client_left, param_errors
 from fast_tts.server.limits import MemoryPermit
 from fast_tts.server.schemas import SpeechRequest
 from fast_tts.server.service import Service
-from fast_tts.server.speech import AsyncEncoder, first_of
+from fast_tts.server.speech import AsyncEncoder, first_of, timestamps_of
 from fast_tts.server.uploads import read_body
 from fast_tts.text.parsed import ParsedText
 from fast_tts.text.words import check_speakable
@@ -26,6 +27,34 @@ FINISH_REASON_HEADER = "x-finish-reason"
 _FILE_BLOCK = 1 << 18
 _BOM = b"\xef\xbb\xbf"  # Of a body that was saved on Windows.
 _ERROR_READ_SEC = 0.25  # When a connection breaks, a browser drops the events that its page has not read.
+
+
+class _WordTimes:
+    """Collects the fields that `word_timestamps` and `subtitles` add to the events."""
+
+    def __init__(self, request: SpeechRequest) -> None:
+        self._has_words = request.word_timestamps
+        self._subtitles = SubtitleText(f".{request.subtitles}") if request.subtitles else None
+        self._unsent: list[dict[str, Any]] = []
+        self._sources: list[WordSource] = []
+        self._cues: list[str] = []
+
+    def add(self, chunk: Chunk) -> None:
+        if self._has_words:
+            self._unsent += timestamps_of(chunk.words)
+        if chunk.timer and chunk.is_final:
+            if self._has_words:
+                self._sources.append(chunk.timer.timing().source)
+            if self._subtitles:
+                self._cues.append(self._subtitles.add(chunk.timer, chunk.timer.start_sec))
+
+    def take(self) -> dict[str, Any]:
+        words, self._unsent = self._unsent, []
+        return {"words": words} if self._has_words else {}
+
+    def take_last(self) -> dict[str, Any]:
+        sources = {"word_sources": self._sources} if self._has_words else {}
+        return self.take() | sources | ({"subtitles": "".join(self._cues)} if self._subtitles else {})
 
 
 class SpeechResponse(Response):
@@ -65,6 +94,9 @@ class SpeechResponse(Response):
         if not parsed.input.strip():
             with param_errors("input"):
                 check_speakable(parsed.input)
+        for param in ("word_timestamps", "subtitles"):
+            if getattr(parsed, param) and parsed.stream_format != "sse":
+                raise bad_value(param, f'{param} needs events to carry the times; send stream_format: "sse"')
         return parsed
 
     async def _speak(self, request: SpeechRequest, permit: MemoryPermit) -> None:
@@ -76,15 +108,16 @@ class SpeechResponse(Response):
         if request.is_whole(request.stream) and not self._as_events:
             config = config._replace(is_whole=True)
             await permit.take()
-        encoder = AsyncEncoder(config)
+        encoder, times = AsyncEncoder(config), _WordTimes(request)
         if request.segment:
             config.options["skip_guards"] = "retry"
             config.options["lexicon"] = None if request.segment.has_lexicon else config.options["lexicon"]
         text = ParsedText.plain(request.input) if request.segment else request.input
         async with aclosing(await service.speak(text, config, "input", request.segment)) as speech:
             async for chunk in speech:
-                await self._write_audio(await encoder.encode(chunk.audio), chunk.decode_ms)
-        await self._write_audio(await encoder.finish(), 0)
+                times.add(chunk)
+                await self._write_audio(await encoder.encode(chunk.audio), chunk.decode_ms, times)
+        await self._write_audio(await encoder.finish(), 0, times)
         if encoder.file is not None:
             self._response_headers[FINISH_REASON_HEADER] = worst_reason(speech.finish_reasons)
             await self._write_file(encoder.file)
@@ -95,7 +128,8 @@ class SpeechResponse(Response):
                 "output_tokens": speech.frames,
                 "total_tokens": tokens + speech.frames,
             }
-            await self._write(_event("speech.audio.done", usage=usage, finish_reasons=speech.finish_reasons))
+            ending = {"usage": usage, "finish_reasons": speech.finish_reasons, **times.take_last()}
+            await self._write(_event("speech.audio.done", **ending))
         await self._write(b"")  # Starts the response, if the audio was too short to give any bytes.
 
     async def _write_file(self, file: WholeFile) -> None:
@@ -105,10 +139,10 @@ class SpeechResponse(Response):
         while block := await asyncio.to_thread(file.read, _FILE_BLOCK):
             await self._write(block)
 
-    async def _write_audio(self, data: bytes, decode_ms: float) -> None:
+    async def _write_audio(self, data: bytes, decode_ms: float, times: _WordTimes) -> None:
         if data and self._as_events:
-            audio = base64.b64encode(data).decode()
-            await self._write(_event("speech.audio.delta", audio=audio, decode_ms=round(decode_ms, 1)))
+            audio = {"audio": base64.b64encode(data).decode(), "decode_ms": round(decode_ms, 1)}
+            await self._write(_event("speech.audio.delta", **audio, **times.take()))
         elif data:
             await self._write(data)
 

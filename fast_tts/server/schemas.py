@@ -6,7 +6,6 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
-    ValidationInfo,
     create_model,
     field_validator,
     model_validator,
@@ -17,11 +16,7 @@ from fast_tts.audio.encoders import HIGHEST_RATE, LOWEST_RATE, Format
 from fast_tts.options import SERVER, Option, SpeechOptions, declared
 
 TaskType = Literal["CustomVoice", "Base", "VoiceDesign"]
-# vLLM-Omni's fields that would give a wrong result if they were ignored.
-_UNSUPPORTED = {
-    "speaker_embedding": "this server cannot speak from an embedding; send ref_audio, or name a saved voice",
-    "word_timestamps": "this server gives no word times; leave the field out",
-}
+_NO_EMBEDDINGS = "this server cannot speak from an embedding; send ref_audio, or name a saved voice"
 Name = Annotated[str, Field(max_length=100)]
 
 
@@ -72,11 +67,12 @@ class SpeechParams(_LibraryOptions):  # type: ignore[misc]
     speaker_embedding: Any = None
     word_timestamps: bool = False
 
-    @field_validator(*_UNSUPPORTED)
+    @field_validator("speaker_embedding")
     @classmethod
-    def _refuse(cls, value: Any, about: ValidationInfo) -> Any:
+    def _refuse(cls, value: Any) -> Any:
+        """Refuse this field of vLLM-Omni's, because ignoring it would give the wrong voice."""
         if value:
-            raise PydanticCustomError("unsupported", _UNSUPPORTED[about.field_name or ""])
+            raise PydanticCustomError("unsupported", _NO_EMBEDDINGS)
         return value
 
     def is_whole(self, streams: bool | None) -> bool:
@@ -97,6 +93,7 @@ class SpeechRequest(SpeechParams):
     response_format: Format = "mp3"
     stream_format: Literal["audio", "sse"] = "audio"
     stream: bool | None = None
+    subtitles: Literal["srt", "vtt"] | None = None
     segment: ClientSegment | None = None
 
 

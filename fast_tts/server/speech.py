@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import anyio
 
 from fast_tts.audio import PlaybackClock, Samples
 from fast_tts.audio.encoders import Format, WholeFile, encoder_for
-from fast_tts.results import Chunk, FinishReason, pause_chunk
+from fast_tts.results import Chunk, FinishReason, Word, pause_chunk
 from fast_tts.server.limits import check_pauses
 from fast_tts.server.metrics import Metrics
 from fast_tts.voices.choice import FindVoice
@@ -45,6 +45,16 @@ class SpeechConfig(NamedTuple):
     options: dict[str, Any]
     find_voice: FindVoice  # For the name in a `[voice]` tag.
     is_whole: bool = False  # Each file is sent only when it is complete.
+    has_word_times: bool = False
+
+
+def timestamps_of(words: Iterable[Word], since_sec: float = 0) -> list[dict[str, Any]]:
+    """Return words in vLLM-Omni's form, timed from `since_sec`."""
+
+    def ms(seconds: float) -> int:
+        return max(0, round(1000 * (seconds - since_sec)))
+
+    return [{"word": word.text, "start_ms": ms(word.start), "end_ms": ms(word.end)} for word in words]
 
 
 class Speech:

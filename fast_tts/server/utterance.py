@@ -1,6 +1,7 @@
 """One utterance of a WebSocket. It ends in exactly one `session.done`, which may follow an `error`."""
 
 import asyncio
+import base64
 import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -11,7 +12,7 @@ from starlette.types import Message, Send
 from fast_tts.results import CUT_OFF_MESSAGES, Chunk
 from fast_tts.server.errors import CANCELLED, APIError
 from fast_tts.server.service import Service
-from fast_tts.server.speech import AsyncEncoder, SpeechConfig, first_of
+from fast_tts.server.speech import AsyncEncoder, SpeechConfig, first_of, timestamps_of
 from fast_tts.text.stream import FLUSH
 
 
@@ -21,6 +22,32 @@ def text_frame(event: dict[str, Any]) -> Message:
 
 def error_event(api_error: APIError) -> dict[str, Any]:
     return {"type": "error", "message": str(api_error), "error": api_error.error}
+
+
+class _TimedSentence:
+    """Makes the `audio.chunk` events of one sentence, which take the place of its binary frames."""
+
+    def __init__(self, sample_rate: int) -> None:
+        self._sample_rate, self._count = sample_rate, 0
+        self._seconds, self._sent_ms = 0.0, 0
+        self._words: list[dict[str, Any]] = []
+
+    def events(self, chunk: Chunk, data: bytes) -> list[dict[str, Any]]:
+        """Words are sent as soon as they are known. vLLM-Omni's clients read them all in a last event."""
+        words = timestamps_of(chunk.words, chunk.timer.start_sec) if chunk.timer else []
+        self._words += words
+        self._seconds += chunk.duration
+        events = [self._event(self._sent_ms, data, words=words, timestamps=None)] if data or words else []
+        if chunk.is_final:
+            source = chunk.timer.timing().source if chunk.timer else None
+            events.append(self._event(0, b"", words=[], timestamps=self._words, word_source=source))
+        return events
+
+    def _event(self, start_ms: int, data: bytes, **fields: Any) -> dict[str, Any]:
+        number, self._count, self._sent_ms = self._count, self._count + 1, round(1000 * self._seconds)
+        place = {"chunk_id": number, "chunk_start_ms": start_ms, "chunk_end_ms": self._sent_ms}
+        audio = {"sample_rate": self._sample_rate, "audio_b64": base64.b64encode(data).decode()}
+        return {"type": "audio.chunk", **place, **audio, **fields}
 
 
 class Utterance:
@@ -34,6 +61,7 @@ class Utterance:
         self._has_text = self._can_flush = self._is_full = False
         self._sentences = self._sentence_bytes = 0
         self._encoder: AsyncEncoder | None = None  # While a sentence is being sent.
+        self._timed: _TimedSentence | None = None
         self._stopped: asyncio.Future[APIError] = asyncio.get_running_loop().create_future()
 
     def add(self, piece: str) -> None:
@@ -94,25 +122,32 @@ class Utterance:
         async with aclosing(await self._service.speak(self._text(), self._config, "text")) as speech:
             async for chunk in speech:
                 encoder = self._encoder or await self._start_sentence(chunk)
-                await self._send_audio(await encoder.encode(chunk.audio))
+                data = await encoder.encode(chunk.audio)
                 if chunk.finish_reason:
-                    await self._send_audio(await encoder.finish())
+                    data += await encoder.finish()
                     if encoder.file is not None:
                         encoder.file.seek(0)
-                        await self._send_audio(await asyncio.to_thread(encoder.file.read))
+                        data = await asyncio.to_thread(encoder.file.read)
+                await self._send_audio(chunk, data)
+                if chunk.finish_reason:
                     await self._end_sentence(chunk.finish_reason)
 
     async def _start_sentence(self, chunk: Chunk) -> AsyncEncoder:
         config = self._config
         about = {"sentence_text": chunk.segment, "format": config.format, "sample_rate": config.sample_rate}
+        if config.has_word_times:
+            self._timed, about["word_timestamps"] = _TimedSentence(config.sample_rate), True
         await self._emit({"type": "audio.start", "sentence_index": self._sentences, **about})
         self._encoder, self._sentence_bytes = AsyncEncoder(config), 0
         return self._encoder
 
-    async def _send_audio(self, data: bytes) -> None:
-        if data:
+    async def _send_audio(self, chunk: Chunk, data: bytes) -> None:
+        if self._timed:
+            for event in self._timed.events(chunk, data):
+                await self._emit(event | {"sentence_index": self._sentences})
+        elif data:
             await self._send({"type": "websocket.send", "bytes": data})
-            self._sentence_bytes += len(data)
+        self._sentence_bytes += len(data)
 
     async def _end_sentence(self, reason: str) -> None:
         about = {"total_bytes": self._sentence_bytes, "finish_reason": reason}

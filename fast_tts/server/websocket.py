@@ -93,7 +93,9 @@ class SpeechSocket:
             await self._finished_one.until(lambda: len(self._unfinished) <= 1)
         with self._service.memory_permit() as permit:
             config = await self._service.configure(params, permit)
-        self._config = config._replace(is_whole=params.is_whole(params.stream_audio))
+        self._config = config._replace(
+            is_whole=params.is_whole(params.stream_audio), has_word_times=params.word_timestamps
+        )
         return self._config
 
     async def _begin(self) -> Utterance:

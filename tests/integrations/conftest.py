@@ -1,10 +1,10 @@
-import asyncio
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 
 import pytest
 from websockets.asyncio.server import serve
 
+from tests.integrations import bots
 from tests.server.conftest import demo_server as demo_server
 from tests.support.server import listening
 from tests.support.speech import eventually
@@ -55,12 +55,9 @@ async def broken_server(status=None):
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", attempts
 
 
-async def until(condition):
-    async def poll():
-        while not condition():
-            await asyncio.sleep(0.005)
-
-    await asyncio.wait_for(poll(), 60)
+@pytest.fixture(params=["PipecatBot", "LiveKitBot"])
+def bot(request):
+    return getattr(bots, request.param)()
 
 
 @pytest.fixture

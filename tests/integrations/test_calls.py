@@ -3,40 +3,17 @@
 import asyncio
 from itertools import cycle
 
-import numpy as np
 import pytest
 
 from fast_tts.text.words import words_of
-from tests.integrations.bots import LiveKitBot, PipecatBot
-from tests.integrations.conftest import broken_server, until
-from tests.support.demo import RECORDINGS
-from tests.support.server import heard_in, pcm
+from tests.integrations.bots import LiveKitBot, PipecatBot, until, words_in
+from tests.integrations.conftest import broken_server
+from tests.support.server import heard_in
 
 pytestmark = pytest.mark.slow
 
 PHRASES = ["Good morning.", "Hello world.", "Yes, please.", "No, thanks.", "Good evening.", "Welcome."]
 LONG = " ".join(PHRASES * 2)  # Three utterances on the test's server.
-
-
-@pytest.fixture(params=[PipecatBot, LiveKitBot])
-def bot(request):
-    return request.param()
-
-
-def words_in(audio):
-    """The demo voice's recordings that the audio consists of, apart from silence."""
-    samples, words = pcm(audio) / 32767, []
-    starts = {word: np.argmax(np.abs(each) > 0.02) for word, each in RECORDINGS.items()}
-    while (np.abs(samples) > 0.02).any():
-        samples = samples[np.argmax(np.abs(samples) > 0.02) :]
-        for word, recording in RECORDINGS.items():
-            rest = recording[starts[word] :]
-            if len(samples) >= len(rest) and np.abs(samples[: len(rest)] - rest).max() < 0.02:
-                break
-        else:
-            return [*words, "something else"]
-        words, samples = [*words, word], samples[len(rest) :]
-    return words
 
 
 def test_a_call_of_fifty_turns(bot, restartable, hear):
@@ -91,10 +68,9 @@ def test_a_call_of_fifty_turns(bot, restartable, hear):
         texts, pieces = zip(*distinct[at : at + 4], strict=True)
         assert heard_in(hear, pieces).split() == words_of(" ".join(texts))
     assert any("cannot reach" in error for error in bot.errors)
-    if isinstance(bot, PipecatBot):
-        whole = iter(map(words_of, bot.history))  # Parts of the interrupted replies are among them.
-        assert all(words_of(text) in whole for text, _ in replies)
-        assert "Yellow" not in " ".join(bot.history)
+    whole = iter(map(words_of, bot.history))  # Parts of the interrupted replies are among them.
+    assert all(words_of(text) in whole for text, _ in replies)
+    assert "Yellow" not in " ".join(bot.history)
 
 
 def test_a_segment_that_is_cut_off_is_reported_and_the_reply_goes_on(bot, demo_server, cuts_off):

@@ -76,7 +76,7 @@ def test_a_filler_is_spoken_in_its_place_and_the_reply_stays_one(frames, speak, 
     assert heard_in(hear, audio_in(down)) == "good morning yes please hello world"
     kinds = (type(start), type(end), frames.TTSTextFrame, frames.ErrorFrame)
     assert [getattr(f, "text", "").strip() for f in (*down, *up) if isinstance(f, kinds)] == [
-        *("", "Good morning.", "Yes, please.", "Hello world.", "")
+        *("", "Good", "morning.", "Yes,", "please.", "Hello", "world.", "")
     ]
 
 

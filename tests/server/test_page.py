@@ -13,7 +13,7 @@ from fast_tts.demo import REFERENCE_CLIP, REFERENCE_TEXT
 from fast_tts.server.speech import AsyncEncoder
 from fast_tts.voices import library
 from tests.conftest import import_or_skip, skip_outside_ci
-from tests.support.demo import RECORDINGS
+from tests.support.demo import RECORDINGS, true_starts
 from tests.support.server import is_same, listening, serving
 
 pytestmark = pytest.mark.slow
@@ -94,6 +94,29 @@ def test_type_hear_see_and_download(page, demo_server):
     assert name == "speech.wav"
     assert is_same(audio, demo_server.service.tts.synthesize("Hello world").audio)
     assert all(url.removeprefix("blob:").startswith(demo_server.url) for url in asked)
+
+
+def test_each_word_is_marked_while_it_is_heard_and_the_subtitles_are_offered(page, demo_server):
+    text = "Hello world, one two three."
+    page.add_init_script(
+        'window.now = 0; Object.defineProperty(AudioContext.prototype, "currentTime", { get: () => now });'
+        'Object.defineProperty(AudioContext.prototype, "outputLatency", { value: 0 });'
+    )
+    page.goto(demo_server.url)
+    expect(page.locator("#words")).to_be_visible()
+    page.get_by_label("Text").fill(text)
+    page.get_by_role("button", name="Speak").click()
+    with page.expect_download() as started:
+        page.get_by_role("button", name="Subtitles").click()
+    assert started.value.suggested_filename == "speech.srt"
+    assert re.fullmatch(rf"1\n00:00:00,\d+ --> 00:00:0\d,\d+\n{text}\n\n", started.value.path().read_text())
+    expect(page.locator("#spoken")).to_have_text(text)
+    for word, start in zip(text.split(), true_starts("hello world one two three"), strict=True):
+        page.evaluate("seconds => { now = played[0][0] / 24000 + seconds }", start + 0.15)
+        expect(page.locator("#spoken .heard")).to_have_text(word)
+    page.evaluate("now = 99")
+    expect(page.get_by_role("status")).to_have_text("Done.")
+    expect(page.locator("#spoken .heard")).to_have_count(0)
 
 
 def test_stop_silences_and_frees_the_slot_and_a_broken_response_says_so(page, server, monkeypatch):

@@ -4,6 +4,7 @@ const $ = (id) => document.getElementById(id);
 const NO_SERVER = "The server does not answer. Is fast-tts serve running?";
 const NO_WORDS = "There is nothing to say: the text has no words. Emoji, punctuation and code are not spoken.";
 const DESIGN = "(designed from a description)"; // No voice can have this name.
+const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}]/u;
 const CUT_OFF = {
   budget: "the model did not stop by itself",
   max_seq_len: "it was too long for the server's --max-seq-len",
@@ -100,6 +101,8 @@ async function requestBody() {
     instructions: $("instructing").hidden ? "" : $("instructions").value,
     response_format: "pcm",
     stream_format: "sse",
+    word_timestamps: true,
+    subtitles: "srt",
     ...(clip && { ref_audio: await dataUrl(clip), ref_text: $("transcript").value }),
   });
 }
@@ -124,7 +127,10 @@ async function receive(speech) {
   for await (const event of eventsOf(response)) {
     if (speech.isOver) return null;
     if (event.type === "error") throw new Error(`The speech stopped: ${event.error.message}`);
+    speech.words.push(...event.words);
     if (event.type === "speech.audio.done") {
+      speech.subtitles = event.subtitles;
+      if (shown === speech) showWords();
       const cause = event.finish_reasons.map((reason) => CUT_OFF[reason]).find(Boolean);
       if (!event.finish_reasons.length) throw new Error(NO_WORDS);
       if (cause) throw new Error(`The speech was cut off, because ${cause}.`);
@@ -135,7 +141,9 @@ async function receive(speech) {
     const bytes = Uint8Array.from(atob(event.audio), (letter) => letter.charCodeAt(0));
     speech.add(new Int16Array(bytes.buffer), elapsedMs / 1000);
     if (shown !== speech && !bytes.some(Boolean)) continue; // A text with no words must not replace the last speech.
+    if (shown !== speech) $("spoken").replaceChildren();
     shown = speech;
+    showWords();
     $("first-audio").textContent = `${Math.round(1000 * speech.first.elapsedSec)} ms`;
     $("length").textContent = `${(speech.samples / RATE).toFixed(1)} s`;
     $("real-time").textContent = `${((1000 * speech.samples) / RATE / elapsedMs).toFixed(1)}×`;
@@ -167,7 +175,25 @@ function finish(message) {
 function animate(speech) {
   if (speech !== running) return;
   draw();
+  markHeardWord();
   if (!speech.isOver) requestAnimationFrame(() => animate(speech));
+}
+
+function showWords() {
+  for (const { word } of shown.words.slice($("spoken").children.length)) {
+    const isJoined = UNSPACED.test(word) && UNSPACED.test($("spoken").lastChild?.textContent);
+    $("spoken").append(isJoined ? "" : " ", Object.assign(document.createElement("span"), { textContent: word }));
+  }
+  $("subtitles").disabled = !shown.subtitles;
+}
+
+function markHeardWord() {
+  const box = $("spoken");
+  const [before, word] = [box.querySelector(".heard"), box.children[shown?.heardWord]];
+  if (word === before) return;
+  before?.classList.remove("heard");
+  word?.classList.add("heard");
+  if (word) box.scrollTop = word.offsetTop - box.clientHeight / 3;
 }
 
 function draw() {
@@ -180,7 +206,7 @@ function draw() {
   const [heard, unheard] = ["--accent", "--unheard"].map((name) => colours.getPropertyValue(name));
   const bar = 3 * devicePixelRatio;
   const peaksPerBar = shown.peaks.length / (width / bar);
-  const heardPeaks = (shown.samples - shown.unheardSec * RATE) / PEAK_SAMPLES;
+  const heardPeaks = (shown.heardSec * RATE) / PEAK_SAMPLES;
   for (let index = 0; index * bar < width; index++) {
     const first = Math.floor(index * peaksPerBar);
     const peak = Math.max(0.01, ...shown.peaks.slice(first, Math.ceil((index + 1) * peaksPerBar)));
@@ -189,10 +215,10 @@ function draw() {
   }
 }
 
-function download() {
+function download(blob, extension) {
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(shown.wav());
-  link.download = shown.isWhole ? "speech.wav" : "speech-unfinished.wav";
+  link.href = URL.createObjectURL(blob);
+  link.download = `${shown.isWhole ? "speech" : "speech-unfinished"}.${extension}`;
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60000);
 }
@@ -306,7 +332,8 @@ $("text").addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("form").requestSubmit();
 });
 $("stop").addEventListener("click", () => finish("Stopped."));
-$("download").addEventListener("click", download);
+$("download").addEventListener("click", () => download(shown.wav(), "wav"));
+$("subtitles").addEventListener("click", () => download(new Blob([shown.subtitles]), "srt"));
 $("key").addEventListener("change", () => connect().then(() => $("stop").disabled && report(""), showError));
 $("voice").addEventListener("change", showChoice);
 $("clip").addEventListener("change", changeClip);

@@ -14,6 +14,8 @@ export class Speech {
     this.pieces = [];
     this.peaks = [];
     this.held = [];
+    this.words = [];
+    this.subtitles = "";
     this.samples = 0;
     this.endsAt = 0;
     this.isOver = false;
@@ -70,6 +72,16 @@ export class Speech {
 
   get unheardSec() {
     return this.isOver ? 0 : this.heldSec + Math.max(0, this.endsAt - this.output.currentTime);
+  }
+
+  get heardSec() {
+    return this.samples / RATE - this.unheardSec;
+  }
+
+  /** The index of the word that is being heard, or -1. */
+  get heardWord() {
+    const ms = 1000 * (this.heardSec - (this.output.outputLatency || 0));
+    return this.isOver ? -1 : this.words.findIndex((word) => word.start_ms < ms && ms <= word.end_ms);
   }
 
   stop() {
