@@ -14,7 +14,7 @@ from fast_tts.integrations._reply import BLOCK
 from fast_tts.results import Word
 from fast_tts.text.words import UNSPACED, WORD
 
-_REST_OF_WORD = regex.compile(rf"[^\s{UNSPACED}]*")
+_REST_OF_WORD = regex.compile(rf"(?<=[{UNSPACED}])[^\s\w]*|[^\s{UNSPACED}]*")
 # A run of fewer words than this counts only if it is near, because it may be the same by chance.
 _SURE_WORDS, _NEAR_WORDS = 3, 12
 _ROUNDING_SEC = 1e-3

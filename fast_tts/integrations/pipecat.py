@@ -143,6 +143,7 @@ class FastTTSService(TTSService):
             # Pipecat overlooks a word that waited for its sentence's end, and would end the reply too soon.
             tracker = self._word_timestamp_tracker
             tracker.last_pts = max(tracker.last_pts, frame.pts)
+            frame.includes_inter_frame_spaces = bool(_IS_UNSPACED.search(frame.text))
         await super().push_frame(frame, direction)
         if isinstance(frame, TTSAudioRawFrame):
             context = self._contexts.get(frame.context_id or "")
@@ -228,8 +229,7 @@ class FastTTSService(TTSService):
             # Pipecat holds a sentence's words until the next sentence begins, but this one has been spoken.
             frames = await self._aggregated_frame_sequencer.finalize(context_id)
             await self._push_sequencer_frames(frames, context_id)
-        for part in word.text.split():
-            await self.add_word_timestamps([(part, word.start)], context_id, bool(_IS_UNSPACED.search(part)))
+        await self.add_word_timestamps([(part, word.start) for part in word.text.split()], context_id)
 
     async def _add_word_timestamps(
         self,

@@ -99,7 +99,7 @@ class SegmentGenerator:
         if reason in _RETRIED and self._retry(CUT_OFF_MESSAGES[reason].partition(";")[0]):
             return
         self._timer.add(raw.peaks, raw.attention)
-        if raw.words:
+        if raw.words or reason:  # A server names the source of its words only at their end.
             self._timer.add_words(raw.words, raw.word_source)
         if self._tempo:
             audio = self._tempo.change(audio, reason is not None)

@@ -7,12 +7,13 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
+from scipy.signal import correlate
 
 from tests.conftest import import_or_skip
 from tests.support.demo import RECORDINGS
 from tests.support.server import pcm
 
-_SOUND, _SHIFTS = 0.02, 480
+_SOUND, _PATTERN = 0.03, 400
 
 
 async def until(condition):
@@ -23,22 +24,35 @@ async def until(condition):
     await asyncio.wait_for(poll(), 60)
 
 
+def _length_of(recording, samples):
+    """How many of the samples are this recording, which begins in their first 0.3 s. Zero if it does not."""
+    sound = recording[slice(*np.flatnonzero(np.abs(recording) > _SOUND / 3)[[0, -1]])]
+    loudest = max(0, np.argmax(np.abs(sound)) - _PATTERN)
+    near = samples[loudest : loudest + _PATTERN + 7200]
+    if len(near) < _PATTERN:
+        return 0
+    sums, pattern = np.cumsum(np.append(0, near**2)), sound[loudest : loudest + _PATTERN]
+    energy = sums[_PATTERN:] - sums[:-_PATTERN]
+    start = np.argmax(correlate(near, pattern, "valid", "fft") / np.sqrt(energy + 1e-6))
+    found = samples[start : start + len(sound)]
+    is_same = len(found) == len(sound) and found @ sound > 0.98 * np.linalg.norm(found) * np.linalg.norm(
+        sound
+    )
+    return start + len(sound) if is_same else 0
+
+
 @lru_cache(1)
 def words_in(audio):
     """The demo voice's recordings that the audio consists of, at any level and apart from silence."""
-    samples, words = np.pad(pcm(audio) / 32767, _SHIFTS), []
-    while (is_sound := np.abs(samples[_SHIFTS:]) > _SOUND).any():
-        samples = samples[np.argmax(is_sound) :]
+    samples, words = pcm(audio) / 32767, []
+    while (is_sound := np.abs(samples) > _SOUND).any():
+        samples = samples[max(0, np.argmax(is_sound) - 4800) :]
         for word, recording in RECORDINGS.items():
-            is_loud = np.abs(recording) > _SOUND
-            sound = recording[np.argmax(is_loud) : np.flatnonzero(np.abs(recording) > _SOUND / 2)[-1]]
-            shift = np.argmax(np.correlate(np.resize(samples, 2 * _SHIFTS + 1000), sound[:1000]))
-            found = samples[shift : shift + len(sound)]
-            if len(found) == len(sound) and np.corrcoef(found, sound)[0, 1] > 0.98:
+            if length := _length_of(recording, samples):
+                words, samples = [*words, word], samples[length:]
                 break
         else:
             return [*words, "something else"]
-        words, samples = [*words, word], samples[shift + len(sound) - _SHIFTS :]
     return words
 
 
