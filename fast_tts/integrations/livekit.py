@@ -30,6 +30,9 @@ except ModuleNotFoundError as error:
 __all__ = ["TTS"]
 
 _FRAME_MS = 20  # LiveKit holds back audio until it has a whole frame.
+# LiveKit counts a word as said only some time after its end, and would be up to three words behind the audio.
+# So it is told that each word ends after this share of its length.
+_SHARE_OF_WORD = 0.25
 
 
 class TTS(tts.TTS[Any]):
@@ -161,7 +164,8 @@ class _Speaker:
             self._first_audio_at = self._first_audio_at or now
             self._timeline.add(audio.seconds, now - self._first_audio_at)
         for text, start, end in map(self._timeline.place, audio.words):
-            emitter.push_timed_transcript(TimedString(text, start_time=start, end_time=end))
+            early_end = start + _SHARE_OF_WORD * (end - start)
+            emitter.push_timed_transcript(TimedString(text, start_time=start, end_time=early_end))
         if audio.samples:
             emitter.push(audio.samples)
 

@@ -6,6 +6,7 @@ from websockets.asyncio.server import serve
 
 from tests.integrations import bots
 from tests.server.conftest import demo_server as demo_server
+from tests.server.conftest import server as server
 from tests.support.server import listening
 from tests.support.speech import eventually
 
@@ -37,9 +38,9 @@ def restartable(demo_server, monkeypatch):
     monkeypatch.setattr(service, "settings", replace(service.settings, max_text_chars=60))
     monkeypatch.setattr("fast_tts.integrations._reply._WAIT_AFTER_SENTENCE_SEC", 0.2)
     monkeypatch.setattr("fast_tts.integrations._websocket._RETRY_SEC", 0.05)
-    server = Restartable(service)
-    yield server
-    server.stop()
+    port = Restartable(service)
+    yield port
+    port.stop()
 
 
 @asynccontextmanager

@@ -5,6 +5,7 @@ from itertools import cycle
 
 import pytest
 
+from fast_tts.options import SpeechOptions, defaults_of
 from fast_tts.text.words import words_of
 from tests.integrations.bots import LiveKitBot, PipecatBot, until, words_in
 from tests.integrations.conftest import broken_server
@@ -114,6 +115,29 @@ def test_a_reply_that_breaks_off_is_not_repeated(bot, restartable, monkeypatch):
     assert list(map(words_in, asyncio.run(call()))) == [["good", "morning"], ["welcome"]]
     if isinstance(bot, PipecatBot):
         assert bot.history == ["Good morning.", "Welcome."]
+
+
+def test_pipecats_context_keeps_the_llms_own_text(server, monkeypatch):
+    monkeypatch.setitem(defaults_of(SpeechOptions), "max_new_tokens", 3)  # A random model never stops.
+    bot = PipecatBot()
+    texts = [
+        'Dr. Lee\'s fee is $1,250.75, e.g. today. "Really?" Yes!',
+        "# Plan\n\n- **One** thing\n- [the guide](https://example.com/a)\n\n```\nx = 1\n```\n\nDone now. 😊",
+        "<think>\nSay so.\n</think>\nSay so. [pause 0.2] See https://example.com/a now.",
+        "你好，世界。今天很好。",
+    ]
+
+    async def call():
+        async with bot.running(server.url):
+            for text in texts:
+                await bot.reply(text)
+            await until(lambda: len(bot.history) == len(texts))
+
+    asyncio.run(call())
+    for kept, text in zip(bot.history, texts, strict=True):  # Pipecat chooses the spaces around marks.
+        assert ("".join(kept.split()), words_of(kept)) == ("".join(text.split()), words_of(text))
+    words = {frame.text for frame in bot.passed if isinstance(frame, bot.frames.TTSTextFrame)}
+    assert {"fee", "Yes!", "thing", "Done", "See", "今"} <= words  # None was left to the end of its reply.
 
 
 def test_the_options_reach_the_server(bot, demo_server, monkeypatch):

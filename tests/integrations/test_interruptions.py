@@ -7,6 +7,7 @@ import pytest
 
 from fast_tts.text.words import words_of
 from tests.integrations.bots import PipecatBot, words_in
+from tests.support.demo import RECORDINGS
 from tests.support.speech import eventually
 
 pytestmark = pytest.mark.slow
@@ -47,11 +48,14 @@ def loop():
 
 
 async def wait_for_audio(bot, text):
-    await asyncio.to_thread(eventually, lambda: words_in(b"".join(bot.audio)) == words_of(text), 60)
+    words = words_of(text)
+    least_sec = sum(len(RECORDINGS[word]) for word in words) / 24_000 - 0.1  # It is quicker to check.
+    has_come = lambda: seconds_of(bot.audio) > least_sec and words_in(b"".join(bot.audio)) == words  # noqa: E731
+    await asyncio.to_thread(eventually, has_come, 60)
 
 
 def seconds_of(pieces):
-    return len(b"".join(pieces)) / 48_000
+    return sum(map(len, pieces)) / 48_000
 
 
 async def reply_until(loop, bot, share, filler=""):
