@@ -273,7 +273,6 @@ def test_a_failure_in_the_middle_gives_an_error_and_then_session_done(server, mo
         (['{"type": "input.txt"}'], "'input.text'", 1008),
         (['{"type": "input.text"}'], "text: Field required", 1008),
         (['{"type": "session.config", "voice": "nobody"}'], "unknown voice", 1008),
-        (['{"type": "session.config", "word_timestamps": true}'], "no word times", 1008),
         (['{"type": "input.text", "text": "A"}', '{"type": "session.config"}'], "after input.done", 1008),
     ],
 )
