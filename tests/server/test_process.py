@@ -1,5 +1,6 @@
 """`fast-tts serve` as a process of its own, with the official client."""
 
+import base64
 import io
 import json
 import random
@@ -17,6 +18,7 @@ import soundfile
 from websockets.exceptions import ConnectionClosed
 
 from fast_tts.cli import main
+from fast_tts.pipeline.segment import fade_out
 from tests.support.server import (
     decoded,
     file_of,
@@ -97,12 +99,15 @@ def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(
     def is_live_text_right(case, audio, number):
         """It ends with a flush, and then with a piece that is too long or has nothing to say."""
         with server.socket(max_queue=None) as opened:
-            say(opened, "session.config", **case, response_format="pcm", stream_audio=number % 20 < 10)
+            config = {"stream_audio": number % 20 < 10, "word_timestamps": number % 100 < 50}
+            say(opened, "session.config", **case, **config, response_format="pcm")
             say(opened, "input.text", text=case["input"])
             say(opened, "input.flush")
             say(opened, "input.text", text="🎉" if number % 40 < 20 else "a" * 5000)
             say(opened, "input.done")
-            return is_same(b"".join(utterance(opened)[1]), audio)
+            events, frames = utterance(opened)
+        data = b"".join([*frames, *(base64.b64decode(event.get("audio_b64", "")) for event in events)])
+        return is_same(data, fade_out(audio)) or is_same(data, audio)  # It fades if more text may follow.
 
     def request(number):
         rng = random.Random(number)
@@ -128,7 +133,7 @@ def test_a_soak_with_a_third_abandoned_and_then_two_interrupts(
             is_refused = server.post(**wrong).status_code in (400, 413) and taken.status_code == 409
             return "refused" if is_refused else "wrong"
         if number % 10 == 5:
-            return "right" if is_live_text_right(cases[case], expected[case], number) else "wrong"
+            return "right" if is_live_text_right(cases[case], expected[case], number) else "wrong live text"
         if number % 50 in (7, 8):
             fields = {"response_format": "wav", "sample_rate": 48_000, "stream": False}
             with server.stream(**cases[case] | fields | {"input": "Hi" + " [pause 60s]" * 10}) as response:
