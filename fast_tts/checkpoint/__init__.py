@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,7 @@ class CheckpointInfo:
         return example_of(kind).replace("0.6B", "1.7B") if self.size == "1b7" else example_of(kind)
 
     def has_speaker(self, speaker: object) -> bool:
-        return self.kind == CUSTOM_VOICE and _plain(speaker) in map(_plain, self.speakers)
+        return self.kind == CUSTOM_VOICE and _plain(speaker) in self._by_plain_name
 
     def speaker(self, speaker: object) -> str:
         """The config's spelling of a preset speaker. None means a fine-tuned checkpoint's only one."""
@@ -107,11 +108,16 @@ class CheckpointInfo:
         if speaker is None and len(self.speakers) == 1:
             return self.speakers[0]
         # Two names may differ only in case, so the exact spelling comes first.
-        for name in sorted(self.speakers, key=lambda name: name != speaker):
-            if _plain(name) == _plain(speaker):
-                return name
+        if isinstance(speaker, str) and speaker in self.speakers:
+            return speaker
+        if name := self._by_plain_name.get(_plain(speaker)):
+            return name
         problem = "name a speaker" if speaker is None else f"unknown speaker {speaker!r}"
         raise InputError(f"{problem}; choose from {', '.join(self.speakers)}")
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, str]:
+        return {_plain(name): name for name in reversed(self.speakers)}
 
     def language(self, language: str | None) -> str:
         """The config's spelling of a language."""

@@ -32,6 +32,12 @@ class OutputGuard:
         self, audio: Samples, first_codes: Sequence[float], peaks: Sequence[float], ending: str | None
     ) -> Samples:
         """`first_codes` and `peaks` have an item for each frame of `audio`. `ending` is the finish reason."""
+        codes = [*first_codes[::-1], *self._codes]
+        if peaks and not self._held and min(peaks) >= SILENT_PEAK and len(set(codes)) == len(codes):
+            # Most chunks have no silence and no repeated code, and need no look at each frame.
+            self._has_sound, self._silent_run = True, 0
+            self._codes, self._repeats = codes[:_LONGEST_PERIOD], [0] * _LONGEST_PERIOD
+            return audio
         runs = [self._count_runs(code, peak) for code, peak in zip(first_codes, peaks, strict=True)]
         if not self._held and all(not silent and loop <= _HOLD_AFTER for silent, loop in runs):
             self._has_sound |= bool(runs)

@@ -7,7 +7,7 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 from fast_tts._threads import Worker
@@ -59,6 +59,7 @@ class SegmentRunner:
         self._queue: Channel[Chunk | Task | Exception | None] = Channel(
             _QUEUED_CHUNKS if by_chunk else _QUEUED_TASKS
         )
+        self.is_full: Callable[[], bool] = self._queue.is_full if by_chunk else bool  # Asked at every step.
         self._lock = threading.RLock()  # For `_order`, and for the chunks of its tasks.
         self._order: deque[Task | Exception | None] = deque()  # What has not reached the queue yet.
         self._running: dict[Task, SegmentGenerator] = {}
@@ -107,10 +108,7 @@ class SegmentRunner:
         for generator in running.copy().values():
             generator.handle.close()
 
-    # The generators call these four, on the step loop's thread.
-
-    def is_full(self) -> bool:
-        return self.by_chunk and self._queue.is_full()
+    # The generators call these three, on the step loop's thread.
 
     def add_chunk(self, task: Task, chunk: Chunk) -> None:
         self.first_audio_at = self.first_audio_at or time.perf_counter()
@@ -213,6 +211,8 @@ class SegmentRunner:
 
     def _start(self, task: Task) -> None:
         generator, self._latest = None, task
+        if task.segment and task.is_last and task.index == 0:  # One segment is not changed, so not measured.
+            self._levels = None
         if task.request and task.segment and task.is_needed:
             try:
                 handle = self._open(task, task.request, task.segment)

@@ -1,6 +1,7 @@
 """One segment's audio: checked by the guards, retried if it fails, changed in speed, and faded."""
 
 import logging
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -31,8 +32,7 @@ class Owner(Protocol):
 
     clock: PlaybackClock
     by_chunk: bool
-
-    def is_full(self) -> bool: ...
+    is_full: Callable[[], bool]
 
     def add_chunk(self, task: Task, chunk: Chunk) -> None: ...
 

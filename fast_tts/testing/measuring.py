@@ -16,9 +16,9 @@ import psutil
 import torch
 from filelock import FileLock
 
+from fast_tts import apply_patch
 from fast_tts._patch.loading import choose_device
 from fast_tts._patch.model.alignment import Head
-from fast_tts._patch.selftest import heads
 from fast_tts._system import cache
 from fast_tts.checkpoint import find_checkpoint, read_configs
 from fast_tts.options import DEFAULT_MODEL, DEFAULT_SPEAKER, DTYPES, StreamOptions, defaults_of
@@ -68,6 +68,9 @@ def checkpoint_folder(arguments: argparse.Namespace, kind: str = "custom_voice")
 
 def reading_a_head(arguments: argparse.Namespace) -> AbstractContextManager[object]:
     """Random weights have no head that gives word times. The published ones do, so its cost must count."""
+    apply_patch()  # It imports qwen-tts without the banner.
+    from fast_tts._patch.selftest import heads
+
     return patch.object(heads, "choose_head", lambda *_: TIMED_HEAD) if arguments.synthetic else nullcontext()
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -99,8 +98,7 @@ class Codec:
     def select(self, counts: Mapping[int, int]) -> None:
         """Give the next step's first rows to these slots, each for so many frames."""
         # Padding is other slots with no frames, so that no slot is written back twice.
-        others = (slot for slot in range(len(self._sources)) if slot not in counts)
-        padding = list(islice(others, self.rows - len(counts)))
+        padding = [slot for slot in range(self.rows) if slot not in counts][: self.rows - len(counts)]
         slots = [*counts, *padding]
         table = [slots, [self._sources[slot] for slot in slots], [*counts.values(), *[0] * len(padding)]]
         upload(self._selection, np.array(table, np.int64))

@@ -108,7 +108,7 @@ class Scheduler:
     def cancelled(self) -> list[Job]:
         """Forget the cancelled streams that wait, and return the jobs of those that have a slot."""
         self._waiting = [stream for stream in self._waiting if not stream.cancelled]
-        if urgent := self._urgent():
+        if len(self._waiting) + len(self._jobs) > self._slots and (urgent := self._urgent()):
             self._take_slots_back(len(urgent))
         return [job for job in self._jobs.values() if job.stream.cancelled]
 
@@ -143,11 +143,13 @@ class Scheduler:
             return False
         positions = _positions(stream.request) + sum(_positions(job.request) for job in after)
         own, resumes_at = _underrun_at(stream, now), now + self._position_sec * positions
-        return any(
-            (at := _underrun_at(job.stream, now)) < resumes_at + job.frames_to_chunk_end * self._frame_sec
-            and at < own
-            for job in self.runnable()
-        )
+        late = [
+            job
+            for job in self._jobs.values()
+            if (at := job.stream.clock.ends_at or _underrun_at(job.stream, now)) < own
+            and at < resumes_at + job.frames_to_chunk_end * self._frame_sec
+        ]
+        return bool(late) and not set(late).isdisjoint(self.runnable())
 
 
 def _listeners(jobs: Sequence[Job]) -> set[object]:
