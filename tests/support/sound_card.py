@@ -17,7 +17,11 @@ from tests.support.speech import eventually
 
 SINKS = {"mono": (24_000, 1), "stereo": (48_000, 2)}
 _ALSA_CONFIG = """
-pcm.!default { type pulse device mono }
+pcm.!default {
+    type asym
+    playback.pcm { type pulse device mono }
+    capture.pcm { type pulse device mono.monitor }
+}
 pcm.studio { type pulse device stereo }
 """
 
