@@ -22,7 +22,7 @@ from fast_tts.jobs.folder_subtitles import times_to_json
 from fast_tts.jobs.manifest import OF_A_BATCH, VERSION, Entry, Manifest
 from fast_tts.options import FilePath, SaveOptions, SpeechOptions, checked, only
 from fast_tts.output.files import FileSettings, OutputFiles, check_outputs, input_files
-from fast_tts.pipeline.collecting import collect
+from fast_tts.pipeline.collecting import collect, gather
 from fast_tts.pipeline.dispatcher import Dispatcher
 from fast_tts.pipeline.request import EDITION, SynthesisRequest
 from fast_tts.pipeline.tasks import Task, tasks_of
@@ -288,9 +288,25 @@ class Batch(ExitStack):
                 task.attempt = item.attempt
         tasks = chain.from_iterable(item.tasks for item in needed)
         check = partial(verify.verify, self._dispatcher) if verifies else None
-        with closing(collect(self._dispatcher, tasks, check)) as collected:
-            for item, made in zip(needed, collected, strict=False):
-                yield self._fail(item, made) if isinstance(made, FastTTSError) else self._write(item, *made)
+        try:
+            with closing(collect(self._dispatcher, tasks, check)) as collected:
+                for item, made in zip(needed, collected, strict=False):
+                    yield (
+                        self._fail(item, made) if isinstance(made, FastTTSError) else self._write(item, *made)
+                    )
+        except BaseException:
+            if not verifies:  # A row's record must not say that it was verified.
+                self._rescue(needed)
+            raise
+
+    def _rescue(self, items: list[_Item]) -> None:
+        """After an interruption, write the rows that were finished and waited behind a longer one."""
+        with suppress(FastTTSError):  # The first error is the one to report.
+            for item in items:
+                if all(task.has_whole_audio for task in item.tasks if task.segment):
+                    (made,) = gather(item.tasks, self._dispatcher.backend)
+                    if not isinstance(made, FastTTSError):
+                        self._write(item, *made)
 
     def _write(self, item: _Item, result: Result, chunks: list[Chunk]) -> SavedRow:
         manifest, reason = self._manifest, worst_reason(result.finish_reasons)

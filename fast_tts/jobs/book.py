@@ -324,7 +324,7 @@ class Book(ExitStack):
         """After an interruption or an error, keep all that was made."""
         with signals_held(), suppress(FastTTSError):  # The first error is the one to report.
             for task in unread if self._plan else ():
-                if self._plan and task.segment and task.chunks and task.chunks[-1].is_final:
+                if self._plan and task.segment and task.has_whole_audio:
                     self._plan.keep(task, task.segment)
                     self._voices.save()
             if self._outputs.is_in_place:

@@ -93,27 +93,39 @@ def collect(
 ) -> Generator[Collected, None, None]:
     """Yield each text's result and chunks, or else its error. `check` sees each task before it is counted."""
     runner = dispatcher.side_by_side(source)
-    tally, chunks, has_failed = Tally(dispatcher.backend), list[Chunk](), False
-    joiner, levels = Joiner(), SegmentLevels()
     with closing(runner.tasks()) as tasks:
-        for task in tasks:
-            if task.error and not has_failed:
-                if not isinstance(task.error, FastTTSError):
-                    raise task.error
-                has_failed = True
-                yield task.error
+        yield from gather(tasks, dispatcher.backend, runner, check)
+
+
+def gather(
+    tasks: Iterable[Task],
+    backend: Backend | None,
+    runner: SegmentRunner | None = None,
+    check: Callable[[Task], None] | None = None,
+) -> Iterator[Collected]:
+    """Join finished tasks into their texts."""
+    tally, chunks, has_failed = Tally(backend), list[Chunk](), False
+    joiner, levels = Joiner(), SegmentLevels()
+    for task in tasks:
+        if task.error and not has_failed:
+            if not isinstance(task.error, FastTTSError):
+                raise task.error
+            has_failed = True
+            yield task.error
+        if not has_failed:
+            if check:
+                check(task)
+            if join := joiner.before(task):
+                tally.count(join)
+                chunks.append(join)
+            task.chunks = with_gain(task.chunks, levels.gain_db(task))
+            chunks += tally.take(task)
+        if task.is_last:
             if not has_failed:
-                if check:
-                    check(task)
-                if join := joiner.before(task):
-                    tally.count(join)
-                    chunks.append(join)
-                task.chunks = with_gain(task.chunks, levels.gain_db(task))
-                chunks += tally.take(task)
-            if task.is_last:
-                if not has_failed:
-                    yield tally.result(runner), chunks
-                tally, chunks, has_failed, runner.first_audio_at = Tally(dispatcher.backend), [], False, None
+                yield tally.result(runner), chunks
+            tally, chunks, has_failed = Tally(backend), [], False
+            if runner:
+                runner.first_audio_at = None
 
 
 def tasks_or_error(make_request: Callable[[], SynthesisRequest]) -> Iterator[Task]:

@@ -34,6 +34,10 @@ class Task:
     is_done: bool = False
     was_heard: bool = False  # Some of its chunks have gone to a listener.
 
+    @property
+    def has_whole_audio(self) -> bool:
+        return bool(self.chunks) and self.chunks[-1].is_final
+
 
 def tasks_of(request: SynthesisRequest) -> Iterator[Task]:
     """Yield the tasks of a text that came as one string."""

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from PIL import Image
 from fast_tts import FastTTS, FastTTSError, GenerationError, InputError, OutputError, read_document
 from fast_tts._patch.runtime.runner import Runner
 from fast_tts.audio import file_encoders
+from fast_tts.pipeline.runner import SegmentRunner
 from fast_tts.testing import make_checkpoint
 from tests.jobs.conftest import BOOK
 from tests.support.speech import clip
@@ -198,6 +200,22 @@ def test_rows_keep_their_audio_when_a_line_is_added_before_them(tts, generated):
     Path("a.txt").write_text("Zero.\nOne.\nTwo.\nThree.")
     assert [row.path.read_bytes() for row in tts.save_batch("a.txt", "out", **SHORT)][1:] == before
     assert len(generated) == 4
+
+
+def test_an_interrupted_batch_writes_the_finished_rows_that_waited_for_their_turn(tts, monkeypatch):
+    def interrupt(*_):
+        assert all(finished.acquire(timeout=60) for _ in range(4))
+        raise KeyboardInterrupt
+
+    texts, options = ["One.", "Two came. [pause 0.1s] Two left.", "Three."], SHORT | {"seed": 1}
+    clean = [row.path.read_bytes() for row in tts.save_batch(texts, "clean", **options)]
+    finished, finish = threading.Semaphore(0), SegmentRunner.finish
+    monkeypatch.setattr(SegmentRunner, "finish", lambda *given: finish(*given) or finished.release())
+    with pytest.raises(KeyboardInterrupt):
+        tts.save_batch(texts, "out", on_row=interrupt, **options)
+    rows = tts.save_batch(texts, "out", **options)
+    assert statuses(rows) == ["done before"] * 3
+    assert [row.path.read_bytes() for row in rows] == clean
 
 
 def test_a_row_has_its_own_options_and_is_redone_by_name(tts, generated):
