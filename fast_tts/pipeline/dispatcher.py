@@ -18,7 +18,6 @@ from fast_tts.pipeline.request import EDITION, AnyText, Script, SynthesisRequest
 from fast_tts.pipeline.runner import SegmentRunner
 from fast_tts.pipeline.tasks import Task
 from fast_tts.results import Backend
-from fast_tts.text.identification import identifier
 from fast_tts.text.sentences import load_rules
 from fast_tts.voices import library
 from fast_tts.voices.choice import FindVoice, can_speak, model_for_options
@@ -105,7 +104,6 @@ class LocalModels:
         progress.info("loading %s", " and ".join(map(str, names)))
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(load_rules)
-            meanwhile.submit(identifier)
             sessions = load_sessions(names, self._device, self._dtype, self._options, self._fill)
         self._infos, self._loaded = [session.info for session in sessions], list(map(weakref.ref, sessions))
         return sessions

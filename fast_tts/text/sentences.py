@@ -1,12 +1,14 @@
 """Sentence boundaries. Each depends on the text before it and the next word, and on no later text."""
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cache, lru_cache
+from typing import Any
 
 import regex
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
 from yasbd import BoundaryDetector
 
+from fast_tts.text.identification import identifier
 from fast_tts.text.languages import LANGUAGE_CODES
 from fast_tts.text.words import CLOSERS, UNSPACED
 
@@ -74,7 +76,7 @@ def _is_end(before: str, after: str, language: str) -> bool:
     letter = _LAST_LETTER.search(before)
     code = (letter and letter.lastgroup) or LANGUAGE_CODES.get(language)
     if not (letter and letter.lastgroup) and code not in _LATIN_CODES:
-        code = _identifier().classify(_LATIN_RUN.findall(before)[0] + after)[0]
+        code = _latin_identifier().classify(_LATIN_RUN.findall(before)[0] + after)[0]
     paragraph = before.rpartition("\n")[2]
     return any(
         len(paragraph) <= end <= len(paragraph) + 1 for end in _detector(code).detect(paragraph + after)
@@ -82,8 +84,8 @@ def _is_end(before: str, after: str, language: str) -> bool:
 
 
 def load_rules() -> None:
-    """Takes about a second, which the first long text would otherwise wait for."""
-    _identifier()
+    """Load them and the language identifier. The first long text would otherwise wait about a second."""
+    _latin_identifier()
     for code in (*_LATIN_CODES, "ru", "ko"):
         _detector(code)
 
@@ -94,8 +96,8 @@ def _detector(code: str) -> BoundaryDetector:
 
 
 @cache
-def _identifier() -> LanguageIdentifier:
+def _latin_identifier() -> Any:
     # yasbd's own "auto" raises when it guesses a language that it has no rules for.
-    identifier = LanguageIdentifier.from_model_file(MODEL_FILE)
-    identifier.set_languages(list(_LATIN_CODES))
-    return identifier
+    limited = copy(identifier())
+    limited.set_languages(list(_LATIN_CODES))
+    return limited
