@@ -1,6 +1,7 @@
 """Text to speech for LiveKit Agents."""
 
 import asyncio
+import re
 from contextlib import aclosing
 from typing import Any
 
@@ -33,6 +34,8 @@ _FRAME_MS = 20  # LiveKit holds back audio until it has a whole frame.
 # LiveKit counts a word as said only some time after its end, and would be up to three words behind the audio.
 # So it is told that each word ends after this share of its length.
 _SHARE_OF_WORD = 0.25
+# In a pause of the LLM, LiveKit's Markdown filter holds back the last word's punctuation.
+_LATE_PUNCTUATION = re.compile(r"[^\s\w]+(?=\s)")
 
 
 class TTS(tts.TTS[Any]):
@@ -128,6 +131,7 @@ class _Speaker:
         self._config = owner._config | {"sample_rate": owner.sample_rate}
         self._timeline = Timeline(PlaybackClock())
         self._first_audio_at: float | None = None
+        self._last_word_end = 0.0
 
     async def speak(self, reply: Reply, emitter: tts.AudioEmitter) -> None:
         is_in_pieces = isinstance(self._stream, tts.SynthesizeStream)
@@ -164,8 +168,12 @@ class _Speaker:
             self._first_audio_at = self._first_audio_at or now
             self._timeline.add(audio.seconds, now - self._first_audio_at)
         for text, start, end in map(self._timeline.place, audio.words):
-            early_end = start + _SHARE_OF_WORD * (end - start)
-            emitter.push_timed_transcript(TimedString(text, start_time=start, end_time=early_end))
+            mark, before = _LATE_PUNCTUATION.match(text), self._last_word_end
+            if mark:  # As a part of this word, it would make LiveKit fall a word behind.
+                emitter.push_timed_transcript(TimedString(mark[0], start_time=before, end_time=before))
+            self._last_word_end = start + _SHARE_OF_WORD * (end - start)
+            word = text[mark.end() :] if mark else text
+            emitter.push_timed_transcript(TimedString(word, start_time=start, end_time=self._last_word_end))
         if audio.samples:
             emitter.push(audio.samples)
 
