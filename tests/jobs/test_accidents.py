@@ -173,7 +173,7 @@ def test_no_finished_audio_is_lost(tts, kind, seed):
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.parametrize("count", [8, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [8, pytest.param(500, marks=pytest.mark.slow)])
 def test_signals_at_random_moments_are_never_lost_and_break_no_file(tts, suffix, count, caplog):
     def save():
         tts.save("One came. [pause 0.5s] Two came.", path, keep_resume=True, max_new_tokens=4)

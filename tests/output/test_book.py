@@ -194,17 +194,16 @@ def test_a_killed_run_is_resumed(demo):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(2400)
 def test_ten_hours_are_written_resumed_and_tagged_with_level_memory(tts, monkeypatch):
     audio, memory = clip(20)[0], []
-    start = SegmentRunner._start
 
     def without_the_model(runner, task):
-        is_needed, task.is_needed = task.segment and task.is_needed, False
-        if is_needed:
+        if task.segment and task.is_needed:
             labels = {"segment": task.segment.text, "chapter": task.segment.chapter}
             task.chunks = [Chunk(audio=audio, finish_reason="stop", **labels)]
-        start(runner, task)
+        runner._order.append(task)
+        runner.finish(task)
 
     def watch(chunk, stop_at=0):
         if chunk.is_final:

@@ -340,7 +340,7 @@ print(fast_tts.FastTTS({str(checkpoint())!r}, "cpu", dtype="float32", max_stream
 """)
     settings = {
         "PRETEND": "pass",
-        "XDG_CACHE_HOME": str(tmp_path),
+        "FAST_TTS_CACHE": str(tmp_path),
         "PYTHONPATH": str(Path(__file__).parents[2]),
     }
     done = subprocess.run([sys.executable, script], env=os.environ | settings, capture_output=True, text=True)

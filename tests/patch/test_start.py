@@ -298,9 +298,9 @@ def test_the_first_run_compiles_everything_during_the_download(checkpoint, tmp_p
     variables |= {"NUMBA_CACHE_DIR": str(tmp_path / "numba")}
     command = [sys.executable, "-c", FIRST_RUN]
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as child:
-        lines = [child.stdout.readline() for _ in range(3)]  # While the weights are held back.
+        lines = [child.stdout.readline() for _ in range(4)]  # While the weights are held back.
         hub.may_send_weights.set()
-        *compiled, checked, last = (*lines, *child.stdout)
+        _loading, *compiled, checked, _head, last = (*lines, *child.stdout)
     hub.go_down()
     # That thread passes on the other process's progress, so this process compiled nothing.
     assert all(line.startswith("fast-tts-compiling: compiling the CPU kernels") for line in compiled), (

@@ -198,7 +198,7 @@ def test_saving_losing_and_deleting_a_voice_on_a_server_with_three_checkpoints(
     page, checkpoint, saved_voices, tmp_path
 ):
     extra = tuple(str(checkpoint(*kind)) for kind in (["base"], ["voice_design", "tiny-wide"]))
-    settings = {"max_streams": 1, "max_seq_len": 128, "api_key": "k", "allow_voice_upload": True}
+    settings = {"max_streams": 1, "max_seq_len": 256, "api_key": "k", "allow_voice_upload": True}
     line, voice, asked = page.locator("#voice-status"), page.locator("#voice"), []
     page.on("request", lambda request: request.method == "POST" and asked.append(request))
     page.on("dialog", lambda dialog: dialog.accept())
