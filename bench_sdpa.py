@@ -380,7 +380,8 @@ def compare_segments(folder: Path, arguments: argparse.Namespace) -> dict[str, A
     model = {"model_path": str(folder), "device": arguments.torch_device, "speaker": arguments.speaker}
     model |= {"dtype": arguments.dtype, "threads": arguments.threads, "quantize": quantize}
     options = {"language": arguments.language, "chunk_size": arguments.chunk_size, "seed": 0}
-    options["max_new_tokens"] = arguments.frames + 1
+    # Releases differ in their guards, and the checksums must compare what the model made.
+    options |= {"max_new_tokens": arguments.frames + 1, "skip_guards": "all"}
     job = model, f"{arguments.text}\n\n" * arguments.segments, options, arguments.runs
     rows = {arguments.against: long_text.in_checkout(arguments.against, *job)} if arguments.against else {}
     return {"fast_tts": isolated(long_text.time_stream, *job)} | rows
