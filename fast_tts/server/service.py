@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncIterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,6 +36,7 @@ from fast_tts.voices.voice import Voice, make_clone
 
 _PERMITS_FOR_EACH_SLOT = 2  # One request is being spoken, and one is being read or sent.
 _REQUESTS_PER_COLLECTION = 16
+_LEAST_SEC_BETWEEN_COLLECTIONS = 1.0  # Each one stalls all streams for some milliseconds.
 
 
 class Service:
@@ -60,7 +60,7 @@ class Service:
         self.created = int(time.time())
         self.state: Literal["loading", "ready", "draining"] = "loading"
         self.streams = self.in_flight = self.sockets = 0
-        self._ended = count(1)
+        self._uncollected, self._collect_after = 0, 0.0
         self.metrics = Metrics()
         self.metrics.in_flight.set_function(lambda: self.in_flight)
 
@@ -111,9 +111,14 @@ class Service:
             self.model.used_at = time.monotonic()
             self.in_flight -= 1
             self.metrics.requests.labels(outcome).inc()
-            # A request leaves a few large objects in cycles, and Python's collector only counts objects.
-            if next(self._ended) % _REQUESTS_PER_COLLECTION == 0:
-                gc.collect()
+            self._collect_garbage()
+
+    def _collect_garbage(self) -> None:
+        """A request leaves a few large objects in cycles, and Python's collector only counts objects."""
+        self._uncollected += 1
+        if self._uncollected >= _REQUESTS_PER_COLLECTION and time.monotonic() >= self._collect_after:
+            gc.collect()
+            self._uncollected, self._collect_after = 0, time.monotonic() + _LEAST_SEC_BETWEEN_COLLECTIONS
 
     def character_count(self, param: str) -> CharacterCount:
         return CharacterCount(param, self.settings.max_text_chars)
