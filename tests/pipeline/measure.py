@@ -76,7 +76,7 @@ def alarms(tts, recordings, text, audio, one_pass=None):
     chunks = list(tts.stream(text, skip_guards="retry"))
     findings = {
         "harmonics": speech.check_harmonics(audio, audio if one_pass is None else one_pass),
-        "audio": speech.check_audio(chunks),
+        "audio": speech.check_audio(list(tts.stream(text, skip_guards="all"))),  # As the doctor does.
     }
     found = {name for name, finding in findings.items() if finding.status != "ok"}
     return found | set(chunks[-1].guards) - {"leading_silence"}
