@@ -76,6 +76,25 @@ def quick_garbage_collection(quiet_environment):
     gc.unfreeze()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def head_search(quick_garbage_collection):
+    """Random weights have no head for word times, and only a test with an `empty_cache` searches them.
+
+    Otherwise, whichever test first loads a checkpoint would count the search's speech as its own.
+    """
+    from fast_tts._patch.selftest import heads
+
+    def search_the_demo(runner, *rest):
+        stack = runner.talker.transformer
+        is_demo = ("custom_voice", len(stack.layers), len(stack.final_norm)) in heads.KNOWN_HEADS
+        return search(runner, *rest) if is_demo else None
+
+    search = heads._find
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(heads, "_find", search_the_demo)
+        yield search
+
+
 @pytest.fixture(autouse=True)
 def given_sample(monkeypatch):
     """Random weights would try for hundreds of frames to make a described voice's sample, and fail."""
@@ -83,8 +102,9 @@ def given_sample(monkeypatch):
 
 
 @pytest.fixture
-def empty_cache(monkeypatch, tmp_path):
+def empty_cache(monkeypatch, tmp_path, head_search):
     """Gives the test a cache of its own, and returns that folder."""
+    monkeypatch.setattr("fast_tts._patch.selftest.heads._find", head_search)
     monkeypatch.setenv("FAST_TTS_CACHE", str(tmp_path))
     return tmp_path / "fast-tts"
 

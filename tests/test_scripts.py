@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 import time
 from argparse import Namespace
 from pathlib import Path
@@ -186,9 +187,10 @@ def test_the_profile(capsys, tmp_path):
     report = json.loads(capsys.readouterr().out)
     assert {"load", "capture", "prompt", "prefill"} < set(report["ms_once"])
     assert set(report["ms_a_frame"]) == {"predictor", "talker", "codec", "word times, of the talker's"}
-    with_times, without = report["fused_launches_a_frame"], report["fused_launches_without_word_times"]
-    added = {stage: with_times[stage] - without[stage] for stage in without}
-    assert 0 < added["talker"] + added["codec (a chunk)"] / 8 <= 15
+    if sys.platform == "linux":  # Elsewhere Triton is not installed.
+        with_times, without = report["fused_launches_a_frame"], report["fused_launches_without_word_times"]
+        added = {stage: with_times[stage] - without[stage] for stage in without}
+        assert 0 < added["talker"] + added["codec (a chunk)"] / 8 <= 15
     assert report["plain_launches_a_frame"]["predictor"] > report["plain_launches_a_frame"]["talker"] > 50
     assert report["frames"]["used"] == 5 < report["frames"]["budget"]
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

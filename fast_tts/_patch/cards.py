@@ -8,7 +8,7 @@ import pynvml
 import torch
 
 # The Triton release that each torch 2.x was built with, by x. triton-windows has the same version numbers.
-_TRITON_FOR_TORCH = {5: 1, 6: 2, 7: 3, 8: 4, 9: 5, 10: 6, 11: 6, 12: 7, 13: 7, 14: 8}
+_TRITON_FOR_TORCH = {5: 1, 6: 2, 7: 3, 8: 4, 9: 5, 10: 6, 11: 6, 12: 7, 13: 7, 14: 8, 15: 9, 16: 9}
 _TORCH_INDEX = "https://download.pytorch.org/whl"
 # CDNA, and RDNA from version 3. Other AMD cards only emulate bfloat16.
 _AMD_WITH_BFLOAT16 = re.compile(r"gfx(908|90a|9[45].|1[1-9]..)")
@@ -112,7 +112,13 @@ def triton_install_command() -> str:
         return f"pip install --force-reinstall torch torchaudio --index-url {index}"
     package = "triton-windows" if sys.platform == "win32" else "triton"
     minor = _TRITON_FOR_TORCH.get(int(torch.__version__.split(".")[1]))
-    return f"pip install -U {package}" if minor is None else f'pip install "{package}==3.{minor}.*"'
+    if minor is None:
+        return f"pip install -U {package}"
+    if (
+        sys.platform == "win32"
+    ):  # Its release can come months after torch's, so an earlier one may have to do.
+        return f'pip install -U "{package}<3.{minor + 1}"'
+    return f'pip install "{package}==3.{minor}.*"'
 
 
 def driver_version() -> str:

@@ -117,4 +117,4 @@ def test_the_recorded_attention_is_qwen_ttss_own_and_the_audio_is_unchanged(
     assert len(rows) == 11
     for row, weights in zip(rows[1:], expected[1:], strict=False):
         assert set(row[:4].long().tolist()) == set(weights.topk(4).indices.tolist())
-        assert row[4:] == pytest.approx(weights[row[:4].long()], abs=1e-4)
+        assert row[4:].tolist() == pytest.approx(weights[row[:4].long()].tolist(), abs=1e-4)

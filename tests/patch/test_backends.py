@@ -55,8 +55,8 @@ def test_eager_captures_nothing(captured, model):
 @pytest.mark.parametrize(
     ("platform", "version", "command"),
     [
-        ("win32", "2.6.0+cu126", 'pip install "triton-windows==3.2.*"'),
-        ("win32", "2.11.0", 'pip install "triton-windows==3.6.*"'),
+        ("win32", "2.6.0+cu126", 'pip install -U "triton-windows<3.3"'),
+        ("win32", "2.16.0", 'pip install -U "triton-windows<3.10"'),
         ("win32", "2.99.0", "pip install -U triton-windows"),
         ("linux", "2.5.1", 'pip install "triton==3.1.*"'),
     ],
@@ -78,6 +78,7 @@ def test_the_table_of_tritons_agrees_with_what_torch_requires(monkeypatch):
     """The installed torch adds its own requirement, unless it is a CPU build. A new one needs a new entry."""
     required = {"2.5.1": "triton==3.1.0", "2.11.0": "triton==3.6.0"}
     own = [(torch.__version__, each) for each in metadata.requires("torch") if each.startswith("triton")]
+    monkeypatch.setattr(cards, "sys", SimpleNamespace(platform="linux"))
     for version, requirement in (*required.items(), *own):
         monkeypatch.setattr(torch, "__version__", version)
         assert re.search(r"3\.\d+", requirement)[0] + ".*" in cards.triton_install_command(), version

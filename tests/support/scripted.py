@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 
 from fast_tts._patch.session import Session
 from fast_tts.backend import RawChunk
@@ -63,7 +63,7 @@ def make_inventor(folder):
     before it: the same speaker, and the next step. After the last step it stops if it may, or starts again.
     """
     make_checkpoint(folder, "voice_design", "tiny-wide")
-    weights = load_file(folder / "model.safetensors")
+    weights = load((folder / "model.safetensors").read_bytes())  # Windows cannot replace a mapped file.
     talker = json.loads((folder / "config.json").read_text())["talker_config"]
     for name, weight in weights.items():
         if any(
