@@ -116,7 +116,7 @@ def triton_install_command() -> str:
         return f"pip install -U {package}"
     if (
         sys.platform == "win32"
-    ):  # Its release can come months after torch's, so an earlier one may have to do.
+    ):  # Its release can come later than torch's, so allow an earlier one.
         return f'pip install -U "{package}<3.{minor + 1}"'
     return f'pip install "{package}==3.{minor}.*"'
 

@@ -65,9 +65,10 @@ def test_words_keep_their_written_form(demo):
     assert [word.start for word in result.words] == pytest.approx(true, abs=0.12)
 
 
-def test_on_random_weights_no_head_is_used_and_the_times_are_estimated(tts):
-    result = tts.synthesize("Good morning to you.", max_new_tokens=21)
-    assert (tts.session.head, result.word_sources) == (None, ("estimate",))
+def test_on_random_weights_no_head_is_used_and_the_times_are_estimated(checkpoint, empty_cache):
+    with FastTTS(checkpoint(), "cpu", quantize=None) as tts:
+        result = tts.synthesize("Good morning to you.", max_new_tokens=21)
+        assert (tts.session.head, result.word_sources) == (None, ("estimate",))
     assert (result.words[0].start, len(result.words), result.words[-1].end) == (0, 4, 1.6)
 
 
