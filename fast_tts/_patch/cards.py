@@ -114,9 +114,7 @@ def triton_install_command() -> str:
     minor = _TRITON_FOR_TORCH.get(int(torch.__version__.split(".")[1]))
     if minor is None:
         return f"pip install -U {package}"
-    if (
-        sys.platform == "win32"
-    ):  # Its release can come later than torch's, so allow an earlier one.
+    if sys.platform == "win32":  # Its release can come later than torch's, so allow an earlier one.
         return f'pip install -U "{package}<3.{minor + 1}"'
     return f'pip install "{package}==3.{minor}.*"'
 
