@@ -55,6 +55,7 @@ def test_a_published_checkpoint(hear):
         assert run_checks(tts, SENTENCES) <= 0.25
 
 
+@pytest.mark.slow
 def test_the_demo_voice_and_its_twin_pass(hear, demo, base_twin):
     sentences = [("en", "Good evening, world."), ("en", "Seven, five, nine.")]
     assert run_checks(demo, sentences[:1]) == run_checks(FastTTS(base_twin, "cpu"), sentences) == 0

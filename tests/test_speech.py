@@ -76,6 +76,7 @@ def test_a_token_stream_cut_inside_words(hear, demo):
     assert hear(np.concatenate([chunk.audio for chunk in chunks])) == words_of(TEXT)
 
 
+@pytest.mark.slow
 def test_a_markdown_file_in_a_run_that_is_killed_and_resumed(hear, tmp_path):
     (tmp_path / "book.md").write_text(MARKDOWN, "utf-8")
     flags = ["--model=demo", "--torch-device=cpu", "--seed=0", f"--file={tmp_path / 'book.md'}"]

@@ -103,6 +103,7 @@ def test_with_no_model_the_voice_picks_the_checkpoint(run, monkeypatch, flags, m
     assert run(*text, *flags.split())[2] == [f"fast-tts: error: Qwen/Qwen3-TTS-12Hz-{model}"]
 
 
+@pytest.mark.slow
 def test_a_part_of_a_recording_is_transcribed(run, hear, saved_voices, checkpoint):
     speech, rate = soundfile.read(REFERENCE_CLIP, dtype="float32")
     soundfile.write("long.flac", np.pad(soxr.resample(speech, rate, 16_000), 16_000 * 125), 16_000)

@@ -180,6 +180,7 @@ def test_ctrl_c_leaves_files_that_play_and_resume_completes_them(demo, book, pat
     assert not list(Path().rglob("*.resume"))
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_resumed(demo):
     Path("long.md").write_text("".join(f"# Hello {w}\n\n" + "One two three four.\n\n" * 20 for w in WORDS))
     command = [sys.executable, "-m", "fast_tts", "--model=demo", "--torch-device=cpu", "-flong.md", "-oa.m4b"]

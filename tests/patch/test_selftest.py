@@ -106,6 +106,7 @@ def test_a_pass_makes_auto_run_the_triton_kernels_and_speak(children, monkeypatc
     assert_says(result.audio, "yes")
 
 
+@pytest.mark.slow
 def test_the_first_start_tests_during_the_download_and_the_second_runs_no_child(
     children, monkeypatch, caplog
 ):

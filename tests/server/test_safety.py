@@ -180,10 +180,12 @@ def test_clients_that_stop_reading_or_sending_are_dropped_in_time(checkpoint):
             assert not b"".join(iter(lambda: connection.recv(65536), b"")).endswith(b"\r\n0\r\n\r\n")
 
 
-def test_what_requests_leave_in_cycles_is_soon_freed(server):
+def test_what_requests_leave_in_cycles_is_soon_freed(server, monkeypatch):
     def graphs():
         return sum(type(found) is av.filter.Graph for found in gc.get_objects())
 
+    monkeypatch.setattr("fast_tts.server.service._LEAST_SEC_BETWEEN_COLLECTIONS", 0)
+    monkeypatch.setattr(server.service, "_collect_after", 0)
     gc.collect()
     gc.disable()
     try:
