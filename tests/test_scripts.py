@@ -1,6 +1,5 @@
 import json
 import os
-import sys
 import time
 from argparse import Namespace
 from pathlib import Path
@@ -12,6 +11,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 import bench_sdpa
 import profile_tts
 from fast_tts import ModelError
+from fast_tts._patch.cards import has_triton
 from fast_tts._patch.model.shapes import Shapes
 from fast_tts.testing import int8_error, load_test, long_text, memory_floor, start_time
 
@@ -187,7 +187,7 @@ def test_the_profile(capsys, tmp_path):
     report = json.loads(capsys.readouterr().out)
     assert {"load", "capture", "prompt", "prefill"} < set(report["ms_once"])
     assert set(report["ms_a_frame"]) == {"predictor", "talker", "codec", "word times, of the talker's"}
-    if sys.platform == "linux":  # Elsewhere Triton is not installed.
+    if has_triton():
         with_times, without = report["fused_launches_a_frame"], report["fused_launches_without_word_times"]
         added = {stage: with_times[stage] - without[stage] for stage in without}
         assert 0 < added["talker"] + added["codec (a chunk)"] / 8 <= 15

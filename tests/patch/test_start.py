@@ -300,10 +300,11 @@ def test_the_first_run_compiles_everything_during_the_download(checkpoint, tmp_p
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as child:
         lines = [child.stdout.readline() for _ in range(4)]  # While the weights are held back.
         hub.may_send_weights.set()
-        _loading, *compiled, checked, _head, last = (*lines, *child.stdout)
+        loading, *compiled, checked, head, last = (*lines, *child.stdout)
     hub.go_down()
     # That thread passes on the other process's progress, so this process compiled nothing.
     assert all(line.startswith("fast-tts-compiling: compiling the CPU kernels") for line in compiled), (
         compiled
     )
+    assert ("loading" in loading, "attention head" in head) == (True, True)
     assert ("checking int8" in checked, last, child.returncode) == (True, "cpu, int8\n", 0)
